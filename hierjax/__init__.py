@@ -1,6 +1,6 @@
 """Learning with class hierarchies in JAX."""
 
-from hierjax import _moved, detection
+from hierjax import detection
 from hierjax.aggregation import (
     aggregate_sum,
     aggregate_union,
@@ -28,8 +28,6 @@ from hierjax.losses import (
 from hierjax.metrics import hierarchical_scores, level_accuracy, operating_curve, severity_metrics
 
 __version__ = "0.1.0"
-
-_moved.install()
 
 __all__ = [
     "Hierarchy",

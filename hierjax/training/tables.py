@@ -172,9 +172,6 @@ class TableRun(BaseRun):
             )
 
 
-HCOCRun = TableRun  # Its released name.
-
-
 def _label_ids(rows: LabelledRows, hierarchy: Hierarchy) -> np.ndarray:
     names, places = np.unique(rows.labels, return_inverse=True)
     try:

@@ -1,9 +1,10 @@
-"""Stores what a release wrote and offered, for the tests beside this file.
+"""Stores what a release wrote and what its manual offers, for the tests beside this file.
 
-    git worktree add ../release a0b402e
-    cd ../release && PYTHONPATH=. python ../hierjax/tests/release/pin.py a0b402e
+    git worktree add ../release 53394c6
+    cp tests/release/{pin,examples}.py ../release/tests/release/
+    cd ../release && python -m tests.release.pin 53394c6
 
-It runs on that release's code, never on today's.
+It runs on that release's code, never on today's. Copy the two files that it writes back here.
 """
 
 import argparse
@@ -14,7 +15,6 @@ import inspect
 import json
 import lzma
 import os
-import pkgutil
 import re
 import shutil
 import sys
@@ -25,39 +25,13 @@ from unittest import mock
 
 import numpy as np
 
-HERE = Path(__file__).parent
-FOLDER = "$FOLDER"  # Stands for wherever the examples are unpacked.
-COMMANDS = {"train": "train", "eval": "evaluate", "predict": "predict", "show": "show"}
-EXPORTING = ("", ".detection", ".training", ".evaluation", ".report", ".report.plots", ".hcoc")
-DEFINING = ("classification", "detection", "hcoc", "common", "variants")
-CONFIGS = ("quickstart", "cifar100", "image_folder", "inaturalist19", "hcoc", "small_detector")
-CONFIGS += ("retinanet_coco", "faster_rcnn_coco")
-TWINS = {  # Each is stored finished, and stopped half way.
-    "classifier": ["optimizer.name=adamw", "optimizer.schedule=cosine", "optimizer.warmup_steps=3"],
-    "focal": ["loss.name=focal", "optimizer.name=amsgrad", "optimizer.weight_decay=0.1"],
-    "conditional": ["loss.name=conditional", "optimizer.clip_norm=1", "accumulation=2"],
-    "frozen": ["model.backbone=resnet18", "model.frozen=True", "data.image_size=32"],
-    "retinanet": [],
-    "faster_rcnn": [],
-}
+from tests.release import examples
+from tests.release.examples import FOLDER, HERE, config_of, inputs_of
 
-
-def config_of(name, folder):
-    """The config of a stored run, by the calls that a user of the release made."""
-    from hierjax.config.parsing import apply_overrides, load_config
-    from tests.boxes import tiny_config
-    from tests.photos import tiny_classifier
-
-    if name == "hcoc":
-        flags = ["model.hidden_layer_sizes=8", "model.steps=40", f"data.path={folder}/table.csv"]
-        return load_config("hcoc", [f"--config.{flag}" for flag in flags])
-    if name in ("retinanet", "faster_rcnn"):
-        flags = ["steps=12", "log_every=2", "keep_checkpoints=1", "model.regions.width=8"]
-        flags += ["model.widths=4,8,8", "model.pyramid_width=8", "inference.score_threshold=0"]
-        return tiny_config(name, folder / "boxes", *(f"--config.{flag}" for flag in flags))
-    config = tiny_classifier(folder / "photos", keep_checkpoints=1)
-    config.optimizer.learning_rate = 0.01
-    return apply_overrides(config, [f"--config.{flag}" for flag in TWINS[name]])
+COMMANDS = {x: x for x in ("train", "sweep", "predict", "export", "show")} | {"eval": "evaluate"}
+MODULES = ["", ".detection", ".training", ".estimators", ".evaluation", ".report", ".hcoc"]
+MODULES += [".report.plots", ".config.variants"]
+CONFIG_MODULES = ("classification", "detection", "table", "hcoc", "common")
 
 
 def parameters_of(function):
@@ -81,157 +55,171 @@ def flags_of(command):
     }
 
 
-def _public_objects():
-    from hierjax.tasks.answers import Answer
-    from hierjax.training.hcoc import HCOCRun
-    from hierjax.training.runs import Run
-
-    found = {}
-    for module in (importlib.import_module(f"hierjax{name}") for name in EXPORTING):
-        found |= {f"{module.__name__}:{name}": getattr(module, name) for name in module.__all__}
-    for module in (importlib.import_module(f"hierjax.config.{name}") for name in DEFINING):
-        for name, value in vars(module).items():
-            if callable(value) and value.__module__ == module.__name__ and name[0] != "_":
-                found[f"{module.__name__}:{name}"] = value
-    returned = {f"{kind.__module__}:{kind.__name__}": kind for kind in (Answer, Run, HCOCRun)}
-    return {name: x for name, x in found.items() if not inspect.ismodule(x)}, returned
+def _words_of_code(*pages):
+    text = "\n".join(page.read_text() for page in pages)
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", text, re.DOTALL))))
 
 
-def _describe(value, *, is_made_by_users=True):
+def _describe(value, shown):
     if not inspect.isclass(value):
         return {"parameters": parameters_of(value)}
-    members = {name: x for name, x in vars(value).items() if name[0] != "_"}
-    methods = [n for n in members if inspect.isroutine(getattr(value, n)) and n[:4] != "set_"]
-    takes = is_made_by_users and not issubclass(value, Exception)
+    own = (vars(kind) for kind in value.__mro__ if kind.__module__.startswith("hierjax"))
+    members = sorted({name for names in own for name in names} & shown)
+    is_constructed = not issubclass(value, Exception) and value.__name__ not in (
+        "Hierarchy",
+        "Level",
+    )
     return {
-        "parameters": parameters_of(value) if takes else [],
-        "attributes": list(members),
+        "parameters": parameters_of(value) if is_constructed else [],
+        "attributes": members,
         "methods": {
-            n: parameters_of(getattr(value, n)) for n in methods if callable(getattr(value, n))
+            n: parameters_of(getattr(value, n))
+            for n in members
+            if inspect.isroutine(getattr(value, n)) and callable(getattr(value, n))
         },
     }
 
 
 def interface():
+    """The names on the API page with the members that the manual shows, flags and configs."""
     import hierjax
     from hierjax.training import load_config
 
-    public, returned = _public_objects()
-    objects = public | returned
-    paths = {}
-    for info in pkgutil.walk_packages(hierjax.__path__, "hierjax."):
-        module = importlib.import_module(info.name)
-        # Where a public name is defined or exported, a program may have imported it.
-        names = [
-            value.__name__
-            for value in objects.values()
-            if value.__module__ == info.name or value.__name__ in getattr(module, "__all__", ())
-        ]
-        if names:
-            paths[info.name] = sorted(set(names))
+    root = HERE.parents[1]
+    listed = _words_of_code(root / "docs/api.md")
+    shown = _words_of_code(root / "README.md", *root.glob("docs/*.md"))
+    names = {}
+    for module in (importlib.import_module(f"hierjax{name}") for name in MODULES):
+        for name in sorted(listed & {*getattr(module, "__all__", vars(module))}):
+            value = getattr(module, name)
+            if callable(value) and (hasattr(module, "__all__") or inspect.isfunction(value)):
+                names[f"{module.__name__}:{name}"] = _describe(value, shown)
+    for module in (importlib.import_module(f"hierjax.config.{x}") for x in CONFIG_MODULES):
+        for name in getattr(module, "__all__", vars(module)):
+            value = getattr(module, name)
+            is_here = (
+                hasattr(module, "__all__") or getattr(value, "__module__", 0) == module.__name__
+            )
+            if dataclasses.is_dataclass(value) and is_here:
+                names[f"{module.__name__}:{name}"] = _describe(value, set())
     configs = {}
-    for name in CONFIGS:
+    for name in sorted(file.stem for file in root.glob("configs/[!_]*.py")):
+        if name in ("custom", "segmentation"):  # Examples to copy, whose parts are code.
+            continue
         try:
             load_config(f"{name}:?")
         except hierjax.InputError as error:
-            variants = re.search(r"It has (.*)\.$", str(error))[1].split(", ")
-        for variant in (name, *(f"{name}:{variant}" for variant in variants)):
-            configs[variant] = dataclasses.asdict(load_config(variant))
-    return {
-        "names": {k: _describe(x, is_made_by_users=k in public) for k, x in objects.items()},
-        "import_paths": paths,
-        "flags": {command: flags_of(command) for command in COMMANDS},
-        "configs": configs,
-    }
+            variants = re.findall(r"[\w.]*\w", re.search(r"It has (.*)", str(error))[1])
+        configs[name] = settings_of(load_config(name))
+        for variant in (f"{name}:{word}" for word in variants):
+            with contextlib.suppress(hierjax.InputError):  # A word of the sentence.
+                changed = settings_of(load_config(variant)).items()
+                configs[variant] = {k: x for k, x in changed if configs[name].get(k) != x}
+    return {"names": names, "flags": {x: flags_of(x) for x in COMMANDS}, "configs": configs}
+
+
+def settings_of(config):
+    from hierjax.config.fields import settings
+
+    return json.loads(json.dumps({item.name: item.value for item in settings(config)}))
 
 
 def _train_half(config, workdir):
-    from hierjax.training import loop, train
+    from hierjax.training import train, trainer
 
-    read_figures = loop.Trainer._read_figures
+    read_metrics = trainer.Trainer._read_metrics
 
-    def stop_at_step_6(trainer, *, leave):
-        read_figures(trainer, leave=leave)
-        trainer._stopping |= trainer.step == 6
+    def stop_at_step_6(self, *, leave):
+        read_metrics(self, leave=leave)
+        self._stopping |= self.step == 6
 
-    stopping = mock.patch.object(loop.Trainer, "_read_figures", stop_at_step_6)
+    stopping = mock.patch.object(trainer.Trainer, "_read_metrics", stop_at_step_6)
     with stopping, contextlib.suppress(KeyboardInterrupt):
         train(config, workdir)
 
 
-def write_examples(folder):
-    import hierjax as hj
-    from hierjax.cli import main
-    from hierjax.hcoc import HCOCClassifier
-    from hierjax.training import load_run, train
+def _write_data(folder):
     from tests.boxes import write_boxes
     from tests.photos import TAXONOMY, write_class_folders
+    from tests.vectors import NAMES, write_vectors
 
     write_class_folders(folder / "photos" / "train", 40)
     (folder / "photos" / "taxonomy.csv").write_text(TAXONOMY)
     write_boxes(folder / "boxes", train=4, val=2)
-    rng = np.random.default_rng(0)
-    rows, labels = rng.normal(size=(120, 3)).round(3), np.arange(120) % 5
-    rows[:, 0] += labels
-    lines = [f"{a},{b},{c},k{label}\n" for (a, b, c), label in zip(rows, labels, strict=True)]
-    (folder / "table.csv").write_text("a,b,c,label\n" + "".join(lines))
+    write_vectors(folder / "vectors.npz", np.resize(NAMES, 120))
+    vectors = np.load(folder / "vectors.npz")
+    np.savez(folder / "copies.npz", **{k: np.repeat(x, 2, axis=0) for k, x in vectors.items()})
 
+    rng = np.random.default_rng(0)
+    rows, ids = rng.normal(size=(120, 3)).round(3), np.arange(120) % 4
+    rows[:, 0] += ids
+    kinds = rng.choice(["red", "green"], 120)
+    tables = {
+        "table": ("a,b,c", [f"k{k}" for k in ids]),
+        "table_rows": (
+            "a,b,c,colour",
+            [f"{x},{y}" for x, y in zip(kinds, NAMES[ids], strict=True)],
+        ),
+        "table_of_lists_rows": ("a,b,c", [f"{NAMES[k]};{NAMES[2 + k // 3]}" for k in ids]),
+    }
+    for name, (header, ends) in tables.items():
+        lines = [f"{a},{b},{c},{end}\n" for (a, b, c), end in zip(rows, ends, strict=True)]
+        (folder / f"{name}.csv").write_text(f"{header},label\n" + "".join(lines))
+    return rows, NAMES[ids]
+
+
+def write_examples(folder, release):
+    import hierjax as hj
+    from hierjax.cli import main
+    from hierjax.estimators import HierarchicalClassifier
+    from hierjax.hcoc import HCOCClassifier
+    from hierjax.training import load_run, train
+
+    rows, labels = _write_data(folder)
     answers = {}
-    for name in [*TWINS, "hcoc"]:
-        train(config_of(name, folder), folder / name)
-        if name in TWINS:
+    for name in [*examples.STEPPED[release], *examples.FITTED[release], "copies"]:
+        train(config_of(name, folder), folder / name, report=name == "table")
+        if name in examples.STEPPED[release]:
             _train_half(config_of(name, folder), folder / f"{name}-half")
-        found = load_run(folder / name).predict(inputs_of(name, folder), threshold=0.0)
+        run = load_run(folder / name, config_of(name, folder))
+        found = run.predict(inputs_of(name, folder), threshold=0.0)
         answers[name] = [[a.label, a.probability, a.node] for a in found[:5]]
     (folder / "answers.json").write_text(json.dumps(answers))
 
-    model = HCOCClassifier(hidden_layer_sizes=(8,), steps=40, random_state=0).fit(rows, labels)
-    model.save(folder / "hcoc-model")
-    np.savez(folder / "hcoc-model.npz", rows=rows, probs=model.predict_proba(rows))
+    small = {"hidden_layer_sizes": (8,), "steps": 40, "accuracy": 0.8, "random_state": 0}
+    taxonomy = folder / "photos" / "taxonomy.csv"
+    models = {
+        "hcoc": HCOCClassifier(**small),
+        "classifier": HierarchicalClassifier(taxonomy, **small),
+    }
+    for name, model in models.items():
+        model.fit(rows, labels).save(folder / f"{name}-model")
+        found = {"probs": model.predict_proba(rows), "nodes": model.predict(rows)}
+        np.savez(folder / f"{name}-model.npz", rows=rows, **found)
 
     edges = [("a", "x"), ("a", "y"), ("b", "y"), ("b", "z"), ("top", "a"), ("top", "b")]
     hierarchy = hj.Hierarchy.from_edges(edges, classes=["z", "a", "x", "y"], cut="steps")
     hierarchy.save(folder / "hierarchy.json")
-    np.save(folder / "scores.npy", rng.normal(size=(30, 4)).astype(np.float32))
+    np.save(folder / "scores.npy", np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32))
     np.save(folder / "labels.npy", np.resize(hierarchy.classes, 30))
-    assert main([*eval_command(folder), f"--output={folder}/evaluation"]) == 0
-
-
-def inputs_of(name, folder):
-    if name == "hcoc":
-        return folder / "table.csv"
-    is_detector = name in ("retinanet", "faster_rcnn")
-    return folder / ("boxes/val/4.png" if is_detector else "photos/train/oak")
-
-
-def eval_command(folder):
-    files = {"predictions": "scores.npy", "labels": "labels.npy", "hierarchy": "hierarchy.json"}
-    return [
-        "eval",
-        "--classes=file",
-        *(f"--{flag}={folder / file}" for flag, file in files.items()),
-    ]
-
-
-def unpack(release, folder):
-    with tarfile.open(HERE / f"{release}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    for file in folder.glob("*/run.json"):
-        file.write_text(file.read_text().replace(FOLDER, str(folder)))
-    return folder
+    assert main([*examples.eval_command(folder), f"--output={folder}/evaluation"]) == 0
+    assert main(examples.sweep_command(folder)) == 0
+    assert main(["export", f"--workdir={folder}/classifier", f"--output={folder}/export"]) == 0
 
 
 def pin(release):
-    text = json.dumps(interface(), separators=(",", ":"))
-    (HERE / f"{release}.json").write_text(
-        re.sub(r'(?<=[}\]],)(?="[\w.:]+":{"(?:seed|par))', "\n", text)
+    parts = (
+        f'"{part}":{{\n' + ",\n".join(f'"{k}":{json.dumps(x)}' for k, x in entries.items()) + "}"
+        for part, entries in interface().items()
     )
+    (HERE / f"{release}.json").write_text("{" + ",\n".join(parts) + "}\n")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_examples(folder)
-        for file in [*folder.glob("*/run.json"), *folder.rglob("commit_success.txt")]:
+        write_examples(folder, release)
+        others = [*folder.rglob("commit_success.txt"), *folder.rglob("report.html")]
+        for file in [*examples.files_with_paths(folder), *others]:
             file.write_text(file.read_text().replace(scratch, FOLDER))
-        for board in folder.glob("*/tensorboard"):  # Its file names hold the machine's.
+        for board in list(folder.rglob("tensorboard")):  # Its file names hold the machine's.
             shutil.rmtree(board)
         with (
             lzma.open(HERE / f"{release}.tar.xz", "wb", preset=9) as file,
