@@ -21,6 +21,7 @@ def get_config(variant: str = "leaf_focused") -> ClassificationConfig:
 
     config.data.dataset = "cifar100:3.0.2"
     config.data.eval_split = "test"
+    config.data.keep_copies = True  # A published split is scored as it is.
     config.data.image_size = 96
     config.data.eval_crop = 1.0
 

@@ -59,4 +59,5 @@ def get_config(variant: str = "r50_1x") -> DetectionConfig:
         inference=InferenceConfig(levels=3, max_candidates=20_000),
     )
     config.follow_detectron2()
+    config.data.keep_copies = True  # A published split is scored as it is.
     return config

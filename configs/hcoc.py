@@ -3,9 +3,9 @@
     python train.py --config configs/hcoc.py [--config.data.path=TABLE_OR_FOLDER]
     python train.py --config configs/hcoc.py:images --config.data.path=FOLDER
 
-Variants: auto, which is recommended, grows a node only where that lowers the held-out risk; sahn
-(the default), bayesian and gng are the clusterings; narrow and narrow_no_overlap have nodes 8 wide;
-images and cifar100 use a frozen ImageNet ResNet-18. docs/hcoc.md has the rest.
+A node is split only where that lowers the held-out risk. Variants: sahn (the default, also called
+auto), bayesian and gng are the clusterings; narrow and narrow_no_overlap have 6 levels of nodes
+8 wide; images and cifar100 use a frozen ImageNet ResNet-18. docs/hcoc.md has the rest.
 """
 
 from hierjax.config.hcoc import HCOCConfig, HCOCModelConfig, ImageFeaturesConfig
@@ -28,11 +28,12 @@ def get_config(variant: str = "sahn") -> HCOCConfig:
             "sahn": (HCOCModelConfig(), table),
             "bayesian": (HCOCModelConfig(clustering="bayesian"), table),
             "gng": (HCOCModelConfig(clustering="gng"), table),
-            "auto": (HCOCModelConfig(max_depth="auto"), table),
+            "auto": (HCOCModelConfig(), table),
             "narrow": (narrow(overlap=2.0), table),
             "narrow_no_overlap": (narrow(overlap=1.0), table),
             "images": (HCOCModelConfig(), images),
             "cifar100": (HCOCModelConfig(), cifar100),
         },
     )
+    config.data.keep_copies = config.data.images is cifar100  # A published split.
     return config

@@ -40,6 +40,7 @@ def get_config(variant: str = "leaf_focused") -> ClassificationConfig:
     config.model.weights = "timm/resnet18.tv_in1k"
     config.model.dropout = 0.5
 
+    config.data.keep_copies = True  # A published split is scored as it is.
     config.data.stretch, config.data.eval_crop = True, 1.0
 
     config.optimizer.name = "torch_amsgrad"

@@ -13,6 +13,7 @@ def get_config(variant: str = "leaf_focused") -> ClassificationConfig:
 
     config.data.dataset = "fashion_mnist_sample"
     config.data.eval_split = "test"
+    config.data.keep_copies = True  # A published split is scored as it is.
     config.data.image_size = 28
     config.data.min_crop_area = config.data.eval_crop = 1.0
     config.data.flip = False

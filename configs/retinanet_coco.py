@@ -67,4 +67,5 @@ def get_config(variant: str = "r50_1x") -> DetectionConfig:
         inference=InferenceConfig(levels=8),
     )
     config.follow_detectron2()
+    config.data.keep_copies = True  # A published split is scored as it is.
     return config

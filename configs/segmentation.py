@@ -15,12 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from PIL import Image
+from PIL import Image, ImageOps
 
 import hierjax as hj
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.variants import choose_variant
 from hierjax.io import read_names
+from hierjax.io.images.decoding import load_image
 
 NO_LABEL = 255
 
@@ -28,14 +29,15 @@ NO_LABEL = 255
 class Frames(list):
     """`(pixels, mask)` for each image of a split, all in memory."""
 
-    def __init__(self, folder: Path, split: str) -> None:
+    def __init__(self, folder: Path, split: str, white_level: float = 0) -> None:
         self.classes = read_names(folder / "classes.txt")
         for file in sorted((folder / split / "images").glob("[!.]*")):
             mask_file = folder / split / "masks" / f"{file.stem}.png"
             if not mask_file.exists():
                 raise hj.InputError(f"{file} has no mask {mask_file}.")
-            with Image.open(file) as image, Image.open(mask_file) as mask:
-                pixels, labels = np.asarray(image.convert("RGB")), np.asarray(mask, np.int32)
+            pixels = np.asarray(load_image(file, white_level=white_level))
+            with Image.open(mask_file) as mask:  # Its values are labels, so it is only turned.
+                labels = np.asarray(ImageOps.exif_transpose(mask), np.int32)
             if labels.shape != pixels.shape[:2]:
                 raise hj.InputError(f"{mask_file} must have its image's size, and one channel.")
             self.append((pixels, np.where(labels == NO_LABEL, -1, labels)))
@@ -45,11 +47,14 @@ class Frames(list):
 class Data:
     path: str = ""
     eval_split: str = "val"
+    keep_copies: bool = False  # Score frames that are nearly the same as a training frame too.
+    white_level: float = 0.0  # The value of white, in images of more than 8 bits.
 
     def __call__(self) -> tuple[Frames, Frames]:
         if not self.path:
             raise hj.InputError("Name the folder of frames, with --config.data.path=FOLDER.")
-        return Frames(Path(self.path), "train"), Frames(Path(self.path), self.eval_split)
+        folder, white = Path(self.path), self.white_level
+        return Frames(folder, "train", white), Frames(folder, self.eval_split, white)
 
 
 def block(inputs: int, outputs: int, stride: int, rngs: nnx.Rngs) -> nnx.Module:

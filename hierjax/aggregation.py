@@ -40,7 +40,7 @@ def aggregate_sum(probs: ArrayLike, level: Level) -> jax.Array:
         [0.75 0.25]
     """
     checks.check_level(level)
-    return _sum(checks.check_scores(probs, level.num_classes, "probs"), level)
+    return _sum(checks.check_scores(probs, level, "probs"), level)
 
 
 def aggregate_union(
@@ -67,7 +67,7 @@ def aggregate_union(
     """
     checks.check_level(level)
     check_choice(method, UNIONS, "method")
-    return _union(checks.check_probabilities(probs, level.num_classes), level, method)
+    return _union(checks.check_probabilities(probs, level), level, method)
 
 
 def log_aggregate_sum(log_probs: ArrayLike, level: Level) -> jax.Array:
@@ -89,7 +89,7 @@ def log_aggregate_sum(log_probs: ArrayLike, level: Level) -> jax.Array:
         -999.31
     """
     checks.check_level(level)
-    return _log_sum(checks.check_scores(log_probs, level.num_classes, "log_probs"), level)
+    return _log_sum(checks.check_scores(log_probs, level, "log_probs"), level)
 
 
 def log_aggregate_union(logits: ArrayLike, level: Level) -> tuple[jax.Array, jax.Array]:
@@ -112,7 +112,7 @@ def log_aggregate_union(logits: ArrayLike, level: Level) -> tuple[jax.Array, jax
         -1000.0 -1000.0
     """
     checks.check_level(level)
-    return _log_union(checks.check_scores(logits, level.num_classes, "logits"), level)
+    return _log_union(checks.check_scores(logits, level, "logits"), level)
 
 
 def node_probabilities(
@@ -136,7 +136,7 @@ def node_probabilities(
     """
     checks.check_hierarchy(hierarchy)
     check_choice(scores, REDUCTIONS, "scores")
-    probs = checks.check_probabilities(probs, hierarchy.num_classes)
+    probs = checks.check_probabilities(probs, hierarchy)
     return _node_probabilities(probs, hierarchy, scores)
 
 

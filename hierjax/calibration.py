@@ -25,6 +25,7 @@ def calibrate_threshold(
     accuracy: float,
     *,
     scores: str = "softmax",
+    coarse_labels: bool = False,
 ) -> float:
     """The threshold at which `confident_node` is right as often as asked (Goren et al., 2024).
 
@@ -39,6 +40,8 @@ def calibrate_threshold(
         hierarchy: A tree or a DAG.
         accuracy: A share between 0 and 1. It takes accuracy / (1 - accuracy) examples or more.
         scores: "softmax" sums the classes under a node, and "sigmoid" takes their union.
+        coarse_labels: Whether a label may be an inner node. An answer then counts as right only
+            if it holds that whole node. Do not drop such examples, as they are often the hard ones.
 
     Returns:
         A float, or under `jit` a scalar. It is 1, with a warning, if only the root is safe.
@@ -52,9 +55,10 @@ def calibrate_threshold(
     """
     accuracy = check_accuracy(accuracy)
     node_probs = node_probabilities(probs, hierarchy, scores=scores)
-    labels = checks.check_labels(labels, node_probs.shape[:-1], hierarchy.num_classes)
+    num_ids = checks.count_labels(hierarchy, coarse_labels)
+    labels = checks.check_labels(labels, node_probs.shape[:-1], num_ids)
     ranks = conformal_rank(np.arange(labels.size + 1), accuracy)
-    found, count = _calibrate_threshold(node_probs, labels, hierarchy, ranks)
+    found, count = _calibrate_threshold(node_probs, labels, hierarchy, ranks, num_ids)
     if isinstance(found, jax.core.Tracer):
         return found  # type: ignore[return-value]
     if math.isnan(threshold := float(found)):
@@ -69,22 +73,36 @@ def safe_thresholds(
 ) -> jax.Array:
     """For each example, the lowest threshold from which on its answer holds its label."""
     node_probs = node_probabilities(probs, hierarchy, scores=scores)
-    labels = checks.check_labels(labels, node_probs.shape[:-1], hierarchy.num_classes)
+    labels = checks.check_labels(labels, node_probs.shape[:-1], hierarchy.num_nodes)
     return _safe_thresholds(node_probs, labels, hierarchy)
 
 
-def threshold_for(safe: np.ndarray, accuracy: float) -> float:
-    """`calibrate_threshold` from the labelled examples' safe thresholds [n]."""
-    threshold = conformal_quantile(safe, check_accuracy(accuracy))
+def threshold_for(
+    safe: np.ndarray, accuracy: float, groups: int | None = None, unseen: float = 0.0
+) -> float:
+    """`calibrate_threshold` from the labelled examples' safe thresholds [n]. See `safe_rank`."""
+    threshold = conformal_quantile(safe, check_accuracy(accuracy), groups, unseen)
     if threshold == 1:
-        warn(why_only_the_root(len(safe), accuracy))
+        warn(why_only_the_root(groups or len(safe), accuracy, unseen))
     return threshold
 
 
-def conformal_quantile(safe: np.ndarray, accuracy: float) -> float:
+def conformal_quantile(
+    safe: np.ndarray, accuracy: float, groups: int | None = None, unseen: float = 0.0
+) -> float:
     """The k-th smallest, or 1 if there are fewer than k."""
-    rank = max(int(conformal_rank(len(safe), accuracy)), 1)
+    rank = safe_rank(len(safe), accuracy, groups, unseen)
     return float(np.partition(safe, rank - 1)[rank - 1]) if rank <= len(safe) else 1.0
+
+
+def safe_rank(count: int, accuracy: float, groups: int | None = None, unseen: float = 0.0) -> int:
+    """k for `count` examples, which form `groups` groups of related ones.
+
+    The usual correction allows for one new example, and this one for a new group of the mean size.
+    `unseen` is the share of new inputs that the examples cannot stand for. They count as wrong.
+    """
+    with_new_group = count + (count / groups if groups else 1)
+    return max(int(conformal_rank(with_new_group - 1, accuracy / (1 - unseen or 1e-9))), 1)
 
 
 def check_accuracy(accuracy: Any, name: str = "accuracy") -> Any:
@@ -108,13 +126,20 @@ def examples_needed(accuracy: float) -> int:
     return max(math.ceil((accuracy - _ROUNDING) / (1 - accuracy)), 1)
 
 
-def why_only_the_root(count: int, accuracy: float) -> str:
-    """The reason for a threshold of 1, and the way out."""
+def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
+    """The reason for a threshold of 1 from `count` independent examples, and the way out."""
     share, needed = f"{100 * accuracy:g}%", examples_needed(accuracy)
     if count < needed:
         return (
             f"A guarantee of {share} takes at least {needed:,} labelled examples that were not "
-            f"trained on, and there are {count:,}. With so few, only the root is safe."
+            f"trained on and are not related, and there are {count:,}. With so few, only the root "
+            "is safe."
+        )
+    if conformal_rank(count, accuracy / (1 - unseen or 1e-9)) > count:
+        return (
+            f"Only the root is safe at {share}: {unseen:.1%} of the examples are alone in their "
+            "class, so about as many new inputs will be of classes that training lacks. Ask for "
+            "a lower accuracy, add examples of the rare classes, or give a validation split."
         )
     return (
         f"Only the root is safe at {share}: too many wrong answers have a probability that "
@@ -132,12 +157,12 @@ def _safe_thresholds(node_probs: jax.Array, labels: jax.Array, hierarchy: Hierar
 @jax.jit
 @sharded_like()
 def _calibrate_threshold(
-    node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, ranks: jax.Array
+    node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, ranks: jax.Array, num_ids: int
 ) -> tuple[jax.Array, jax.Array]:
     safe, counted = _safe_thresholds(node_probs, labels, hierarchy), labels >= 0
     # A rank past the examples that count finds a 1, which no node exceeds.
     ascending = jnp.sort(jnp.append(jnp.where(counted, safe, 1), 1))
     threshold = ascending[jnp.maximum(ranks[counted.sum()].astype(int) - 1, 0)]
     has_nan = jnp.isnan(node_probs).any(-1) & counted
-    faults = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, hierarchy.num_classes)
+    faults = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)
     return threshold + faults.sum(), counted.sum()

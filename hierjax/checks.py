@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from hierjax.errors import InputError, check_choice
 from hierjax.hierarchy import Hierarchy, Level
+from hierjax.hierarchy.matching import loose
 
 Weights = Sequence[ArrayLike] | ArrayLike
 
@@ -69,6 +70,7 @@ def check_hierarchy(hierarchy: Any) -> None:
         raise InputError(
             f"Expected a Hierarchy, such as load_hierarchy returns, not {type(hierarchy).__name__}."
         )
+    _check_order(hierarchy._graph.is_ordered, hierarchy.classes[0])
 
 
 def check_level(level: Any) -> None:
@@ -77,11 +79,46 @@ def check_level(level: Any) -> None:
         raise InputError(
             f"Expected a Level, such as hierarchy.levels[1], not {type(level).__name__}."
         )
+    _check_order(level._is_ordered, level._node_names[0])
 
 
-def check_scores(scores: ArrayLike, num_classes: int, name: str) -> Any:
+def _check_order(is_ordered: bool, first: str) -> None:
+    if not is_ordered:
+        raise InputError(
+            "This taxonomy does not number its classes, so nothing says which score belongs to "
+            "which class. Load it with classes=[...] in the order of your logits, with "
+            f"classes='sorted', or with classes='file' for its own order, from {first!r} on."
+        )
+
+
+def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
+    """A data frame's columns in the order of the classes, if they are named after them."""
+    if not hasattr(scores, "columns") or list(scores.columns) == [*range(len(scores.columns))]:
+        return scores
+    count, columns = owner.num_classes, list(map(str, scores.columns))
+    spellings = (
+        [owner._node_names] if isinstance(owner, Level) else [owner.display_names, owner.names]
+    )
+    ids: dict[Any, int] = {}
+    for key in (loose, str):  # Later ones outrank earlier ones.
+        ids |= {(key, key(x)): k for names in spellings for k, x in enumerate(names[:count])}
+    found = [ids[str, x] if (str, x) in ids else ids.get((loose, loose(x)), -1) for x in columns]
+    if max(found) < 0:  # Such as logit_0, logit_1, ...
+        return scores
+    if sorted(k for k in found if k >= 0) != [*range(count)]:
+        counts = np.bincount([k for k in found if k >= 0], minlength=count)
+        odd = int(np.argmax(counts != 1))
+        raise InputError(
+            f"The columns of {name} are named after classes, so each class needs one, but "
+            f"{spellings[-1][odd]!r} has {counts[odd]}."
+        )
+    ordered = np.asarray(scores)[:, np.argsort(found)[-count:]]
+    return ordered.astype(np.float64) if ordered.dtype == object else ordered  # Beside ids.
+
+
+def check_scores(scores: ArrayLike, owner: Hierarchy | Level, name: str) -> Any:
     """An array with one score per class along its last axis."""
-    array = as_array(scores, name)
+    array, num_classes = as_array(in_class_order(scores, owner, name), name), owner.num_classes
     if array.shape[-1:] != (num_classes,):
         hint = "classes= in load_hierarchy sets the classes and their order."
         if array.shape[-1:] == (num_classes + 1,):
@@ -95,9 +132,9 @@ def check_scores(scores: ArrayLike, num_classes: int, name: str) -> Any:
     return array
 
 
-def check_probabilities(probs: ArrayLike, num_classes: int, name: str = "probs") -> Any:
+def check_probabilities(probs: ArrayLike, owner: Hierarchy | Level, name: str = "probs") -> Any:
     """Scores that lie between 0 and 1."""
-    array = check_scores(probs, num_classes, name)
+    array = check_scores(probs, owner, name)
     bounds = value_range(array)
     if bounds and (bounds[0] < -_ROUNDING or bounds[1] > 1 + _ROUNDING):
         raise InputError(
@@ -172,5 +209,5 @@ def check_tree_inputs(
     """The logits and the label ids of the loss `name`, which is defined on trees only."""
     check_hierarchy(hierarchy)
     hierarchy.require_tree(name)
-    scores = check_scores(logits, hierarchy.num_classes, "logits")
+    scores = check_scores(logits, hierarchy, "logits")
     return scores, check_labels(labels, scores.shape[:-1], count_labels(hierarchy, coarse_labels))

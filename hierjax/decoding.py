@@ -42,7 +42,7 @@ def expected_distance(
         [1.    1.125 1.25 ]
     """
     checks.check_hierarchy(hierarchy)
-    probs = checks.check_probabilities(probs, hierarchy.num_classes)
+    probs = checks.check_probabilities(probs, hierarchy)
     costs = np.ones(len(hierarchy.levels), np.float32) if level_costs is None else level_costs
     costs = checks.check_level_weights(costs, hierarchy, "level_costs")
     return _expected_distance(probs, hierarchy, costs)
@@ -83,7 +83,7 @@ def confident_node(
     threshold = checks.check_number(threshold, "threshold", low=0, high=1)
     checks.check_hierarchy(hierarchy)
     check_choice(scores, REDUCTIONS, "scores")
-    probs = checks.check_probabilities(probs, hierarchy.num_classes)
+    probs = checks.check_probabilities(probs, hierarchy)
     # Only the best node of each size can win, and there are few sizes.
     return _smallest(*best_of_each_size(probs, hierarchy, REDUCTIONS[scores]), hierarchy, threshold)
 
@@ -117,7 +117,7 @@ def rank_classes(
     check_choice(rank_by, RANKINGS, "rank_by")
     if rank_by == "expected_distance":
         return _top(expected_distance(scores, hierarchy), k, -1)
-    return _top(checks.check_scores(scores, hierarchy.num_classes, "scores"), k, 1)
+    return _top(checks.check_scores(scores, hierarchy, "scores"), k, 1)
 
 
 def as_distribution(probs: jax.Array, scores: str) -> jax.Array:
@@ -134,7 +134,7 @@ def level_predictions(
     """The most probable group of each level, as [..., levels] group ids."""
     checks.check_hierarchy(hierarchy)
     check_choice(scores, REDUCTIONS, "scores")
-    probs = checks.check_probabilities(probs, hierarchy.num_classes)
+    probs = checks.check_probabilities(probs, hierarchy)
     return _level_predictions(probs, hierarchy, scores)
 
 

@@ -141,9 +141,14 @@ def own_shard(tree: T) -> T:
     return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:])[device_index()], tree)
 
 
+def call_alone(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function as the one device of a `pmap` would."""
+    return jax.vmap(function, None, axis_name=AXIS, axis_size=1)(*args)
+
+
 def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
-    """Traces a function as the one device of a `pmap` would run it, to meet its errors early."""
-    return jax.eval_shape(jax.vmap(function, None, axis_name=AXIS, axis_size=1), *args)
+    """Traces a function as `call_alone` would run it, to meet its errors early."""
+    return jax.eval_shape(lambda *given: call_alone(function, *given), *args)
 
 
 def replicate(tree: T) -> T:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Sequence
@@ -16,7 +17,7 @@ class InputError(ValueError):
 
 
 class InputWarning(UserWarning):
-    """The input was usable, but not exactly as given."""
+    """Something that the user may want to change, although every result is correct."""
 
 
 def warn(message: str) -> None:
@@ -38,6 +39,14 @@ def listing(items: Sequence[str]) -> str:
     """The first few items, and how many more there are."""
     more = f" and {len(items) - _MAX_LISTED:,} more" if len(items) > _MAX_LISTED else ""
     return ", ".join(items[:_MAX_LISTED]) + more
+
+
+def as_flag(setting: str, value: str | Sequence[str]) -> str:
+    """The flag that gives a config's setting this value, ready to paste into a shell."""
+    if not isinstance(value, str):
+        is_plain = not any(set(word) & set(",'\"()[]") for word in value)
+        value = ",".join(value) if is_plain else repr(list(value))
+    return f"--config.{setting}={shlex.quote(value)}"
 
 
 def check_choice(value: str, choices: Collection[str], name: str) -> None:

@@ -59,7 +59,7 @@ def severity_metrics(
     if np.ndim(ks) != 1 or not all(isinstance(k, numbers.Integral) and k > 0 for k in ks):
         raise InputError(f"ks must be positive whole numbers, such as (1, 5), not {ks!r}.")
     ks = tuple(int(k) for k in ks if k <= hierarchy.num_classes)
-    scores = checks.check_scores(scores, hierarchy.num_classes, "scores")
+    scores = checks.check_scores(scores, hierarchy, "scores")
     labels = checks.check_labels(labels, np.shape(scores)[:-1], hierarchy.num_classes)
     ranking = rank_classes(scores, hierarchy, max(ks, default=1), rank_by=rank_by)
     return _severity_metrics(scores, ranking, labels, hierarchy, ks)

@@ -7,7 +7,7 @@ from etils import epath
 from orbax import checkpoint
 
 from hierjax import InputError
-from hierjax.storage import Checkpoints, load_tree, save_tree
+from hierjax.storage.checkpoints import Checkpoints, load_tree, save_tree
 
 
 def test_a_tree_comes_back_with_its_types(tmp_path):

@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "alone, a detector's config whose model.weights are scored",
     )
     parser.add_argument("--output", metavar="DIR", help="where to write the figures and the report")
+    parser.add_argument(
+        "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
+    )
     predictions.add_calibration(
         parser, "the share of right answers whose cost in detail to show (default: 0.95)"
     )
@@ -49,7 +52,6 @@ def run(args: argparse.Namespace) -> None:
     if bool(args.workdir) == bool(args.predictions) and not is_for_weights:
         raise InputError("Give either --workdir DIR or --predictions FILE.")
     predictions.check_calibration(args)
-    _check_output(args)
     if args.predictions:
         if args.overrides or args.config:
             raise InputError(
@@ -63,14 +65,15 @@ def run(args: argparse.Namespace) -> None:
     (_evaluate_weights if is_for_weights else _evaluate_runs)(args)
 
 
-def _check_output(args: argparse.Namespace, *, is_changed: bool = False) -> None:
-    """Keeps other figures from replacing those of a run."""
-    if args.output and (absolute(args.output) / "run.json").exists():
-        default = args.workdir and _default_output(args, is_changed)
-        if not default or absolute(args.output) != absolute(default):
-            raise InputError(
-                f"{args.output} is a run folder, with its own report. Choose another --output."
-            )
+def _check_output(args: argparse.Namespace, names: Sequence[str], *, is_changed: bool) -> str:
+    """Where the results of runs go. Only a run's own figures may replace those in its folder."""
+    from hierjax.report import check_output
+
+    default = _default_output(args, is_changed)
+    output = args.output or default
+    if not (default == args.workdir[0] and absolute(output) == absolute(default)):
+        check_output(output, names)
+    return output
 
 
 def _evaluate_weights(args: argparse.Namespace) -> None:
@@ -80,11 +83,12 @@ def _evaluate_weights(args: argparse.Namespace) -> None:
     if args.accuracy is not None or args.temperature != 1:
         raise InputError("--accuracy and --temperature are for a classifier's --workdir or scores.")
     config = load_config(args.config[0], args.overrides)
+    predictions.check_output(args, [])
     results = evaluate_weights(config)
     overrides = dict(flag.partition("=")[::2] for flag in args.overrides)
     results.record_origin({"Config": args.config[0], "Weights": config.model.weights}, overrides)
     if devices.is_main_host():
-        predictions.show({PurePath(config.model.weights).stem: results}, args.output)
+        predictions.show({PurePath(config.model.weights).stem: results}, args)
 
 
 def _evaluate_runs(args: argparse.Namespace) -> None:
@@ -100,18 +104,20 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
     if len(configs) not in (1, len(workdirs)):
         raise InputError("Give one --config for all runs, or one for each --workdir.")
     named = {}
+    devices.ask_main_host(lambda: _check_output(args, list(workdirs), is_changed=False))
     is_changed = False
     for (name, workdir), config in zip(workdirs.items(), itertools.cycle(configs)):
         if len(configs) < len(workdirs) and not RunFolder(workdir).read_run().parts:
             config = None
         restored = load_run(workdir, config, checkpoint=args.checkpoint, overrides=args.overrides)
         named[name] = restored.evaluate(accuracy=args.accuracy, temperature=args.temperature)
+        if args.no_pictures:
+            named[name] = named[name].without_pictures()
         is_changed |= bool(restored.changes)
     if not devices.is_main_host():
         return
     print_results(named)
-    _check_output(args, is_changed=is_changed)
-    output = args.output or _default_output(args, is_changed)
+    output = _check_output(args, list(workdirs), is_changed=is_changed)
     logs = {name: read_log(absolute(workdir)) for name, workdir in workdirs.items()}
     save_evaluation(output, named, logs=logs)
     print(f"Report: {os.path.join(output, 'report.html')}")

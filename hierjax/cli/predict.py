@@ -7,12 +7,12 @@ import dataclasses
 import gc
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from hierjax.cli import predictions
+from hierjax.cli import outputs, predictions
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.bootstrap import same_levels
@@ -22,6 +22,7 @@ from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import suffix_of
+from hierjax.io.paths import file_of
 from hierjax.io.predictions.loading import UnlabelledScores, read_scores
 from hierjax.io.predictions.options import ClassSource, Options
 from hierjax.label_sets import has_inner_classes
@@ -103,7 +104,7 @@ def run(args: argparse.Namespace) -> None:
     form = _format_of(args)
     _check(args)
     drawings = _drawing_paths(args.files, Path(args.draw)) if args.draw else {}
-    answers, hierarchy, has_boxes = _of_run(args) if args.workdir else _of_scores(args)
+    answers, hierarchy, has_boxes = _of_run(args, drawings) if args.workdir else _of_scores(args)
     shown = with_display_names(answers, hierarchy)
     heading = f"Most specific above {args.threshold:g}"
     if args.accuracy is not None:
@@ -127,11 +128,11 @@ def _check(args: argparse.Namespace) -> None:
     if not 0 <= args.threshold <= 1:
         raise InputError(f"--threshold is a probability from 0 to 1, not {args.threshold:g}.")
     for file in args.files:
-        if not os.path.exists(file):
+        if not os.path.exists(file_of(file)):
             raise InputError(f"{file} does not exist.")
-    for file in [*args.files, args.calibrate_on, args.labels, args.hierarchy, *args.classes]:
-        if _is_same(file, args.output):
-            raise InputError(f"--output would overwrite the input {file}. Choose another name.")
+    config = args.config and args.config.partition(":")[0]
+    given = [*args.files, args.calibrate_on, args.labels, args.hierarchy, *args.classes, config]
+    outputs.check_files(filter(None, [args.output]), given, "--output")
     if args.workdir:
         why = "is for another model's scores. A run folder describes itself."
         predictions.refuse_given(args, _add_score_arguments, why)
@@ -146,7 +147,9 @@ def _is_same(first: str | None, second: str | None) -> bool:
     return len(paths) == 2 and os.path.samefile(*paths)
 
 
-def _of_run(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]:
+def _of_run(
+    args: argparse.Namespace, drawings: Mapping[str, Path]
+) -> tuple[list[Answer], Hierarchy, bool]:
     from hierjax.data.new_inputs import named_images
     from hierjax.devices import keep_compiled
     from hierjax.training.run import load_run
@@ -159,6 +162,9 @@ def _of_run(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]:
     trained = load_run(
         args.workdir, args.config, checkpoint=args.checkpoint, overrides=args.overrides
     )
+    used = outputs.paths_in(trained.config)
+    outputs.check_files(filter(None, [args.output]), used, "--output")
+    outputs.check_files(drawings.values(), used, "--draw")
     choices = {key: vars(args)[key] for key in ("threshold", "rank_by", "accuracy", "temperature")}
     answers = trained.predict(args.files, skip_unreadable=True, **choices)
     if failed := [answer for answer in answers if answer.error]:

@@ -16,6 +16,7 @@ from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import check_temperature
 from hierjax.hierarchy.cuts import CUTS
 from hierjax.io import as_number
+from hierjax.io.paths import file_of
 from hierjax.io.predictions.formats import LABEL_FORMATS, PREDICTION_FORMATS
 from hierjax.io.predictions.naming import LABEL_FORMS
 from hierjax.io.predictions.options import HEADERS, Options
@@ -67,6 +68,9 @@ def add_reading(flags: argparse._ArgumentGroup, format_flag: str) -> None:
         type=_names,
         metavar="A[,B]",
         help="the column of ids, under either file's heading; or 'position'",
+    )
+    flags.add_argument(
+        "--subset", action="store_true", help="score only the labelled examples with a prediction"
     )
     flags.add_argument(
         "--multilabel",
@@ -127,6 +131,8 @@ def run(args: argparse.Namespace) -> None:
     options = Options(
         **{flag.name: getattr(args, flag.name) for flag in dataclasses.fields(Options)}
     )
+    names = _short_names(args.predictions)
+    check_output(args, names)
     if boxes.is_for_detector(args):
         results = boxes.evaluate(args)
     else:
@@ -134,14 +140,14 @@ def run(args: argparse.Namespace) -> None:
     for index, (path, found) in enumerate(zip(args.predictions, results, strict=True)):
         classes = (args.classes * len(results))[index:][:1]
         _describe(found, path, vars(args) | {"classes": "".join(classes)})
-    show(dict(zip(_short_names(args.predictions), results, strict=True)), args.output)
+    show(dict(zip(names, results, strict=True)), args)
 
 
 def _describe(results: Results, path: str, flags: Mapping[str, Any]) -> None:
     """Records in the results what was scored."""
     files = {name.capitalize(): flags[name] for name in ("labels", "hierarchy", "classes")}
     scored = {
-        name: os.path.abspath(file) if os.path.isfile(file) else file
+        name: os.path.abspath(file) if os.path.exists(file_of(file)) else file
         for name, file in {"Predictions": path, **files}.items()
         if file
     }
@@ -154,14 +160,23 @@ def _describe(results: Results, path: str, flags: Mapping[str, Any]) -> None:
     results.record_origin(scored, settings)
 
 
-def show(named: Mapping[str, Results], output: str | None) -> None:
+def check_output(args: argparse.Namespace, names: Sequence[str]) -> None:
+    if args.output is not None:
+        from hierjax import report
+
+        report.check_output(args.output, names)
+
+
+def show(named: Mapping[str, Results], args: argparse.Namespace) -> None:
     """Prints the results, and saves them if there is a place for that."""
     from hierjax.report import print_results, save_evaluation
 
     print_results(named)
-    if output is None:
+    if (output := args.output) is None:
         _log.info("Add --output DIR for report.html and metrics.json.")
         return
+    if args.no_pictures:
+        named = {name: results.without_pictures() for name, results in named.items()}
     save_evaluation(output, named)
     print(f"Report: {os.path.join(output, 'report.html')}")
 

@@ -36,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--share", default="0/1", metavar="I/N", help="train job I's part of N, counting from 0"
     )
     parser.add_argument("--workdir", metavar="DIR", help="(default: runs/CONFIG-sweep)")
+    parser.add_argument(
+        "--accept-changes",
+        action="store_true",
+        help="go on with runs whose data, learning rate or own code have changed",
+    )
     parser.epilog = "A setting such as --config.steps=100 holds for every run."
     parser.set_defaults(overrides=[])
 
@@ -66,9 +71,10 @@ def run(args: argparse.Namespace) -> int:
         test_split=args.test_split,
         choose_by=args.choose_by,
         share=(int(share[1]), int(share[2])),
+        accept_changes=args.accept_changes,
     )
     if summary is None:
-        print("This share is done. The job that ends last writes the tables.")
+        print("This job is done, and others are not. The one that ends last writes the tables.")
         return 0
     print_summary(summary)
     print(f"\nReport: {os.path.join(workdir, 'report.html')}")

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--print-config", action="store_true", help="show its variants and settings, and stop"
     )
     parser.add_argument("--profile", action="store_true", help="trace five steps into DIR/profile")
+    parser.add_argument(
+        "--accept-changes",
+        action="store_true",
+        help="go on with a run whose data, learning rate or own code have changed",
+    )
     hardware.add_arguments(parser)
     parser.set_defaults(overrides=[])
 
@@ -58,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     from hierjax.report import print_results  # Slow to import, so bad flags are refused first.
     from hierjax.training import train
 
-    results = train(config, workdir, profile=args.profile)
+    results = train(config, workdir, profile=args.profile, accept_changes=args.accept_changes)
     if devices.is_main_host():
         print_results({os.path.basename(workdir.rstrip("/")): results})
         print(f"Report: {os.path.join(workdir, 'report.html')}")

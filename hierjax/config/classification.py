@@ -35,6 +35,12 @@ class ImageDataConfig:
     stretch: bool = setting(False, kw_only=True)  # To `image_size` square, before any crop.
     rand_augment: int = setting(0, minimum=0, kw_only=True)  # RandAugment's operations per image.
     rand_magnitude: float = setting(9.0, minimum=0, maximum=30, kw_only=True)  # Their strength.
+    # Examples of one group stay on one side: a column, or a regular expression on the path.
+    group: str = setting("", kw_only=True)
+    # Score a given split as it is, with any copies of training examples, as benchmarks do.
+    keep_copies: bool = setting(False, on_resume="adjustable", kw_only=True)
+    # The value of white in images of floats or of more than 8 bits. 0 is 1 or 65,535.
+    white_level: float = setting(0.0, minimum=0, kw_only=True)
 
     def validate(self) -> None:
         if 0 < self.eval_crop < 0.1:
@@ -109,8 +115,8 @@ class ClassificationConfig(GradientConfig):
     # Mix pairs of examples, in shares drawn from Beta(mixup, mixup). 0 mixes none.
     mixup: float = setting(0.0, minimum=0, kw_only=True)
     balance_classes: bool = setting(False, kw_only=True)  # Draw every class equally often.
-    # If most labels are coarse, draw fine ones as often as coarse ones.
-    balance_coarse: bool = setting(True, released=False, kw_only=True)
+    # In a branch where most labels are coarse, draw its fine ones as often as those.
+    balance_coarse: bool = setting(True, kw_only=True)
     # Whether classes exclude one another. If empty, the probabilities tell.
     scores: str = setting(
         "", choices=("", "softmax", "sigmoid"), on_resume="adjustable", kw_only=True

@@ -38,6 +38,8 @@ class RunConfig:
 
     seed: int = setting(0, minimum=0, maximum=2**31 - 1)  # Of every random choice in training.
     hierarchy: HierarchyConfig = field(default_factory=HierarchyConfig)
+    # Whether the results and the report hold pictures of the examples.
+    pictures: bool = setting(True, on_resume="free", kw_only=True)
 
     def validate(self) -> None:
         """Raises `InputError` for settings that cannot work."""
@@ -64,7 +66,7 @@ class GradientConfig(RunConfig):
     optimizer: OptimizerConfig = part(OptimizerConfig)
     # Evaluate and predict with a moving average of the weights, such as 0.999. 0 keeps none.
     ema_decay: float = setting(0.0, minimum=0, maximum=0.99999, kw_only=True)
-    init_from: str = setting("", path=True, on_resume="free")  # A run whose weights to start from.
+    init_from: str = setting("", path=True)  # A run whose weights to start from.
     log_every: int = setting(50, minimum=1, on_resume="free")  # Steps between rows of the log.
     # Steps between evaluations. 0 evaluates at the end only or, with `patience`, after each epoch.
     eval_every: int = setting(0, minimum=0, on_resume="free")

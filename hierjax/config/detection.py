@@ -28,7 +28,8 @@ class BoxDataConfig:
     eval_short_side: int = setting(800, minimum=8)  # In evaluation and prediction.
     max_long_side: int = setting(1333, minimum=8)  # An image shrinks to stay within this.
     flip: bool = True  # Whether half the training images are mirrored.
-    max_objects: int = setting(100, minimum=1)  # Per training image.
+    # The most objects of an image to train on. The others are background. 0 takes all.
+    max_objects: int = setting(0, minimum=0)
     # Padded shapes per orientation, each compiled once. 0 gives every image its own.
     shapes: int = setting(1, minimum=0, kw_only=True)
     # What anchors on padding are. As "background", it is zeros up to a multiple of 32.
@@ -36,6 +37,12 @@ class BoxDataConfig:
     # What anchors and regions in a crowd box are, in training.
     crowds: str = setting("ignored", choices=("ignored", "background"), kw_only=True)
     keep_empty: bool = setting(True, kw_only=True)  # Whether to train on images without objects.
+    # Images of one group stay on one side: a field of COCO's images, or a regex on the path.
+    group: str = setting("", kw_only=True)
+    # Score a given split as it is, with any copies of training images, as benchmarks do.
+    keep_copies: bool = setting(False, on_resume="adjustable", kw_only=True)
+    # The value of white in images of floats or of more than 8 bits. 0 is 1 or 65,535.
+    white_level: float = setting(0.0, minimum=0, kw_only=True)
 
 
 @dataclass(slots=True)

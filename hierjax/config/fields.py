@@ -26,7 +26,6 @@ def setting(
     on_resume: str = "fixed",
     or_else: Any = (),
     kw_only: bool = False,
-    released: Any = None,
 ) -> T:
     """A field whose value, or each element of it, must lie in a range or among `choices`.
 
@@ -37,14 +36,13 @@ def setting(
       maximum: The greatest.
       path: Whether the value may name a file, so that a run stores it as an absolute path.
       on_resume: "fixed" if a run that is resumed must keep its value, "adjustable" if the steps
-        that are left may use another, "free" if it has no bearing on the model, and "kept" if
-        the run goes on with its own value whatever the config says.
+        that are left may use another, "on purpose" if that also takes `--accept-changes`, "free"
+        if it has no bearing on the model, and "kept" if the run goes on with its own value.
       or_else: The kinds of object that a config file may put in the value's place.
       kw_only: For a field added since a release, so that older ones keep their positions.
-      released: The value for runs stored before the field existed, if that is not the default.
     """
     rules = {"choices": choices, "range": (minimum, maximum), "path": path, "resume": on_resume}
-    rules |= {"or": or_else, "released": released}
+    rules["or"] = or_else
     return dataclasses.field(default=default, metadata=rules, kw_only=kw_only)
 
 

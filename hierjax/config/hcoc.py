@@ -36,11 +36,20 @@ class HCOCDataConfig:
     eval_split: str = setting("", path=True, kw_only=True)
     categories: tuple[str, ...] = setting((), kw_only=True)  # Columns of codes, such as postcodes.
     text: tuple[str, ...] = setting((), kw_only=True)  # Columns of words, however short.
+    # Rows of one group stay on one side: a column or, for images, a regular expression on the path.
+    group: str = setting("", kw_only=True)
+    # Score a given table as it is, with any copies of training rows, as benchmarks do.
+    keep_copies: bool = setting(False, kw_only=True)
+    # Columns that are features, although they look like ids or determine the label.
+    keep: tuple[str, ...] = setting((), kw_only=True)
+    missing: tuple[str, ...] = setting((), kw_only=True)  # Further words for no value, such as ND.
+    # The value of white in images of floats or of more than 8 bits. 0 is 1 or 65,535.
+    white_level: float = setting(0.0, minimum=0, kw_only=True)
 
     def validate(self) -> None:
         if self.images.backbone and not (self.path and self.images.weights):
             raise InputError("Image features need config.data.path and config.data.images.weights.")
-        for name in ("label", "drop", "eval_split", "categories", "text"):
+        for name in ("label", "drop", "eval_split", "categories", "text", "keep", "missing"):
             if getattr(self, name) and (self.images.backbone or not self.path):
                 raise InputError(f"config.data.{name} is set, so config.data.path must be a table.")
 
@@ -51,7 +60,7 @@ class HCOCModelConfig:
 
     max_clusters: int = setting(-1, minimum=-1)  # The most clusters per node.
     overlap: float = setting(2.0, minimum=1)  # The mean number of clusters that a class is in.
-    max_depth: int | str = setting(-1, or_else=(int, str))  # Levels, or "auto" (recommended).
+    max_depth: int | str = setting("auto", or_else=(int, str))  # Levels; "auto" keeps what helps.
     clustering: str = setting("sahn", choices=("sahn", "bayesian", "gng"))  # How clusters form.
     hidden_layer_sizes: tuple[int, ...] = setting((128, 128), minimum=1)  # Of each node.
     steps: int = setting(-1, minimum=-1)  # Per node.

@@ -145,6 +145,8 @@ class ClassificationLossConfig(LossConfig):
     label_smoothing: float = setting(0.0, minimum=0, maximum=1, kw_only=True)
     # The focal gamma of the multilabel loss. 0 is the binary cross-entropy.
     multilabel_gamma: float = setting(0.0, minimum=0, kw_only=True)
+    # Whether the multilabel loss gives each inner node a class. Without, it inflates siblings.
+    node_classes: bool = setting(True, kw_only=True)
 
     def __call__(  # type: ignore[override]
         self,

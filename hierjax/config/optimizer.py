@@ -19,16 +19,16 @@ class OptimizerConfig:
 
     # PyTorch's AMSGrad takes its running maximum before the bias correction, and optax's after.
     name: str = setting("adamw", choices=("adamw", "amsgrad", "torch_amsgrad", "sgd"))
-    learning_rate: float = setting(1e-3, minimum=0, on_resume="adjustable")  # At its peak.
+    learning_rate: float = setting(1e-3, minimum=0, on_resume="on purpose")  # At its peak.
     # The backbone's learning rate, as a multiple of `learning_rate`.
-    backbone_lr_scale: float = setting(1.0, minimum=0, on_resume="adjustable", kw_only=True)
+    backbone_lr_scale: float = setting(1.0, minimum=0, on_resume="on purpose", kw_only=True)
     # How the learning rate falls.
     schedule: str = setting("cosine", choices=("cosine", "constant", "piecewise"))
     warmup_steps: int = setting(0, minimum=0)  # Over which the learning rate rises from 0.
     drop_steps: tuple[int, ...] = setting((), minimum=1)  # Where "piecewise" divides by 10.
     momentum: float = setting(0.9, minimum=0, maximum=1)  # For Adam, beta 1.
     weight_decay: float = setting(0.0, minimum=0)  # Decoupled in AdamW, and otherwise L2.
-    clip_norm: float = setting(0.0, minimum=0, on_resume="adjustable")  # 0 clips nothing.
+    clip_norm: float = setting(0.0, minimum=0, on_resume="on purpose")  # 0 clips nothing.
 
     def __call__(self, steps: int) -> "optax.GradientTransformation":
         """The optax transformation for a run of `steps`."""

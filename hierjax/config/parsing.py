@@ -15,6 +15,7 @@ from hierjax.config.common import RunConfig
 from hierjax.config.fields import KINDS, Setting, copy_config, set_all, settings
 from hierjax.config.parts import own_parts
 from hierjax.errors import InputError, suggest
+from hierjax.io.paths import file_of
 
 C = TypeVar("C", bound=RunConfig)
 
@@ -114,7 +115,9 @@ def with_absolute_paths(config: C) -> C:
             path = os.path.expanduser(item.value)
             # A bare word such as "train" or "coco" is a name, even if a folder is called that too.
             is_name = item.path[-1] not in ("path", "init_from") and path.isidentifier()
-            is_local = os.path.exists(path) or (  # Or the start of the names of a table's splits.
+            is_local = os.path.exists(
+                file_of(path)
+            ) or (  # Or the start of the names of a table's splits.
                 path and item.name == "data.path" and glob.glob(glob.escape(path) + "[-_. ]*")
             )
             item.set(os.path.abspath(path) if is_local and not is_name else os.fspath(item.value))

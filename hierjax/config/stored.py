@@ -1,4 +1,4 @@
-"""A config as JSON: its settings, and a fingerprint of each part of the user's own.
+"""A config's settings as JSON.
 
 No code is stored, and nothing that is stored is ever imported or run.
 """
@@ -6,19 +6,16 @@ No code is stored, and nothing that is stored is ever imported or run.
 import dataclasses
 import functools
 import hashlib
-import inspect
 import math
 import os
-import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from hierjax.config.fields import Setting, is_section, settings
-from hierjax.config.parts import own_parts
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 
@@ -38,12 +35,9 @@ def to_dict(config: Any) -> dict[str, Any]:
 
 
 def from_dict(kind: type[T], stored: Mapping[str, Any]) -> T:
-    """The inverse of `to_dict`, for built-in parts. Absent settings are as before they existed."""
+    """The inverse of `to_dict`, for built-in parts. Absent settings keep their defaults."""
     config = kind()
     known = {field.name: field for field in dataclasses.fields(config)}  # type: ignore[arg-type]
-    for name, field in known.items():
-        if field.metadata.get("released") is not None:
-            setattr(config, name, field.metadata["released"])
     for name, value in stored.items():
         if name not in known:
             raise InputError(f"This hierjax has no setting {name!r}. Upgrade it to open this run.")
@@ -62,8 +56,7 @@ def stored_value(stored: Mapping[str, Any], item: Setting) -> Any:
     except (KeyError, TypeError):
         if item.field is None:
             return ABSENT
-        released = item.rule("released")
-        return as_json(item.field.default if released is None else released)
+        return as_json(item.field.default)
 
 
 def as_json(value: Any) -> Any:
@@ -87,7 +80,7 @@ def as_json(value: Any) -> Any:
     ):
         return value
     text = repr(value)
-    return {_OBJECT: _name(value) if " at 0x" in text else text[:200]}
+    return {_OBJECT: name_of(value) if " at 0x" in text else text[:200]}
 
 
 def is_object(stored: Any) -> bool:
@@ -102,80 +95,10 @@ def from_json(stored: Any, like: Any) -> Any:
     return type(like)(stored) if isinstance(like, os.PathLike) else stored  # type: ignore[call-arg]
 
 
-def fingerprints(config: Any) -> dict[str, dict[str, str]]:
-    """For each part of the user's own, its name and a digest of its code and constants."""
-    return {
-        name: {
-            "name": _name(value),
-            "python": sys.implementation.cache_tag,  # Each version has its own bytecode.
-            "code": _digest(repr(list(_content(value, set()))).encode()),
-        }
-        for name, value in own_parts(config).items()
-    }
-
-
-def _name(value: Any) -> str:
+def name_of(value: Any) -> str:
+    """What a part, or any other object, is called."""
     value = value.func if isinstance(value, functools.partial) else value
     return getattr(value, "__name__", type(value).__name__)
-
-
-def _content(value: Any, seen: set[int], home: str | None = None) -> Iterator[Any]:
-    """What a function computes, whatever its comments and layout.
-
-    That is its bytecode, and the numbers, functions and classes of its own file that it uses.
-    """
-    if isinstance(value, str | bytes | int | float | types.NoneType):
-        yield value
-    elif isinstance(value, tuple | frozenset):
-        for element in sorted(value, key=repr) if isinstance(value, frozenset) else value:
-            yield from _content(element, seen, home)
-    elif id(value) not in seen:
-        seen.add(id(value))
-        if isinstance(value, functools.partial):
-            given = (value.func, value.args, tuple(value.keywords.items()))
-            yield from _content(given, seen, home)
-        elif isinstance(value, types.CodeType):
-            yield value.co_code, value.co_names
-            yield from _content(value.co_consts, seen, home)
-        elif hasattr(value, "__wrapped__") and not inspect.isclass(value):  # As by `jax.jit`.
-            yield from _content(value.__wrapped__, seen, home)
-        elif home is None and not (inspect.isfunction(value) or inspect.isclass(value)):
-            # An object that can be called, or its method. A dataclass's fields are settings.
-            owner = getattr(value, "__self__", value)
-            attributes = {} if is_section(value) else getattr(owner, "__dict__", {})
-            yield from _content(getattr(value, "__func__", type(value)), seen)
-            yield from _content(tuple(attributes.values()), seen, type(owner).__module__)
-        elif inspect.isfunction(value) or inspect.isclass(value):
-            yield value.__name__
-            module = str(value.__module__)
-            if module == (home or module) and not _is_installed(module):
-                yield from _content(_members(value), seen, module)
-
-
-def _members(value: Any) -> tuple[Any, ...]:
-    if inspect.isclass(value):  # Not the methods that a dataclass writes: they hold its defaults.
-        methods = filter(inspect.isfunction, vars(value).values())
-        typed = [m for m in methods if inspect.unwrap(m).__code__.co_filename != "<string>"]
-        return (*typed, *value.__bases__)
-    code = value.__code__
-    nested = [c for c in code.co_consts if isinstance(c, types.CodeType)]
-    used = [name for c in (code, *nested) for name in c.co_names if not name.startswith("__")]
-    constants = tuple(c for c in code.co_consts if c is not None and c != value.__doc__)
-    return (
-        code.co_code,
-        code.co_names,
-        constants,
-        value.__defaults__,
-        tuple((value.__kwdefaults__ or {}).values()),
-        tuple(cell.cell_contents for cell in value.__closure__ or ()),
-        tuple(value.__globals__.get(name) for name in used),
-    )
-
-
-def _is_installed(module: str) -> bool:
-    """A library's code changes with its version, which is no change to the experiment."""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.startswith("hierjax.") or "-packages" in file
 
 
 def _digest(content: bytes) -> str:

@@ -25,7 +25,7 @@ class TableModelConfig:
 
     weighting: str = setting("leaf_focused", choices=WEIGHTINGS)  # A preset of level weights.
     level_weights: tuple[float, ...] = setting((), minimum=0)  # If given, in the preset's place.
-    balance_coarse: bool = True  # Whether coarse labels weigh at most as much as the fine ones.
+    balance_coarse: bool = True  # Whether a branch's fine labels weigh as much as its coarse ones.
     class_weight: str = setting("", choices=("", "balanced"))  # Whether classes weigh alike.
     hidden_layer_sizes: tuple[int, ...] = setting((-1,), minimum=-1)  # () is linear.
     n_networks: int = setting(-1, minimum=-1)  # How many are averaged.

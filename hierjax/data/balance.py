@@ -5,20 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from hierjax.hierarchy import Hierarchy
+from hierjax.kernels import sets
+
 _DRAWS = 3  # A random stream apart from those of `batches`.
 
 
-def balance_coarse(labels: np.ndarray, num_classes: int) -> np.ndarray:
-    """A weight per label, so that the fine ones together weigh as much as the coarse ones.
+def balance_coarse(labels: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
+    """A weight per label, so that in each branch the finer labels weigh as much as the coarse one.
 
-    Coarse labels that are the fewer are left as they are. Weights are 1 on average, and for -1.
+    A coarse label hands weight only to the labels below it, so each branch keeps its total, and
+    with it its prior probability. Where coarse labels are the fewer, and for -1, weights are 1.
     """
-    is_coarse, is_fine = labels >= num_classes, (labels >= 0) & (labels < num_classes)
-    coarse, fine = is_coarse.sum(), is_fine.sum()
-    if not 0 < fine < coarse:
-        return np.ones(labels.shape, np.float32)
-    half = (fine + coarse) / 2
-    return np.select([is_fine, is_coarse], [half / fine, half / coarse], 1).astype(np.float32)
+    counts = np.bincount(labels[labels >= 0], minlength=hierarchy.num_nodes)
+    totals, descendants = counts.astype(np.float64), sets.ancestors(hierarchy).T.tocsr()
+    coarse = hierarchy.root + np.flatnonzero(counts[hierarchy.root :])
+    for node in coarse[np.argsort(hierarchy.depths[coarse], kind="stable")].tolist():
+        below = descendants.indices[descendants.indptr[node] : descendants.indptr[node + 1]]
+        below = below[below != node]
+        if 0 < (finer := totals[below].sum()) < totals[node]:
+            totals[node] = half = (finer + totals[node]) / 2
+            totals[below] *= half / finer
+    return np.append(totals / counts.clip(1), 1)[labels].astype(np.float32)
 
 
 def balance_classes(labels: np.ndarray, num_classes: int, weights: np.ndarray) -> np.ndarray:

@@ -1,21 +1,27 @@
 """Batches of resized images with their boxes, padded to a few fixed shapes."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
 from hierjax.config.detection import BoxDataConfig
-from hierjax.data import identities
 from hierjax.data.batches import Batch, BatchRequest
-from hierjax.data.splits import Partition, SplitRecord, hold_out, partition
-from hierjax.errors import InputError, warn
+from hierjax.data.cache import cached
+from hierjax.data.holdout import identities, pictures
+from hierjax.data.holdout.groups import Split, configured_groups
+from hierjax.data.holdout.partition import Partition, Past, Rules, partition
+from hierjax.errors import InputError
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.images.decoding import load_image
+from hierjax.io.images.sources import digest
 
 _SHAPE_STEPS = {"ignored": 16, "background": 32}  # By `config.padding`.
 _PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network sees as zero.
 _SHAPE_TOLERANCE = 0.02
+
+_log = logging.getLogger("hierjax")
 
 
 class BoxExamples:
@@ -46,13 +52,9 @@ class BoxExamples:
         self._labels, self._crowd = nodes[annotations.labels[order]], annotations.crowd[order]
         counts = np.bincount(annotations.images[order], minlength=len(self))
         self._starts = np.cumsum(counts) - counts
-        self._counts = np.minimum(counts, config.max_objects)
-        if training and (excess := counts - self._counts).any():
-            warn(
-                f"{excess.sum()} object(s) in {np.count_nonzero(excess)} image(s) lie beyond the "
-                f"cap of {config.max_objects} per image, and are not trained on. "
-                f"--config.data.max_objects={counts.max()} keeps them all."
-            )
+        self._counts = np.minimum(counts, config.max_objects) if config.max_objects else counts
+        if training and (excess := int((counts - self._counts).sum())):
+            _log.info("config.data.max_objects makes background of %d object(s).", excess)
 
     def __len__(self) -> int:
         return len(self.annotations.image_ids)
@@ -72,7 +74,9 @@ class BoxExamples:
         picture = self.annotations.pictures[index]
         # Decoding a JPEG at a fraction rounds its size up, so leave room for that not to show.
         source = picture() if callable(picture) else picture
-        image = load_image(source, at_least=2 * int(size.min()))
+        image = load_image(
+            source, at_least=2 * int(size.min()), white_level=self._config.white_level
+        )
         # A copy at another resolution is fine, as boxes scale with it. Another shape is not.
         width, height = self.annotations.sizes[index]
         stretch = image.width * height / (image.height * width)
@@ -99,18 +103,39 @@ class BoxExamples:
 
 
 def partition_boxes(
-    train: Annotations,
-    evaluation: Annotations | None,
-    config: BoxDataConfig,
-    record: SplitRecord | None,
+    train: Annotations, evaluation: Annotations | None, config: BoxDataConfig, past: Past
 ) -> Partition:
-    """The rows of the images to train and to evaluate on, held to a run's record."""
-    pool = identities.of_boxes(train, config.path)
-    if evaluation is not None:
-        return partition(pool, identities.of_boxes(evaluation, config.path), record)
-    return partition(
-        pool, lambda: hold_out(np.zeros(len(pool)), config.holdout, config.holdout_seed), record
-    )
+    """The rows of the images to train and to evaluate on."""
+    # A detector gives no guarantee, so a split that is scored as it is needs no search for bursts.
+    compares = evaluation is None or not config.keep_copies
+    split = other = _split_of(train, config, compares)
+    if evaluation is not None and evaluation is not train:
+        other = _split_of(evaluation, config, compares)
+    return partition(split, None if evaluation is None else other, Rules.of(config), past)
+
+
+def _split_of(boxes: Annotations, config: BoxDataConfig, compares: bool) -> Split:
+    found = identities.of_boxes(boxes, config.path)
+
+    def read(index: int) -> Image.Image:
+        source = picture() if callable(picture := boxes.pictures[index]) else picture
+        return load_image(source, at_least=pictures.DRAFT_SIDE, white_level=config.white_level)
+
+    def sketches() -> np.ndarray:
+        key = digest([pictures.VERSION, config.white_level, found[:, identities.CONTENT]])
+        plain = cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(found))})["x"]
+        centres = (boxes.xywh[:, :2] + boxes.xywh[:, 2:] / 2) / boxes.sizes[boxes.images]
+        return pictures.with_objects(plain, boxes.images, centres)
+
+    # Images can be nearly identical if they show the same classes.
+    kinds = np.zeros(len(found), np.uint64)
+    images, labels = np.unique(np.stack([boxes.images, boxes.labels]), axis=1)
+    np.add.at(kinds, images, np.array([*map(identities.hash_of, boxes.names)], np.uint64)[labels])
+    files = [x for x in boxes.pictures if not callable(x)] if config.group else []
+    names = identities.relative_names(files, config.path)
+    context = digest([config.white_level, np.sort(found[:, identities.LABEL])])
+    inputs = pictures.Pictures(sketches, context) if compares else None
+    return Split(found, inputs, configured_groups(config.group, boxes.columns, names), kinds=kinds)
 
 
 def single_image_batch(image: Image.Image, config: BoxDataConfig) -> Batch:

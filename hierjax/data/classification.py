@@ -6,24 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from hierjax.config.classification import ImageDataConfig
 from hierjax.config.parts import Part, call_part
 from hierjax.data.batches import relabel
-from hierjax.data.images import ImageExamples, partition_images
-from hierjax.data.sources import SourceExamples, own_sources, partition_sources
-from hierjax.data.splits import Partition, SplitRecord
+from hierjax.data.holdout.partition import Partition, Past, Rules, partition
+from hierjax.data.images import ImageExamples, partition_images, read_images
+from hierjax.data.sources import SourceExamples, own_sources
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, match_names
 
 
 class ClassificationData:
-    """Calls the part when its examples are first needed, and divides them as in `record`."""
+    """Calls the part when its examples are first needed, and divides them as `past` asks."""
 
-    def __init__(self, part: Part, record: SplitRecord | None) -> None:
-        self._part, self._record = part, record
+    def __init__(self, part: Part, past: Past) -> None:
+        self._part, self._past = part, past
 
     @functools.cached_property
     def sources(self) -> tuple[Any, Any]:
         """The built-in images, which load a batch at a time, or else checked `OwnSource`s."""
+        if type(self._part) is ImageDataConfig:  # Called, it would draw as for a new run.
+            train, evaluation = read_images(self._part)
+            return train, evaluation or train
         sources = call_part("data", self._part)
         is_pair = isinstance(sources, tuple | list) and len(sources) == 2
         if is_pair and all(isinstance(source, ImageExamples) for source in sources):
@@ -36,8 +40,13 @@ class ClassificationData:
 
     @functools.cached_property
     def partition(self) -> Partition:
-        divide: Any = partition_sources if self.is_own else partition_images
-        return divide(*self.sources, self._record)
+        train, evaluation = self.sources
+        if self.is_own:
+            return partition(train.split, evaluation.split, Rules.of(self._part), self._past)
+        is_drawn = evaluation is train or (
+            evaluation.source is train.source and len(evaluation) < len(train.source)
+        )
+        return partition_images(train, None if is_drawn else evaluation, self._past)
 
     def training(self, node_ids: np.ndarray, hierarchy: Hierarchy) -> Any:
         """The examples to train on. `node_ids` has the node of each of their source's classes."""

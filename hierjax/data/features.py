@@ -25,7 +25,7 @@ from hierjax.models.classifier import pooled_features
 from hierjax.models.pretrained import weights_source
 from hierjax.models.weights import ModelDef, Weights, initial_weights
 
-_VERSION = 1  # Raise it when the same settings come to give other features.
+_VERSION = 2  # Raise it when the same settings come to give other features.
 _IMAGES_PER_DEVICE = 32
 _IMAGES_IN_CPU_CACHE = 2
 
@@ -91,6 +91,7 @@ class FeatureExtractor:
             float(config.eval_crop),
             config.stretch,
             PIL.__version__,
+            float(config.white_level),
         )
         key = digest([_VERSION, self.checksum, preprocessing, source.fingerprint()])
         whole = cached("features", key, lambda: self._compute(ImageExamples.whole(source, config)))

@@ -8,14 +8,17 @@ import numpy as np
 from PIL import Image
 
 from hierjax.config.classification import ImageDataConfig
-from hierjax.data import identities
 from hierjax.data.batches import Batch, BatchRequest, relabel
+from hierjax.data.cache import cached
+from hierjax.data.holdout import identities, pictures
+from hierjax.data.holdout.groups import Split, configured_groups
+from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
+from hierjax.data.holdout.rows import Rows
 from hierjax.data.rand_augment import rand_augment
 from hierjax.data.sources import InputSpec, spec_of
-from hierjax.data.splits import Partition, SplitRecord, hold_out, partition
 from hierjax.errors import InputError
 from hierjax.io.images.layouts import read_image_splits
-from hierjax.io.images.sources import ArrayImages, ImageSource, vector_width
+from hierjax.io.images.sources import ArrayImages, ImageSource, digest, vector_width
 
 DRAWS_PER_IMAGE = 5
 _MAX_ASPECT = 4 / 3
@@ -59,7 +62,7 @@ class ImageExamples:
         return batch["inputs"][0], int(batch["labels"][0])
 
     def picture(self, index: int) -> np.ndarray:
-        return np.asarray(self.source.read(self.indices[index], at_least=128)[0])
+        return np.asarray(self.source.read(self.indices[index], 128, self.config.white_level)[0])
 
     def load(self, request: BatchRequest) -> Batch:
         """`inputs`, which are uint8 crops or float32 embeddings, and `labels`."""
@@ -96,7 +99,7 @@ class ImageExamples:
         at_least = needed_size(self.config, training=request.training)
         draws = request.uniform(DRAWS_PER_IMAGE)
         for row, index in enumerate(indices):
-            image, labels[row] = self.source.read(index, at_least)
+            image, labels[row] = self.source.read(index, at_least, self.config.white_level)
             if request.training:
                 images[row] = random_crop(image, draws[row], self.config)
             else:
@@ -104,27 +107,50 @@ class ImageExamples:
         return images, labels
 
 
+def read_images(config: ImageDataConfig) -> tuple[ImageExamples, ImageExamples | None]:
+    """All images of the training data, and those of the evaluation data if there are any."""
+    train, evaluation = read_image_splits(config)
+    if evaluation is not None and len(widths := {*map(vector_width, (train, evaluation))}) > 1:
+        kinds = (f"embeddings of {n} numbers" if n else "images" for n in sorted(widths))
+        raise InputError(f"The splits of config.data differ: {' and '.join(kinds)}.")
+    whole = ImageExamples.whole(train, config)
+    return whole, None if evaluation is None else ImageExamples.whole(evaluation, config)
+
+
 def open_images(config: ImageDataConfig) -> tuple[ImageExamples, ImageExamples]:
     """The images that a new run would train on, and those that it would be scored on."""
-    train, evaluation = read_image_splits(config)
-    whole = ImageExamples.whole(train, config)
-    if evaluation is not None:
-        if len(widths := {vector_width(train), vector_width(evaluation)}) > 1:
-            kinds = (f"embeddings of {n} numbers" if n else "images" for n in sorted(widths))
-            raise InputError(f"The splits of config.data differ: {' and '.join(kinds)}.")
-        return whole, ImageExamples.whole(evaluation, config)
-    kept, held = hold_out(train.all_labels(), config.holdout, config.holdout_seed)
-    return dataclasses.replace(whole, indices=kept), dataclasses.replace(whole, indices=held)
+    train, evaluation = read_images(config)
+    divided = partition_images(train, evaluation, NEW_RUN)
+    scored = dataclasses.replace(evaluation or train, indices=divided.evaluation)
+    return dataclasses.replace(train, indices=divided.train), scored
 
 
 def partition_images(
-    train: ImageExamples, evaluation: ImageExamples, record: SplitRecord | None
+    train: ImageExamples, evaluation: ImageExamples | None, past: Past
 ) -> Partition:
-    """Places in the sources of what `open_images` gave, held to a run's record."""
-    pool = identities.of_images(train.source, train.config.path)
-    if evaluation.source is train.source:
-        return partition(pool, lambda: (train.indices, evaluation.indices), record)
-    return partition(pool, identities.of_images(evaluation.source, evaluation.config.path), record)
+    """Places in the sources of what `read_images` gave."""
+    split = other = _split_of(train.source, train.config)
+    if evaluation is not None and evaluation.source is not train.source:
+        other = _split_of(evaluation.source, evaluation.config)
+    return partition(split, None if evaluation is None else other, Rules.of(train.config), past)
+
+
+def _split_of(source: ImageSource, config: ImageDataConfig) -> Split:
+    def read(index: int) -> Image.Image:
+        return source.read(index, pictures.DRAFT_SIDE, config.white_level)[0]
+
+    def sketches() -> np.ndarray:
+        key = digest([pictures.VERSION, config.white_level, source.fingerprint()])
+        return cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(source))})["x"]
+
+    files = getattr(source, "paths", ()) if config.group else ()
+    names = identities.relative_names(files, config.path)
+    keys = configured_groups(config.group, source.columns, names)
+    inputs: Rows | pictures.Pictures = pictures.Pictures(sketches, str(config.white_level))
+    if isinstance(source, ArrayImages) and vector_width(source):
+        inputs = Rows.of(source.images)
+    found, labels = identities.of_images(source, config.path)
+    return Split(found, inputs, keys, labels)
 
 
 def random_crop(image: Image.Image, draws: np.ndarray, config: ImageDataConfig) -> np.ndarray:

@@ -16,7 +16,8 @@ from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
 from hierjax.io import read_arrays, report_reading, suffix_of
-from hierjax.io.images.decoding import SUFFIXES, ImageLike, files_under, keep_images, load_image
+from hierjax.io.column_kinds import as_cells
+from hierjax.io.images.decoding import SUFFIXES, ImageLike, files_under, is_companion, load_image
 from hierjax.io.labelled_rows import read_features
 
 ROWS_PER_BATCH = 1024
@@ -36,14 +37,16 @@ class NewInputs:
         self.names: list[str] = []  # Of the images so far, read or not.
         self.failed: dict[str, str] = {}
 
-    def images(self, at_least: int = 0) -> Named:
-        return self._decoded(named_images(self._inputs), at_least)
+    def images(self, white_level: float, at_least: int = 0) -> Named:
+        return self._decoded(named_images(self._inputs), at_least, white_level)
 
-    def _decoded(self, named: Iterable[tuple[str, ImageLike]], at_least: int = 0) -> Named:
+    def _decoded(
+        self, named: Iterable[tuple[str, ImageLike]], at_least: int = 0, white_level: float = 0
+    ) -> Named:
         for name, source in named:
             self.names.append(name)
             try:
-                yield name, load_image(source, at_least=at_least)
+                yield name, load_image(source, at_least=at_least, white_level=white_level)
             except InputError as error:
                 if not self._skip_unreadable:
                     raise
@@ -51,7 +54,7 @@ class NewInputs:
 
     def crops(self, config: ImageDataConfig) -> Named:
         """The images as evaluation crops them."""
-        for name, image in self.images(needed_size(config, training=False)):
+        for name, image in self.images(config.white_level, needed_size(config, training=False)):
             yield name, centre_crop(image, config)
 
     def like(self, spec: InputSpec) -> Named:
@@ -91,7 +94,7 @@ class NewInputs:
             yield from _examples_in(pixels[..., None] if shape[2:] == [1] else pixels, spec, name)
 
     def row_batches(
-        self, columns: Sequence[str], kinds: Mapping[str, str]
+        self, columns: Sequence[str], kinds: Mapping[str, str], missing: Sequence[str]
     ) -> Iterator[tuple[Any, np.ndarray]]:
         """Names and features of the rows of table files, of a data frame or of an array."""
         inputs = self._inputs
@@ -99,11 +102,14 @@ class NewInputs:
             features = columns_by_name(
                 np.asarray(inputs, object), list(map(str, inputs.columns)), columns
             )
+            for place, column in enumerate(columns if missing else ()):
+                if column not in kinds:
+                    features[:, place] = as_cells(features[:, place], missing)
             tables = [(list(map(str, getattr(inputs, "index", range(len(features))))), features)]
         elif isinstance(inputs, str | os.PathLike):
-            tables = [_file_rows(inputs, columns, kinds)]
+            tables = [_file_rows(inputs, columns, kinds, missing)]
         elif all(isinstance(item, str | os.PathLike) for item in inputs):
-            tables = [_file_rows(path, columns, kinds) for path in inputs]
+            tables = [_file_rows(path, columns, kinds, missing) for path in inputs]
         else:
             features = np.atleast_2d(np.asarray(inputs, object if kinds else None))
             tables = [(list(map(str, range(len(features)))), features)]
@@ -160,13 +166,18 @@ def named_images(inputs: Any) -> list[tuple[str, ImageLike]]:
                 (str(position), item if isinstance(item, bytes | Image.Image) else np.asarray(item))
             )
         elif os.path.isdir(item):
-            found = keep_images(files_under(Path(item)))
+            found = _images_in(Path(item))
             if not found:
                 raise InputError(f"There are no images in {item}.")
             named += [(str(path), path) for path in found]
         else:
             named.append((os.fspath(item), item))
     return named
+
+
+def _images_in(folder: Path) -> list[Path]:
+    """Any other file that may be a picture is kept too, so that it gets a row with the reason."""
+    return [path for path in files_under(folder) if not is_companion(path)]
 
 
 def _each(inputs: Any) -> Iterable[ImageLike]:
@@ -187,7 +198,7 @@ def columns_by_name(
 
 
 def _file_rows(
-    path: Any, columns: Sequence[str], kinds: Mapping[str, str]
+    path: Any, columns: Sequence[str], kinds: Mapping[str, str], missing: Sequence[str]
 ) -> tuple[list[str], np.ndarray]:
-    features, lines = read_features(path, columns, kinds)
+    features, lines = read_features(path, columns, kinds, missing)
     return [f"{os.fspath(path)}:{line}" for line in lines], features

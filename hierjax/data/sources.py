@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from PIL import Image
 
 from hierjax.config.parts import running
 from hierjax.data.batches import Batch, BatchRequest, relabel
-from hierjax.data.identities import hash_of, identities
-from hierjax.data.splits import Partition, SplitRecord, partition
+from hierjax.data.holdout import pictures
+from hierjax.data.holdout.groups import Split, group_keys
+from hierjax.data.holdout.identities import hash_of, identities
+from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError
 from hierjax.io.progress import progress
 
@@ -19,6 +22,7 @@ from hierjax.io.progress import progress
 InputSpec = dict[str, dict[str, Any]]
 
 _STEADY_SAMPLE = 20  # Enough for a random flip to show.
+_COMPARED_VALUES = 256  # Of an input that is no picture.
 _NO_LABEL = (-1, -100)
 _FORMS = {"name": "a name", "names": "a list of names", "number": "a number"}
 
@@ -52,7 +56,7 @@ class OwnSource:
       classes: The source's own `classes`, or else the names that its labels use, sorted.
       label_form: "name", "names" for a list of them, or "number", which may be an array.
       spec: What every input is like.
-      identities: One per example, or None if its input is not the same each time.
+      split: Its examples as a hold-out sees them.
       labels: The place in `classes` of each example's label, unless it has several.
     """
 
@@ -102,7 +106,8 @@ class OwnSource:
     def _scan(self, *, is_steady: bool) -> None:
         """Checks every label before training, and finds the classes."""
         used: set[Any] = set()
-        contents, labels, singles = [], [], []
+        contents, labels, singles, samples = [], [], [], []
+        axis = _channel_axis(self.spec)
         listed = getattr(self._source, "labels", None)
         is_listed = hasattr(listed, "__len__") and len(listed) == len(self)  # type: ignore[arg-type]
         for index in progress(
@@ -113,6 +118,7 @@ class OwnSource:
             else:
                 inputs, label = self._checked(index)
                 contents.append(_hash(inputs))
+                samples.append(_values(inputs) if axis is None else _sketch(inputs, axis))
             is_number = self.label_form == "number"
             used.update(np.unique(label[label >= 0]).tolist() if is_number else label)
             labels.append(hash_of(label if is_number else repr(sorted(label))))
@@ -122,7 +128,24 @@ class OwnSource:
             raise InputError(f"{self._where} has no labelled example.")
         self.classes = self.classes or [str(name) for name in sorted(used)]
         self.labels = np.array([*map(self._placed, singles)]) if singles else None
-        self.identities = identities(contents, None, labels) if is_steady else None
+        compared: Any = None
+        if samples:
+            stacked = np.stack(samples)
+            compared = Rows.of(stacked) if axis is None else pictures.Pictures(lambda: stacked)
+        self.split = Split(
+            identities(contents if is_steady else range(len(self)), None, labels),
+            compared,
+            self._group_keys(),
+            kinds=np.zeros(len(self), np.uint64) if self._label_shape else None,
+            is_steady=is_steady,
+        )
+
+    def _group_keys(self) -> np.ndarray | None:
+        if (groups := getattr(self._source, "groups", None)) is None:
+            return None
+        if not hasattr(groups, "__len__") or len(groups) != len(self):
+            raise InputError(f"{self._where} has `groups`, which must hold one for each example.")
+        return group_keys(np.asarray(groups).tolist())
 
     def _pair(self, index: int) -> tuple[Any, Any]:
         with running("data", type(self._source)):
@@ -174,7 +197,14 @@ def own_sources(sources: Any) -> tuple[OwnSource, OwnSource]:
             "config.data must give two sources, one to train on and one to evaluate on, but "
             f"gives {sources!r:.80}."
         )
-    train, evaluation = OwnSource(sources[0], "training"), OwnSource(sources[1], "evaluation")
+    train = OwnSource(sources[0], "training")
+    evaluation = train if sources[1] is sources[0] else OwnSource(sources[1], "evaluation")
+    if not evaluation.split.is_steady:
+        raise InputError(
+            "The evaluation source of config.data gives another input each time it is read, so "
+            "its examples cannot be recognised again, or told from those trained on. Make it "
+            "deterministic, and do what is random in config.augment."
+        )
     if (train.label_form == "names") != (evaluation.label_form == "names"):
         raise InputError("One source of config.data gives lists of labels, and the other does not.")
     if (
@@ -190,21 +220,38 @@ def own_sources(sources: Any) -> tuple[OwnSource, OwnSource]:
     return train, evaluation
 
 
-def partition_sources(
-    train: OwnSource, evaluation: OwnSource, record: SplitRecord | None
-) -> Partition:
-    """The user divides these, but may do so anew each time."""
-    if train.identities is None or evaluation.identities is None:
-        return Partition(np.arange(len(train)), np.arange(len(evaluation)))
-    return partition(train.identities, evaluation.identities, record)
-
-
 def _form_of(label: Any) -> str:
     if isinstance(label, str):
         return "name"
     is_text = isinstance(label, np.ndarray) and label.ndim == 1 and label.dtype.kind in "UO"
     is_list = is_text or isinstance(label, list | tuple | set | frozenset)
     return "names" if is_list and all(isinstance(name, str) for name in label) else "number"
+
+
+def _channel_axis(spec: InputSpec) -> int | None:
+    """Where the channels are, if an input has the shape of a picture. A grey one gets them last."""
+    shape = spec[""]["shape"] if "" in spec else []
+    if len(shape) == 2 and min(shape) >= pictures.SIDE:
+        return -1
+    for axis, sides in ((-1, shape[:-1]), (0, shape[1:])) if len(shape) == 3 else ():
+        if shape[axis] in (1, 3, 4) and min(sides) >= pictures.SIDE:
+            return axis
+    return None
+
+
+def _sketch(picture: np.ndarray, channel_axis: int) -> np.ndarray:
+    pixels = np.moveaxis(np.atleast_3d(picture), channel_axis, -1)[..., :3]
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float32))
+        pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
+    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    return pictures.sketches(pictures.thumbnail(image)[None])[0]
+
+
+def _values(inputs: Any) -> np.ndarray:
+    """Evenly spaced values of an input, as a row."""
+    row = np.concatenate([np.ravel(leaf).astype(np.float32) for leaf in jax.tree.leaves(inputs)])
+    return row[:: -(-len(row) // _COMPARED_VALUES)].copy()
 
 
 def _hash(inputs: Any) -> int:

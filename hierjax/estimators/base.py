@@ -3,8 +3,8 @@
 import abc
 import math
 import numbers
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -13,35 +13,45 @@ from sklearn.utils.validation import check_is_fitted
 
 from hierjax.calibration import examples_needed, safe_thresholds, threshold_for
 from hierjax.decoding import confident_node
-from hierjax.errors import InputError, check_version
+from hierjax.errors import InputError
+from hierjax.estimators import related, wrappers
 from hierjax.estimators.features import Encoding, checked_table, kinds_of_columns
+from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import distinct_labels
 from hierjax.estimators.parameters import SHARED, Rule, check_parameters
 from hierjax.hierarchy import Hierarchy, match_names
-from hierjax.io import PathLike, as_path, read_json, write_json
+from hierjax.io import PathLike, as_path, write_json
 from hierjax.io.cells import as_id
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.storage.formats import FolderFormat
 
 _CELLS_PER_PASS = 2**25
 _CALIBRATION_SHARE, _CALIBRATION_ROWS = 0.2, 2000
 
 
+class _Calibration(NamedTuple):
+    safe: np.ndarray  # The safe threshold of each calibration row.
+    groups: int | None  # How many groups those rows form.
+    inference: list[Any]  # The values of `_INFERENCE` that the thresholds hold for.
+
+
 class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
     """A classifier of rows, with a hierarchy over its classes."""
 
-    _NAME: ClassVar[str]  # For messages.
-    _FORMAT: ClassVar[tuple[str, int]]  # The name and version of what `save` writes.
+    _FORMAT: ClassVar[FolderFormat]
     _RULES: ClassVar[Mapping[str, Rule]]
     _INFERENCE: ClassVar[tuple[str, ...]] = ()  # Parameters that change probabilities after `fit`.
 
     accuracy: float | None
+    classes: Sequence[Any] | None
+    hierarchy: Any
     column_kinds: Mapping[Any, str] | None
     random_state: Any
     classes_: np.ndarray
     hierarchy_: Hierarchy
     _encoding: Encoding
-    # The safe threshold of each calibration row, and the `_INFERENCE` that they hold for.
-    _calibration: tuple[np.ndarray, list[Any]] | None
+    _calibration: _Calibration | None
+    _trained_rows: related.TrainedRows
 
     @abc.abstractmethod
     def _probabilities(self, features: Any) -> np.ndarray:
@@ -67,6 +77,12 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    def name_columns(self, names: Sequence[str]) -> None:
+        """Names the columns of the array that it was fitted on, so that frames are read by name."""
+        self.feature_names_in_ = np.array(names, object)
+        if self._encoding.kinds:
+            self._encoding.names = list(names)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "nodes_")
 
@@ -85,13 +101,30 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
         table = checked_table(self, X, reset=True)
         return table, int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit_encoding(self, X: Any, table: Any, rows: np.ndarray, *, dense: bool = False) -> Any:
-        """Those rows of the table, encoded by what they alone hold."""
+    def _divide(
+        self, X: Any, table: Any, ids: np.ndarray, weights: np.ndarray, groups: Any, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The group of each row with a weight, and the rows that `accuracy` keeps from training."""
         names = getattr(self, "feature_names_in_", np.arange(table.shape[1])).tolist()
-        kinds = kinds_of_columns(X, table, self.column_kinds)
+        self._encoding = Encoding(names, kinds_of_columns(X, table, self.column_kinds))
+        used = np.flatnonzero(weights)
+        rows = self._encoding.comparable(table).take(used)
+        split = related.split_of(rows, ids, groups, used, len(ids))
+        of_rows = np.full(len(ids), -1)
+        of_rows[used] = related.groups_of(split, groups, used)
+        is_held = np.isin(of_rows, self._calibration_groups(of_rows.max() + 1, seed))
+        self._trained_rows = related.TrainedRows.of(split, np.flatnonzero(~is_held[used]))
+        return of_rows, np.flatnonzero(is_held)
+
+    def _training_rows(
+        self, table: Any, ids: np.ndarray, weights: np.ndarray, groups: np.ndarray, *, dense: bool
+    ) -> WeightedRows:
+        """The rows with a weight, encoded by what they alone hold."""
+        rows, plain = np.flatnonzero(weights), self._encoding
         trained = table if len(rows) == table.shape[0] else table[rows]
-        self._encoding, features = Encoding.fit(trained, names, kinds, dense=dense)
-        return features
+        self._encoding, features = Encoding.fit(trained, plain.names, plain.kinds, dense=dense)
+        numbered = np.unique(groups[rows], return_inverse=True)[1]
+        return WeightedRows(features, ids[rows], weights[rows], numbered)
 
     def _encoded(self, X: Any) -> Iterator[Any]:
         check_is_fitted(self)
@@ -103,45 +136,58 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
     # Answers with a guarantee
 
-    def calibrate(self, X: Any, y: Any) -> Self:
-        """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on."""
+    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on.
+
+        Rows that were, or that are related to one that was, are left out. `groups` are as in `fit`.
+        """
         probs = self.predict_proba(X)
-        self._calibrate(probs, self._node_ids(y, len(probs)))
+        ids, everything = self._node_ids(y, len(probs)), np.arange(len(probs))
+        rows = self._encoding.comparable(checked_table(self, X, reset=False))
+        split = related.split_of(rows, ids, groups, everything, len(ids))
+        is_new, count = self._trained_rows.unrelated(split)
+        self._calibrate(probs[is_new], ids[is_new], count)
         return self
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
-        labels, places = distinct_labels(y, count)
+        labels, places = distinct_labels(self._named(y), count, self.hierarchy_.names)
         known = set(self.hierarchy_.names)
-        own = {
-            as_id(label): name
-            for label, name in zip(self.classes_, self.hierarchy_.classes, strict=True)
-        }
+        own = {as_id(name): name for name in self.hierarchy_.classes}
+        if self.classes is None:
+            own = dict(zip(map(as_id, self.classes_), self.hierarchy_.classes, strict=True))
         names = (str(x) if str(x) in known else own.get(as_id(x), as_id(x)) for x in labels)
         return match_names(names, self.hierarchy_)[places]
 
-    def _calibration_rows(self, is_eligible: np.ndarray, seed: int) -> np.ndarray:
-        """The rows that `accuracy` keeps from training.
+    def _named(self, y: Any) -> Any:
+        """`y`, with each number replaced by its name if `classes` gives those."""
+        return y if self.classes is None else wrappers.named(y, self.classes)
 
-        They are drawn regardless of class: sparing the rare ones would flatter the guarantee.
+    def _calibration_groups(self, count: int, seed: int) -> np.ndarray:
+        """Which of `count` groups of rows `accuracy` keeps from training.
+
+        They are drawn regardless of class: sparing the rare ones would break the guarantee.
         """
-        rows = np.flatnonzero(is_eligible)
         if self.accuracy is None:
-            return rows[:0]
+            return np.arange(0)
         needed = examples_needed(self.accuracy)
-        if 2 * needed > len(rows):
+        if 2 * needed > count:
             raise InputError(
-                f"accuracy={self.accuracy} takes {needed:,} rows with a class to calibrate on, and "
-                f"as many to train on. There are {len(rows):,} in all."
+                f"accuracy={self.accuracy} takes {needed:,} unrelated rows to calibrate on, and "
+                f"as many to train on. There are {count:,} in all."
             )
-        count = min(math.ceil(_CALIBRATION_SHARE * len(rows)), max(_CALIBRATION_ROWS, 10 * needed))
-        return np.random.default_rng([seed, 0]).choice(rows, max(count, needed), replace=False)
+        size = min(math.ceil(_CALIBRATION_SHARE * count), max(_CALIBRATION_ROWS, 10 * needed))
+        return np.random.default_rng([seed, 0]).choice(count, max(size, needed), replace=False)
 
-    def _calibrate(self, probs: np.ndarray, ids: np.ndarray) -> None:
-        is_class = ids < self.hierarchy_.num_classes  # A coarse label cannot confirm an answer.
-        if not is_class.any():
-            raise InputError("Calibration needs rows that are labelled with a class.")
-        safe = safe_thresholds(probs[is_class], ids[is_class], self.hierarchy_)
-        self._calibration = np.asarray(safe), [getattr(self, name) for name in self._INFERENCE]
+    def _calibrate(self, probs: np.ndarray, ids: np.ndarray, groups: int) -> None:
+        safe = np.asarray(safe_thresholds(probs, ids, self.hierarchy_))
+        self._calibration = _Calibration(safe, groups, [getattr(self, x) for x in self._INFERENCE])
+
+    def _calibrate_on(
+        self, table: Any, ids: np.ndarray, groups: np.ndarray, held: np.ndarray
+    ) -> None:
+        if len(held):
+            probs = self._probabilities(self._encoding(table[held]))
+            self._calibrate(probs, ids[held], len(np.unique(groups[held])))
 
     def _confident_nodes(self, X: Any, accuracy: float) -> np.ndarray:
         check_is_fitted(self)
@@ -151,14 +197,14 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
                 "An accuracy needs rows that were not trained on. Set accuracy= before fit, which "
                 "then holds some out, or call calibrate(X_val, y_val)."
             )
-        safe, inference = self._calibration
+        safe, groups, inference = self._calibration
         if inference != [getattr(self, name) for name in self._INFERENCE]:
             before = dict(zip(self._INFERENCE, inference, strict=True))
             raise InputError(
                 f"The model was calibrated with {before}. Set those again, or call "
                 "calibrate(X_val, y_val)."
             )
-        threshold = threshold_for(safe, accuracy)
+        threshold = threshold_for(safe, accuracy, groups)
         parts = map(self._probabilities, self._encoded(X))
         return np.concatenate([confident_node(p, self.hierarchy_, threshold) for p in parts])
 
@@ -172,14 +218,13 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model to a folder, as JSON and an Orbax checkpoint."""
-        from hierjax import storage  # Orbax takes seconds to import.
+        from hierjax.storage.checkpoints import save_tree  # Orbax takes seconds to import.
 
         check_is_fitted(self)
-        folder, (own, weights) = as_path(path), self._stored()
-        safe, inference = self._calibration or (None, None)
+        own, weights = self._stored()
+        safe, groups, inference = self._calibration or (None, None, None)
         document = {
-            "format": self._FORMAT[0],
-            "version": self._FORMAT[1],
+            **self._FORMAT.header,
             "parameters": _stored_parameters(self.get_params(deep=False)),
             "classes": _stored_labels(self.classes_),
             "label_type": self.classes_.dtype.str,
@@ -188,59 +233,50 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
                 name: getattr(self._encoding, name) for name in ("names", "kinds", "words")
             },
             "calibrated_with": inference,
+            "calibration_groups": groups,
             **own,
         }
-        if folder.exists() and not self._may_overwrite(folder):
-            raise InputError(f"{path} exists and is not a saved {self._NAME}. Choose a new folder.")
-        # Written last and removed first, so that a save cut short never passes for a whole model.
-        (folder / "model.json").unlink(missing_ok=True)
-        self.hierarchy_.save(folder / "hierarchy.json")
         arrays = {"weights": weights, **self._encoding.arrays}
-        storage.save_tree(folder / "arrays", arrays | ({} if safe is None else {"safe": safe}))
-        write_json(folder / "model.json", document, indent=None)
+        arrays |= {"rows": self._trained_rows.contents, "groups": self._trained_rows.keys}
+        with self._FORMAT.writing(path) as folder:
+            self.hierarchy_.save(folder / "hierarchy.json")
+            save_tree(folder / "arrays", arrays | ({} if safe is None else {"safe": safe}))
+            write_json(folder / "model.json", document, indent=None)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Reads what `save` wrote. Nothing is unpickled."""
-        from hierjax import storage
+        from hierjax.storage.checkpoints import load_tree
 
-        folder = as_path(path)
-        document = read_json(folder / "model.json")
-        if not isinstance(document, dict) or document.get("format") != cls._FORMAT[0]:
-            raise InputError(f"{path} is not a saved {cls._NAME}.")
-        check_version(document["version"], cls._FORMAT[1], path)
-        arrays = storage.load_tree(folder / "arrays")
+        folder, document = as_path(path), cls._FORMAT.read(path)
+        arrays = load_tree(folder / "arrays")
+        digests = (arrays.pop(name, np.zeros(1, np.uint64)) for name in ("rows", "groups"))
+        trained_rows = related.TrainedRows(*digests)
         weights, safe = arrays.pop("weights"), arrays.pop("safe", None)
         hierarchy = load_hierarchy(folder / "hierarchy.json")
         classes = np.array(document["classes"], document["label_type"])
 
         model = cls(**_restored_parameters(document["parameters"], hierarchy, classes))
         model.classes_, model.hierarchy_ = classes, hierarchy
-        model._calibration = None if safe is None else (safe, document["calibrated_with"])
-        if "encoding" in document:
+        model._trained_rows, model._calibration = trained_rows, None
+        if safe is not None:
+            groups, inference = document.get("calibration_groups"), document["calibrated_with"]
+            model._calibration = _Calibration(safe, groups, inference)
+        if document["encoding"]:
             model._encoding = Encoding(**document["encoding"], arrays=arrays)
-        else:  # HCOC's first format, which took numbers alone.
+        else:
             model._encoding = Encoding.of_numbers(document["columns"], arrays["scaling"])
         model.n_features_in_ = model._encoding.width
         if document["columns"] is not None:
-            model.feature_names_in_ = np.array(document["columns"], object)
+            model.name_columns(document["columns"])
         model._restore(document, weights)
         return model
-
-    def _may_overwrite(self, folder: Any) -> bool:
-        if not folder.is_dir():
-            return False
-        names = {child.name for child in folder.iterdir()}
-        if "model.json" in names:
-            document = read_json(folder / "model.json")
-            return isinstance(document, dict) and document.get("format") == self._FORMAT[0]
-        # A save that was cut short leaves these. A lone hierarchy.json is the user's own.
-        arrays = {name for name in names if name == "arrays" or name.startswith("arrays.orbax")}
-        return not names or (bool(arrays) and names - arrays == {"hierarchy.json"})
 
 
 def _stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     parameters["hierarchy"] = parameters["hierarchy"] is not None
+    if parameters["classes"] is not None:
+        parameters["classes"] = list(map(str, parameters["classes"]))
     if not isinstance(parameters["random_state"], numbers.Integral):
         parameters["random_state"] = None
     for name, value in parameters.items():
@@ -267,8 +303,6 @@ def _restored_parameters(
                 label_of.get(key, key) if name == "class_weight" else key for key in value["keys"]
             )
             parameters[name] = dict(zip(keys, value["values"], strict=True))
-        elif name == "class_weight" and isinstance(value, list):  # As in HCOC's first format.
-            parameters[name] = dict(zip(classes.tolist(), value, strict=True))
         elif isinstance(value, list):
             parameters[name] = tuple(value)
     return parameters

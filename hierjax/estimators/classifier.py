@@ -15,13 +15,14 @@ from hierjax.decoding import RANKINGS, rank_classes
 from hierjax.errors import InputError
 from hierjax.estimators import labels, network
 from hierjax.estimators.base import TableClassifier
-from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.objectives import Objective, OneLabel, SeveralLabels
 from hierjax.estimators.parameters import SHARED, Rule, one_of, real, tuple_of, whole
 from hierjax.estimators.scoring import default_score
 from hierjax.estimators.tuning import train_networks
 from hierjax.io.taxonomies.formats import read_taxonomy
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.kernels import sets
+from hierjax.storage import formats
 
 
 class HierarchicalClassifier(TableClassifier):
@@ -41,6 +42,8 @@ class HierarchicalClassifier(TableClassifier):
 
     Args:
       hierarchy: Anything that `load_hierarchy` reads. None is flat, or what the paths in `y` say.
+      classes: The name of each label, if `y` holds numbers from 0. scikit-learn's wrappers, such
+        as `VotingClassifier`, renumber `y` like that, so give them `classes=numpy.unique(y)`.
       y_format: "names", "lists" for several labels per row, or "paths" for rows that run from the
         top of the hierarchy to one label, as HiClass takes them. None tells names from lists.
       level_weights: Those of `multilevel_cross_entropy`, or the name of a preset. "flat" trains
@@ -49,7 +52,8 @@ class HierarchicalClassifier(TableClassifier):
         expected to be mildest ("expected_distance"). It can be changed after `fit`.
       accuracy: If given, `fit` holds out a fifth of the rows, and `predict` answers with the most
         specific node that keeps this share of answers right.
-      balance_coarse: Whether labels on inner nodes together weigh at most as much as the others.
+      balance_coarse: Whether, in a branch where most labels are coarse, the finer ones weigh as
+        much as those. The weight of each branch stays as it is.
       inner_labels: Whether a label above other labels is "coarse", or a "class" of its own.
       class_weight: None, "balanced", or a dict from labels to weights.
       column_kinds: "number", "category" or "text" for columns whose cells do not tell.
@@ -73,7 +77,7 @@ class HierarchicalClassifier(TableClassifier):
       settings_: For each shape of network, the values that it was trained with.
     """
 
-    _NAME, _FORMAT = "HierarchicalClassifier", ("hierjax-classifier", 1)
+    _FORMAT = formats.CLASSIFIER
     _RULES: ClassVar[Mapping[str, Rule]] = SHARED | {
         "y_format": one_of(labels.Y_FORMATS).or_else(None),
         "level_weights": tuple_of(real(0), "a tuple of weights").or_else(*WEIGHTINGS),
@@ -90,6 +94,7 @@ class HierarchicalClassifier(TableClassifier):
         self,
         hierarchy: Any = None,
         *,
+        classes: Sequence[Any] | None = None,
         y_format: str | None = None,
         level_weights: str | Sequence[float] = "leaf_focused",
         rank_by: str = "score",
@@ -109,6 +114,7 @@ class HierarchicalClassifier(TableClassifier):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hierarchy = hierarchy
+        self.classes = classes
         self.y_format = y_format
         self.level_weights = level_weights
         self.rank_by = rank_by
@@ -127,8 +133,12 @@ class HierarchicalClassifier(TableClassifier):
         self.dropout = dropout
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Chooses the settings that are None on some of the rows, then trains on all of them."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Chooses the settings that are None on some of the rows, then trains on all of them.
+
+        Rows with one value in `groups`, such as a patient, stay on one side of every hold-out.
+        So do rows that are the same or nearly so.
+        """
         table, seed = self._start_fit(X)
         form = labels.form_of(y, self.y_format)
         self.multilabel_ = form == "lists"
@@ -141,12 +151,15 @@ class HierarchicalClassifier(TableClassifier):
             self._refuse_several("accuracy=")
         # Scoring needs the whole taxonomy, for labels that these rows lack.
         self._source = None if self.hierarchy is None else read_taxonomy(self.hierarchy, None, None)
+        if self.multilabel_ and self.y_format is None:
+            labels.check_not_paths(labels.rows_of_names(y, table.shape[0]), self._source)
         weights = labels.checked_weights(sample_weight, table.shape[0]).copy()
-        targets = labels.read_targets(y, weights > 0, self._source, form, self.inner_labels)
+        targets = labels.read_targets(
+            y, weights > 0, self._source, form, self.inner_labels, self.classes
+        )
         self.hierarchy_, self.classes_, ids, self._paths, shares = targets
 
-        is_class = ids.reshape(len(ids), -1)[:, 0] < len(self.classes_)
-        held = self._calibration_rows(is_class & (weights > 0), seed)
+        groups, held = self._divide(X, table, ids, weights, groups, seed)
         weights[held] = 0
         weights *= self._label_weights(ids, weights)
         rows = np.flatnonzero(weights)
@@ -154,11 +167,10 @@ class HierarchicalClassifier(TableClassifier):
             raise InputError("It takes examples of two classes or more, and y has at most 1 class.")
 
         ids, bias, loss = self._objective(ids, shares)
-        examples = WeightedRows(self._fit_encoding(X, table, rows), ids[rows], weights[rows])
+        examples = self._training_rows(table, ids, weights, groups, dense=False)
         parameters = self.get_params(deep=False)
         self._networks, self.settings_ = train_networks(examples, bias, loss, parameters, seed)
-        if len(held):
-            self._calibrate(self._probabilities(self._encoding(table[held])), ids[held])
+        self._calibrate_on(table, ids, groups, held)
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])
         return self
 
@@ -192,11 +204,14 @@ class HierarchicalClassifier(TableClassifier):
         """The share of best classes that are the label or lie under it; for lists, AU(PRC)."""
         return default_score(self, X, y, sample_weight)
 
-    def calibrate(self, X: Any, y: Any) -> Self:
-        """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on."""
+    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on.
+
+        Rows that were, or that are related to one that was, are left out. `groups` are as in `fit`.
+        """
         check_is_fitted(self)
         self._refuse_several("Calibration")
-        return super().calibrate(X, y)
+        return super().calibrate(X, y, groups)
 
     # Training
 
@@ -215,7 +230,7 @@ class HierarchicalClassifier(TableClassifier):
         counts = is_label.sum(1)
         of_rows = np.where(counts, (factors[listed] * is_label).sum(1) / counts.clip(1), 1)
         if self.balance_coarse and not self.multilabel_:
-            of_rows *= balance_coarse(np.where(weights > 0, ids, -1), hierarchy.num_classes)
+            of_rows *= balance_coarse(np.where(weights > 0, ids, -1), hierarchy)
         return of_rows
 
     def _objective(
@@ -283,7 +298,14 @@ class HierarchicalClassifier(TableClassifier):
         rows = labels.rows_of_names(y, count)
         if unknown := [row for row in rows if row not in class_of and row not in inner]:
             raise InputError(f"y has the path {list(unknown[0])}, which fit did not see.")
-        return np.array([class_of.get(row, self.hierarchy_.root) for row in rows])
+        node_of = class_of | {row: self._node_above(row, class_of) for row in inner & set(rows)}
+        return np.array([node_of[row] for row in rows])
+
+    def _node_above(self, start: tuple[str, ...], class_of: Mapping[tuple[str, ...], int]) -> int:
+        """The smallest node that holds every class whose path begins like this."""
+        classes = [k for path, k in class_of.items() if path[: len(start)] == start]
+        nodes = np.flatnonzero(sets.ancestors(self.hierarchy_)[classes].sum(axis=0) == len(classes))
+        return int(nodes[self.hierarchy_.class_counts[nodes].argmin()])
 
     def _refuse_several(self, what: str) -> None:
         if self.multilabel_:

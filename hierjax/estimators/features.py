@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_array, validate_data
 
+from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError, check_choice, suggest
 from hierjax.io.column_kinds import KINDS, as_categories, as_cells, as_numbers, kind_of
 
@@ -29,7 +31,7 @@ _TOKEN = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u3
 
 def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     """A CSR matrix, or an array of floats or of cells. With `reset`, its columns are noted."""
-    cells = X
+    cells = X = X if reset else _in_fitted_order(model, X)
     if hasattr(X, "columns"):
         is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in X.dtypes)
         cells = X if is_plain else np.asarray(X, object)
@@ -39,15 +41,29 @@ def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     dtype = None if has_cells else [np.float64, np.float32]
     try:
         table = check_array(cells, "csr", dtype=dtype, ensure_all_finite=False, estimator=model)
-        validate_data(
-            model, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
-        )
+        with warnings.catch_warnings():  # An array's columns are in the order of `fit`.
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            given = X if hasattr(X, "columns") else table
+            validate_data(model, given, reset=reset, skip_check_array=True)
     except ValueError as error:
         if "is expecting" not in str(error):
             raise InputError(str(error)) from None
         fitted = model._encoding.names or range(model.n_features_in_)
         raise InputError(f"{error} {_first_odd_column(table.shape[1], fitted)}") from None
     return table
+
+
+def _in_fitted_order(model: Any, X: Any) -> Any:
+    """The columns of a data frame that the model was fitted on, found by their names."""
+    names = [*getattr(model, "feature_names_in_", ())]
+    columns = {str(column): column for column in getattr(X, "columns", ())}
+    if not (names and columns) or (names == [*X.columns]):
+        return X
+    if missing := [name for name in names if name not in columns]:
+        raise InputError(f"X has no column {missing[0]!r}.{suggest(missing[0], columns)}")
+    chosen = X[[columns[name] for name in names]]
+    chosen.columns = names
+    return chosen
 
 
 def _first_odd_column(given: int, fitted: Sequence[Any]) -> str:
@@ -150,6 +166,17 @@ class Encoding:
     def width(self) -> int:
         """The columns of a table."""
         return len(self.kinds or self.arrays["used"])
+
+    def comparable(self, table: Any) -> Rows:
+        """A `checked_table` in the form in which related rows are found. It needs no fitting."""
+        if table.dtype != object:
+            return Rows.of(table)
+        kinds = self.kinds or ["number"] * table.shape[1]
+        cells, numeric = table.copy(), [x for x, kind in enumerate(kinds) if kind == "number"]
+        cells[:, numeric] = self._numbers(table, numeric)
+        for place in self._places("category", "text"):
+            cells[:, place] = as_categories(as_cells(table[:, place]))
+        return Rows.of(cells, kinds)
 
     def __call__(self, table: Any, first_row: int = 0) -> Any:
         if self.kinds:

@@ -14,6 +14,8 @@ from scipy import sparse
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from hierjax import devices
+from hierjax.data.holdout.draw import hold_out
+from hierjax.errors import InputError
 from hierjax.estimators import network
 from hierjax.estimators.network import Layers, SparseRows
 
@@ -36,6 +38,15 @@ class WeightedRows(NamedTuple):
     features: Any  # Encoded and scaled: an array, or a CSR matrix.
     labels: np.ndarray  # One id per row, or a row of them that is padded with -1.
     weights: np.ndarray  # All positive.
+    groups: np.ndarray | None = None  # Rows of one group stay on one side of any hold-out.
+
+    def hold_out(self, share: float, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Rows to train trials on and to score them on, unless there are too few groups."""
+        strata = self.labels if self.labels.ndim == 1 else np.zeros(len(self.labels))
+        try:
+            return hold_out(strata, share, seed, self.groups)
+        except InputError:
+            return None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Users' labels and weights, checked, and placed in a taxonomy."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from hierjax.errors import InputError, suggest
+from hierjax.estimators import wrappers
 from hierjax.hierarchy import Hierarchy
+from hierjax.hierarchy.matching import one_spelling
 from hierjax.hierarchy.selection import Selection
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.cells import as_id, respelt
@@ -63,16 +66,33 @@ def form_of(y: Any, y_format: str | None) -> str:
     return "lists" if any(isinstance(cell, _CONTAINERS) for cell in cells) else "names"
 
 
-def read_targets(y: Any, is_used: np.ndarray, source: Any, form: str, inner_labels: str) -> Targets:
-    """`source` is a taxonomy. Without one the classes are flat, or lie where their paths say."""
+def read_targets(
+    y: Any,
+    is_used: np.ndarray,
+    source: Any,
+    form: str,
+    inner_labels: str,
+    classes: Sequence[Any] | None = None,
+) -> Targets:
+    """`source` is a taxonomy. Without one the classes are flat, or lie where their paths say.
+
+    `classes` names the labels that are numbers.
+    """
     count = len(is_used)
     if form == "lists":
         return _of_lists(rows_of_names(y, count), is_used, source)
     if form == "paths":
         return _of_paths(rows_of_names(y, count), source, inner_labels)
-    labels, places = distinct_labels(y, count)
-    hierarchy, ids = place_in_taxonomy(labels.tolist(), source, inner_labels)
-    return Targets(hierarchy, labels[ids < hierarchy.num_classes], ids[places])
+    source = None if source is None else read_taxonomy(source, None, None)
+    spellings = set() if source is None else Selection(source).spellings
+    labels, places = distinct_labels(y, count, spellings)
+    if classes is None and source is not None:
+        wrappers.check_not_renumbered(labels, list(spellings))
+    names = labels if classes is None else wrappers.named(labels, classes)
+    hierarchy, ids = place_in_taxonomy(names.tolist(), source, inner_labels)
+    wrappers.check_all_are_classes(len(labels), hierarchy.num_classes)
+    firsts = np.unique(ids, return_index=True)[1][: hierarchy.num_classes]
+    return Targets(hierarchy, labels[firsts], ids[places])
 
 
 def place_in_taxonomy(
@@ -86,8 +106,13 @@ def place_in_taxonomy(
     return hierarchy_for_data(taxonomy, names, inner_labels=inner_labels)
 
 
-def distinct_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels in order, and each row's index among them."""
+def distinct_labels(
+    y: Any, count: int, listed: Collection[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's index among them.
+
+    Labels that differ only in spelling are one, unless both are `listed`.
+    """
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
@@ -102,7 +127,7 @@ def distinct_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(label, float | complex) and label != round(label.real):
             raise InputError(f"Unknown label type: y is continuous, with values such as {label}.")
     if all(isinstance(label, str) for label in values):
-        y = np.array(respelt(values), y.dtype)
+        y = np.array(one_spelling(respelt(values), set(listed)), y.dtype)
     try:
         return np.unique(y, return_inverse=True)
     except TypeError:  # Labels without an order, such as members of an enum, go by their names.
@@ -125,6 +150,25 @@ def rows_of_names(y: Any, count: int) -> list[tuple[str, ...]]:
         raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
     spelling = dict(zip(distinct, respelt(distinct), strict=True))
     return [tuple(spelling[name] for name in row) for row in named]
+
+
+def check_not_paths(rows: list[tuple[str, ...]], source: Taxonomy | None) -> None:
+    """Refuses lists of which each is one path through the taxonomy: they may be one label each."""
+    assert source is not None
+    selection, distinct = Selection(source), {row for row in rows if row[1:]}
+    names = sorted({name for row in distinct for name in row if selection.knows(name)})
+    try:
+        node_of = dict(zip(names, selection.find(names).tolist(), strict=True))
+    except InputError:  # A name that stands in several places, which only a path can settle.
+        return
+    edges = {frozenset(edge) for edge in selection.topology.edges.tolist()}
+    steps = (pair for row in distinct for pair in itertools.pairwise(map(node_of.get, row)))
+    is_chain = all(frozenset(pair) in edges for pair in steps)
+    if distinct and is_chain:
+        raise InputError(
+            f"Each list in y is one path through the taxonomy, such as {list(min(distinct))}. Set "
+            "y_format='paths' if it stands for one label, or y_format='lists' if for several."
+        )
 
 
 def _of_paths(rows: list[tuple[str, ...]], source: Any, inner_labels: str) -> Targets:
@@ -152,6 +196,10 @@ def _of_paths(rows: list[tuple[str, ...]], source: Any, inner_labels: str) -> Ta
 
 def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, source: Any) -> Targets:
     """The classes are the taxonomy's, and inner nodes where labels end or a union falls short."""
+    if source is None:  # A taxonomy gives every spelling its node.
+        written = [name for row in rows for name in row]
+        usual = dict(zip(written, one_spelling(written), strict=True))
+        rows = [tuple(usual[name] for name in row) for row in rows]
     labels = sorted({name for row in rows for name in row})
     if not labels:
         raise InputError("Every list in y is empty, so there is nothing to learn.")

@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hierjax.errors import InputError, suggest
 
 
@@ -59,6 +61,9 @@ SHARED = {
     "column_kinds": Rule(
         "a dict from columns to 'number', 'category' or 'text'",
         lambda value: isinstance(value, Mapping),
+    ).or_else(None),
+    "classes": Rule(
+        "a list of names", lambda value: np.ndim(value) == 1 and len(set(value)) == len(value)
     ).or_else(None),
     "accuracy": Rule("a share above 0 and below 1, such as 0.95", real(1e-9, 1).holds).or_else(
         None

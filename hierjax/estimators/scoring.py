@@ -57,8 +57,10 @@ def _of_one_label(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, f
     weights = labels.checked_weights(sample_weight, len(best))
     both: list[Any]
     if model._paths is None:
-        distinct, places = labels.distinct_labels(y, len(best))
-        form, both = "names", [*map(str, model.classes_), *map(str, distinct)]
+        distinct, places = labels.distinct_labels(
+            model._named(y), len(best), model.hierarchy_.names
+        )
+        form, both = "names", [*map(str, model._named(model.classes_)), *map(str, distinct)]
     else:
         form, both = "paths", [*model._paths.tolist(), *labels.rows_of_names(y, len(best))]
         places = np.arange(len(best))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierjax.data.splits import hold_out
 from hierjax.errors import InputError
 from hierjax.estimators import network
 from hierjax.estimators.fitting import (
@@ -59,7 +58,7 @@ def train_networks(
     strata, split = examples.labels if examples.labels.ndim == 1 else np.zeros(count), None
     if count >= max(_MIN_TRIAL_ROWS, 3 * len(np.unique(strata))):
         most = min(_MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS / loss.hierarchy.num_nodes)
-        split = hold_out(strata, min(0.2, max(most, _MIN_TRIAL_ROWS) / count), seed)
+        split = examples.hold_out(min(0.2, max(most, _MIN_TRIAL_ROWS) / count), seed)
 
     models = [_Model(examples, bias, loss, settings, seed, shape, split) for shape in shapes]
     if split and models[1:]:  # Their mean, unless one alone is better.
@@ -116,7 +115,7 @@ class _Model:
 
     def train(self, rows: np.ndarray, how: Regularisation, share: float, number: int = 0) -> Layers:
         """A new network, after a share of the steps."""
-        features, labels, weights = self.examples
+        features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
         sizes = [features.shape[1], *self.hidden, len(self.bias)]
         *inner, (kernel, _) = network.initial_layers(sizes, rng)
@@ -150,7 +149,7 @@ class _Model:
 
     def risks(self, probs: np.ndarray) -> np.ndarray:
         assert self.split is not None
-        labels, weights = (array[self.split[1]] for array in self.examples[1:])
+        labels, weights = (array[self.split[1]] for array in self.examples[1:3])
         return weights / weights.sum() * self.loss.risk(probs, labels)
 
     def _is_better(self, tried: Regularisation, best: Regularisation) -> bool:

@@ -64,21 +64,47 @@ def interval_of(results: Results, key: str) -> tuple[float, float]:
     """The 95% interval of a metric over other draws of the examples, or NaN if it has none."""
     if stored := results.details.get("intervals", {}).get(key):
         low, high = (np.nan if end is None else end for end in stored)
+        if key.startswith("guarantee/") or (effect := design_effect(results)) == 1:
+            return low, high
+        low, high = np.clip(_widened(np.array([low, high]), effect), 0, 1).tolist()
         return low, high
     if results.kind == "detection":
         return _interval(_own_average_precision(results, key.partition("/")[0]).get(key))
     values = results.arrays.get(OWN + key, results.arrays.get(key))
     if values is None or np.isnan(values).all():
         return np.nan, np.nan
+    effect = design_effect(results, values)
     if _SHARES.fullmatch(key):
-        return interval_of_share(np.nanmean(values), np.sum(~np.isnan(values)))
-    return interval_of_mean(values)
+        return interval_of_share(np.nanmean(values), np.sum(~np.isnan(values)) / effect)
+    return interval_of_mean(values, effect)
 
 
-def interval_of_mean(values: np.ndarray) -> tuple[float, float]:
-    """By the bootstrap. NaN marks an example that does not count."""
+def design_effect(results: Results, values: np.ndarray | None = None) -> float:
+    """By what factor related examples raise the variance of a mean (Kish, 1965).
+
+    Without each example's `values`, those of one group are taken to be the same.
+    """
+    if (groups := results.arrays.get("groups")) is None:
+        return 1.0
+    if values is not None and len(values) == len(groups) and not np.isnan(values).all():
+        residuals = np.nan_to_num(values - np.nanmean(values))
+        if residuals.any():
+            return max(np.square(np.bincount(groups, residuals)).sum() / (residuals @ residuals), 1)
+    return float(np.square(np.bincount(groups)).sum() / len(groups))
+
+
+def _widened(draws: np.ndarray, effect: float) -> np.ndarray:
+    if effect == 1 or np.isnan(draws).all():
+        return draws
+    return np.nanmean(draws) + (draws - np.nanmean(draws)) * effect**0.5
+
+
+def interval_of_mean(values: np.ndarray, effect: float = 1.0) -> tuple[float, float]:
+    """By the bootstrap, with this design effect. NaN marks an example that does not count."""
     values = values[~np.isnan(values)].astype(np.float64)
-    return _interval(_resample_means(0 * values, values, 0) if len(values) > 1 else None)
+    if len(values) < 2:
+        return np.nan, np.nan
+    return _interval(_widened(_resample_means(0 * values, values, 0), effect))
 
 
 def interval_of_share(share: float, count: float) -> tuple[float, float]:
@@ -89,8 +115,12 @@ def interval_of_share(share: float, count: float) -> tuple[float, float]:
     return max(float(low), 0.0), min(float(high), 1.0)
 
 
-def interval_of_ratio(parts: np.ndarray, wholes: np.ndarray) -> tuple[float, float]:
-    """Of sum(parts) / sum(wholes), where each image has one of both."""
+def interval_of_ratio(
+    parts: np.ndarray, wholes: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[float, float]:
+    """Of sum(parts) / sum(wholes), where each image has one of both and groups stay together."""
+    if groups is not None:
+        parts, wholes = np.bincount(groups, parts), np.bincount(groups, wholes)
     sums = _resampled_sums(np.stack([parts, wholes], axis=1), 0)
     with np.errstate(invalid="ignore"):
         return _interval(sums[:, 0] / sums[:, 1])
@@ -123,7 +153,9 @@ def compare(baseline: Results, other: Results, *, seed: int = 0) -> Comparison:
         for key in keys:
             name = OWN + key if OWN + key in baseline.arrays else key
             if name in baseline.arrays and name in other.arrays:
-                draws[key] = _resample_means(baseline.arrays[name], other.arrays[name], seed)
+                first, second = (x.arrays[name].astype(np.float64) for x in (baseline, other))
+                effect = design_effect(baseline, second - first)
+                draws[key] = _widened(_resample_means(first, second, seed), effect)
     elif baseline.kind != "detection":
         notes.append("The examples differ, so there is no paired interval.")
     elif not np.array_equal(baseline.arrays["images"], other.arrays["images"]):
@@ -161,9 +193,12 @@ def _branch_changes(baseline: Results, other: Results, is_paired: bool) -> list[
         return []
     candidates = nodes.branches(before.examples, hierarchy)
     examples, total, moved = (x[candidates] for x in (before.examples, total, moved))
-    half = _Z * np.sqrt(np.maximum(moved - total**2 / examples, 0)) if is_paired else np.nan
+    effect = design_effect(baseline, change) if is_paired else np.nan
+    half = _Z * np.sqrt(effect * np.maximum(moved - total**2 / examples, 0))
     errors = (np.array([total, total - half, total + half]) / examples).T
-    is_clear = _discoveries(total, moved) if is_paired else np.zeros(len(total), bool)
+    is_clear = np.zeros(len(total), bool)
+    if is_paired:
+        is_clear = _discoveries(np.trunc(total / effect), np.round(moved / effect))
     order = np.argsort(total / np.sqrt(np.maximum(moved, 1)), kind="stable")
     lists = []
     for places in (order[total[order] < -1e-6], order[total[order] > 1e-6][::-1]):
@@ -263,10 +298,13 @@ def _resample_average_precision(
     """Draws of the second's AP, less that of any first."""
     images = len(second.arrays["images"])
     widest = max([images, *(len(second.arrays[f"{level}/scores"]) for level in levels)])
-    random = np.random.default_rng(seed)
+    groups = second.arrays.get("groups", np.arange(images))
+    random, count = np.random.default_rng(seed), groups.max() + 1
     blocks: dict[str, list[np.ndarray]] = {level: [] for level in levels}
     for size in _block_sizes(resamples * bool(levels), widest):
-        copies = random.multinomial(images, np.full(images, 1 / images), size).T.astype(np.int32)
+        copies = random.multinomial(count, np.full(count, 1 / count), size).T.astype(np.int32)[
+            groups
+        ]
         for level in levels:
             before = 0 if first is None else average_precision(first, level, copies)
             blocks[level].append(average_precision(second, level, copies) - before)

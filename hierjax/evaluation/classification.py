@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from hierjax.aggregation import REDUCTIONS
 from hierjax.calibration import check_accuracy
+from hierjax.checks import check_hierarchy, in_class_order
 from hierjax.errors import InputError, check_choice
 from hierjax.evaluation import examples
 from hierjax.evaluation.confusions import PICTURES_PER_CONFUSION, costliest_confusions
@@ -41,7 +42,7 @@ class ClassificationEvaluator:
       image_of: Gives the uint8 image of an example's index, for pictures of costly mistakes.
       accuracy: The share of right answers whose cost in detail the "guarantee/" figures give.
 
-    >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]})
+    >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]}, classes="file")
     >>> evaluator = ClassificationEvaluator(hierarchy)
     >>> evaluator.add([0, 1], {"probs": [[0.7, 0.2, 0.1], [0.6, 0.3, 0.1]], "labels": [0, 1]})
     >>> figures = evaluator.result().metrics
@@ -57,6 +58,7 @@ class ClassificationEvaluator:
         image_of: Callable[[int], ArrayLike] | None = None,
         accuracy: float = DEFAULT_ACCURACY,
     ) -> None:
+        check_hierarchy(hierarchy)
         check_choice(scores, REDUCTIONS, "scores")
         self._hierarchy, self._scores, self._image_of = hierarchy, scores, image_of
         self._accuracy = check_accuracy(accuracy)
@@ -80,7 +82,8 @@ class ClassificationEvaluator:
           indices: [n], each example's place in the data set. Comparisons pair examples by it.
           outputs: "labels" [n], which are class ids, inner nodes' ids (coarse labels) or -1
             (left out); and one of "probs" [n, K], softmax "logits" [n, K], "predicted" ids [n]
-            or a "ranking" of ids [n, k], best first.
+            or a "ranking" of ids [n, k], best first. The columns of a data frame of scores are
+            matched to the classes by name.
         """
         indices, labels, values = self._checked(indices, outputs)
         if not (kept := labels >= 0).all():
@@ -107,7 +110,9 @@ class ClassificationEvaluator:
         if forms[0] == "logits" and self._scores == "sigmoid":
             raise InputError("'logits' are a softmax's. Give the sigmoid's output as 'probs'.")
         form = self._form = forms[0]
-        indices, labels, values = map(np.asarray, (indices, outputs["labels"], outputs[form]))
+        given = outputs[form]
+        given = given if form in _ANSWER_FORMS else in_class_order(given, self._hierarchy, form)
+        indices, labels, values = map(np.asarray, (indices, outputs["labels"], given))
         width: tuple[int, ...] = () if form == "predicted" else (self._hierarchy.num_classes,)
         if form == "ranking":
             first = self._answers[0] if self._answers else values
@@ -250,7 +255,7 @@ class ClassificationEvaluator:
         if coarse := np.sum(arrays["labels"] >= self._hierarchy.num_classes):
             notes.append(
                 f"Examples with a coarse label ({coarse:,}) count only in the accuracy of levels "
-                "where one group holds all of the label's classes."
+                "where one group holds all of the label's classes, and in the guarantee."
             )
         if np.nansum(arrays.get("answers/vague", 0)):
             exact, vague, wrong = (
@@ -290,7 +295,7 @@ def _add_thresholds(results: Results, confident: Steps, climbing: Steps) -> None
     arrays["curve/thresholds"] = _THRESHOLDS
     for prefix, rule in [("curve/", answers), ("flat/curve/", flat)]:
         arrays |= {prefix + key: values for key, values in rule.curve(_THRESHOLDS).items()}
-    figures["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy).haurc()
+    figures["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy, None).haurc()
     figures["flat/haurc"], figures["confident_node/haurc"] = flat.haurc(), answers.haurc()
     figures |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
 

@@ -43,7 +43,8 @@ def hcoc_results(model: HCOCClassifier, features: np.ndarray, labels: np.ndarray
         for rows in _batches(len(labels), model.hierarchy_):
             probs, arrays[f"{rule}/nodes_run"][rows] = under_rule.run(features[rows])
             arrays[f"{rule}/accuracy"][rows] = probs.argmax(axis=1) == labels[rows]
-            arrays[f"{rule}/log_loss"][rows] = -np.log(probs[np.arange(len(rows)), labels[rows]])
+            true = probs[np.arange(len(rows)), labels[rows]]  # 0 for a class that training lacks.
+            arrays[f"{rule}/log_loss"][rows] = -np.log(true.clip(np.finfo(np.float32).tiny))
             if rule == model.evaluation:
                 evaluator.add(rows, {"probs": probs, "labels": labels[rows]})
 

@@ -76,11 +76,43 @@ class Steps(NamedTuple):
         return np.concatenate(changes).cumsum(axis=0)[passed] / len(starts)
 
 
-class Answers:
-    """Steps beside the labels. Examples with a coarse label are left out."""
+class Sample(NamedTuple):
+    """The examples of an evaluation that may calibrate a threshold.
 
-    def __init__(self, steps: Steps, labels: np.ndarray, hierarchy: Hierarchy) -> None:
-        self.counted = labels < hierarchy.num_classes
+    Those are all that are unrelated to the training data. Coarse labels count too, since they are
+    often the hard examples, and an answer is right for one only if it holds the whole label.
+
+    Attributes:
+      counted: Whether each example is among them.
+      groups: The group of each of them, numbered from 0.
+      unseen: The share of new inputs from classes that they cannot show.
+    """
+
+    counted: np.ndarray
+    groups: np.ndarray
+    unseen: float
+
+    @classmethod
+    def of(cls, results: Results) -> "Sample":
+        count = len(results.arrays["labels"])
+        counted = ~results.arrays.get("is_copy", np.zeros(count, bool))
+        groups = results.arrays.get("groups", np.arange(count))[counted]
+        unseen = results.details.get("unseen_share", 0.0)
+        return cls(counted, np.unique(groups, return_inverse=True)[1], unseen)
+
+    @property
+    def size(self) -> int:
+        """How many independent examples they are worth."""
+        return int(self.groups.max(initial=-1)) + 1
+
+
+class Answers:
+    """Steps beside the labels, of the examples that are `counted`: by default, those of a class."""
+
+    def __init__(
+        self, steps: Steps, labels: np.ndarray, hierarchy: Hierarchy, counted: np.ndarray | None
+    ) -> None:
+        self.counted = labels < hierarchy.num_classes if counted is None else counted
         self.steps = steps.renumbered(np.where(self.counted, np.cumsum(self.counted) - 1, -1))
         self._hierarchy = hierarchy
         nodes, own_labels = self.steps.nodes, labels[self.counted][self.steps.rows]
@@ -91,15 +123,16 @@ class Answers:
         self._kinds = np.eye(4, dtype=bool)[np.where(self.holds, kind, 3)]
 
     @classmethod
-    def of(cls, results: Results) -> "Answers":
-        return cls(Steps.stored_in(results.arrays), results.arrays["labels"], results.hierarchy)
+    def of(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
+        arrays = results.arrays
+        return cls(Steps.stored_in(arrays), arrays["labels"], results.hierarchy, counted)
 
     @classmethod
-    def flat(cls, results: Results) -> "Answers":
+    def flat(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
         """The baseline without a hierarchy, which answers the best class or nothing."""
         arrays, hierarchy = results.arrays, results.hierarchy
         best, probs = (arrays[key][:, None] for key in ("predicted", "confidence"))
-        return cls(Steps.through(best, probs, hierarchy.root), arrays["labels"], hierarchy)
+        return cls(Steps.through(best, probs, hierarchy.root), arrays["labels"], hierarchy, counted)
 
     @property
     def safe_thresholds(self) -> np.ndarray:
@@ -126,22 +159,30 @@ class Answers:
         coverage = curve["information"] / np.log(self._hierarchy.num_classes)
         return max(float(-np.diff(coverage) @ (wrong[1:] + wrong[:-1]) / 2), 0.0)
 
-    def held_out_thresholds(self, accuracy: float) -> np.ndarray:
-        """For each example, the threshold that the other half of the examples calibrates."""
-        safe = self.safe_thresholds
-        half = np.random.default_rng(0).permutation(len(safe)) % 2
-        others = [calibration.conformal_quantile(safe[half != own], accuracy) for own in (0, 1)]
+    def held_out_thresholds(self, accuracy: float, sample: Sample) -> np.ndarray:
+        """For each example, the threshold that the other half of the groups calibrates."""
+        safe, halves = self.safe_thresholds, np.random.default_rng(0).permutation(sample.size) % 2
+        half = halves[sample.groups]
+        others = [
+            calibration.conformal_quantile(
+                safe[half != own], accuracy, np.sum(halves != own), sample.unseen
+            )
+            for own in (0, 1)
+        ]
         return np.array(others)[half]
 
-    def resampled_shares(self, accuracy: float) -> dict[str, np.ndarray]:
+    def resampled_shares(self, accuracy: float, sample: Sample) -> dict[str, np.ndarray]:
         """The held-out shares, on other draws of both the calibrating and the scored examples."""
         safe, random = np.sort(self.safe_thresholds), np.random.default_rng(0)
-        count = len(safe) // 2
-        rank = max(int(calibration.conformal_rank(count, accuracy)), 1)
-        # The k-th smallest of a resample lies at a quantile with this distribution.
-        quantiles = random.beta(rank, count + 1 - rank, 2 * _RESAMPLES)
-        thresholds = safe[np.minimum(quantiles * len(safe), len(safe) - 1).astype(int)]
-        drawn = random.multinomial(count, self.steps.means(self._kinds, thresholds)) / count
+        count = sample.size // 2
+        rank = calibration.safe_rank(count, accuracy, unseen=sample.unseen)
+        thresholds = np.ones(2 * _RESAMPLES)
+        if rank <= count:
+            # The k-th smallest of a resample lies at a quantile with this distribution.
+            quantiles = random.beta(rank, count + 1 - rank, 2 * _RESAMPLES)
+            thresholds = safe[np.minimum(quantiles * len(safe), len(safe) - 1).astype(int)]
+        shares = self.steps.means(self._kinds, thresholds).clip(0, 1)
+        drawn = random.multinomial(count, shares) / count
         return _named(drawn.reshape(2, _RESAMPLES, -1).mean(axis=0).T)
 
 
@@ -158,20 +199,24 @@ def holds_label(nodes: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> 
 def add_guarantee(results: Results, accuracy: float) -> None:
     """Puts in what `accuracy` costs. No example is scored at a threshold that it helped to set."""
     accuracy = calibration.check_accuracy(accuracy)
-    answers, intervals = _answers_of(results), results.details.setdefault("intervals", {})
+    _check_scores(results)
+    sample, intervals = Sample.of(results), results.details.setdefault("intervals", {})
     for figures in (results.metrics, results.arrays, intervals):
         for key in [key for key in figures if key.startswith("guarantee/")]:
             del figures[key]
     results.details["accuracy"] = accuracy
-    if answers.counted.sum() < 2 * calibration.examples_needed(accuracy):
+    if sample.size < 2 * calibration.examples_needed(accuracy):
         return
+    answers, flat = Answers.of(results, sample.counted), Answers.flat(results, sample.counted)
     results.metrics["guarantee/accuracy"] = accuracy
-    for prefix, rule in [("guarantee/flat/", Answers.flat(results)), ("guarantee/", answers)]:
-        thresholds = rule.held_out_thresholds(accuracy)
-        threshold = calibration.conformal_quantile(rule.safe_thresholds, accuracy)
+    for prefix, rule in [("guarantee/flat/", flat), ("guarantee/", answers)]:
+        thresholds = rule.held_out_thresholds(accuracy, sample)
+        threshold = calibration.conformal_quantile(
+            rule.safe_thresholds, accuracy, sample.size, sample.unseen
+        )
         figures = {"threshold": threshold, **rule.shares(thresholds)}
         results.metrics |= {prefix + kind: value for kind, value in figures.items()}
-        for kind, draws in rule.resampled_shares(accuracy).items():
+        for kind, draws in rule.resampled_shares(accuracy, sample).items():
             intervals[prefix + kind] = np.percentile(draws, [2.5, 97.5]).tolist()
     nodes = np.full(len(answers.counted), -1, np.int32)
     nodes[answers.counted] = answers.steps.nodes[answers.steps.at(thresholds)]
@@ -180,12 +225,15 @@ def add_guarantee(results: Results, accuracy: float) -> None:
 
 def calibrate(held_out: Results, accuracy: float | None, threshold: float) -> tuple[float, float]:
     """The threshold and the temperature for new inputs. Without an accuracy, the former stays."""
+    check_held_out(held_out)
     temperature = held_out.metrics.get("temperature", 1.0)
     if temperature != 1:
         _log.info("The logits are divided by a temperature of %.4g.", temperature)
     if accuracy is not None:
-        safe = _answers_of(held_out).safe_thresholds
-        threshold = calibration.threshold_for(safe, accuracy)
+        _check_scores(held_out)
+        sample = Sample.of(held_out)
+        safe = Answers.of(held_out, sample.counted).safe_thresholds
+        threshold = calibration.threshold_for(safe, accuracy, sample.size, sample.unseen)
         _log.info(
             "To be right %g%% of the time, the threshold is %.9g, by %s held-out examples.",
             *(100 * accuracy, threshold, f"{len(safe):,}"),
@@ -193,13 +241,18 @@ def calibrate(held_out: Results, accuracy: float | None, threshold: float) -> tu
     return threshold, temperature
 
 
-def _can_calibrate(results: Results) -> bool:
-    arrays = results.arrays
-    return "steps/rows" in arrays and bool(arrays["labels"].min() < results.hierarchy.num_classes)
+def check_held_out(results: Results) -> None:
+    """Refuses to calibrate on results whose examples were all trained on."""
+    if results.arrays.get("is_copy", np.zeros(1)).all():
+        raise InputError(
+            "The run's evaluation examples were all trained on, so nothing that is calibrated on "
+            "them would hold for new inputs. Name others with --config.data.eval_split, or train "
+            "again with --config.data.eval_split=holdout."
+        )
 
 
-def _answers_of(results: Results) -> Answers:
-    if not _can_calibrate(results):
+def _check_scores(results: Results) -> None:
+    if "steps/rows" not in results.arrays:
         lack = {
             "detection": "these are boxes",
             "multilabel": "these examples have several labels",
@@ -207,6 +260,5 @@ def _answers_of(results: Results) -> Answers:
         }.get(results.kind, "every label is coarse" if "confidence" in results.arrays else "")
         raise InputError(
             "A guaranteed accuracy is calibrated on a classifier's scores for all classes and one "
-            f"true class per example, but {lack or 'these predictions have no such scores'}."
+            f"true label per example, but {lack or 'these predictions have no such scores'}."
         )
-    return Answers.of(results)

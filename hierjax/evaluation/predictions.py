@@ -14,7 +14,7 @@ from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import TemperatureScaling
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.images.decoding import SUFFIXES, load_image
+from hierjax.io.images.decoding import BRIGHTEST, SUFFIXES, load_image
 from hierjax.io.predictions import naming
 from hierjax.io.predictions.columns import Labels, Scores, blocks, failures
 from hierjax.io.predictions.containers import refuse_pickle
@@ -244,7 +244,7 @@ def _image_finder(labels: Labels, folder: str | None) -> Callable[[int], np.ndar
 
 def _picture(path: Path) -> np.ndarray:
     try:
-        return np.asarray(load_image(path, at_least=_THUMBNAIL_DRAFT))
+        return np.asarray(load_image(path, at_least=_THUMBNAIL_DRAFT, white_level=BRIGHTEST))
     except InputError:
         # A picture is no reason to lose the figures.
         warn(f"Cannot read the image {path}, so the report shows a blank for it.")

@@ -26,7 +26,9 @@ from hierjax.hcoc.splitting import (
 )
 from hierjax.hcoc.tree import Node, inequality_sides, mean_sides
 from hierjax.hierarchy import Hierarchy
+from hierjax.hierarchy.matching import has_words, loose
 from hierjax.io import PathLike, as_id
+from hierjax.storage import formats
 
 
 class HCOCClassifier(TableClassifier):
@@ -45,11 +47,13 @@ class HCOCClassifier(TableClassifier):
     Args:
       max_clusters: The most clusters per node. None is the cube root of its classes, at least 4.
       overlap: The mean number of a node's clusters that a class is in. 1 is no overlap.
-      max_depth: Levels of networks, the root included. "auto", which is recommended, splits a node
-        only where that lowers the risk on held-out rows. None is 3, or all of a `hierarchy`.
+      max_depth: Levels of networks, the root included. "auto" splits a node only where that
+        lowers the risk on held-out rows. None is 3, or all of a `hierarchy`.
       clustering: "sahn", "bayesian" or "gng" (growing neural gas).
       hierarchy: A taxonomy to follow instead of clustering: a `Hierarchy`, a file or a built-in
         name. Labels are matched to it by name.
+      classes: The name of each label, if `y` holds numbers from 0. scikit-learn's wrappers, such
+        as `VotingClassifier`, renumber `y` like that, so give them `classes=numpy.unique(y)`.
       hidden_layer_sizes: The widths of each node's hidden layers.
       steps: Training steps per node. None is 30 times the square root of a node's rows.
       batch_size: Examples per node and step.
@@ -77,7 +81,7 @@ class HCOCClassifier(TableClassifier):
       nodes_: Each `Node`, level by level, with its classes and its weakness.
     """
 
-    _NAME, _FORMAT = "HCOC model", ("hierjax-hcoc", 2)
+    _FORMAT = formats.HCOC
     _INFERENCE = ("evaluation", "competence", "combination")
     _RULES: ClassVar[Mapping[str, Rule]] = {
         **SHARED,
@@ -96,9 +100,10 @@ class HCOCClassifier(TableClassifier):
         *,
         max_clusters: int | None = None,
         overlap: float = 2.0,
-        max_depth: int | str | None = None,
+        max_depth: int | str | None = "auto",
         clustering: str = "sahn",
         hierarchy: Hierarchy | PathLike | None = None,
+        classes: Sequence[Any] | None = None,
         hidden_layer_sizes: Sequence[int] = (128, 128),
         steps: int | None = None,
         batch_size: int = 128,
@@ -120,6 +125,7 @@ class HCOCClassifier(TableClassifier):
         self.max_depth = max_depth
         self.clustering = clustering
         self.hierarchy = hierarchy
+        self.classes = classes
         self.hidden_layer_sizes = hidden_layer_sizes
         self.steps = steps
         self.batch_size = batch_size
@@ -136,13 +142,20 @@ class HCOCClassifier(TableClassifier):
         self.accuracy = accuracy
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grows and trains the tree. Warns of nodes that did not become at least weak."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Grows and trains the tree. Warns of nodes that did not become at least weak.
+
+        Rows with one value in `groups`, such as a patient, stay on one side of every hold-out.
+        So do rows that are the same or nearly so.
+        """
         table, seed = self._start_fit(X)
-        self.classes_, ids = labels.distinct_labels(y, table.shape[0])
+        weights = labels.checked_weights(sample_weight, table.shape[0]).copy()
+        targets = labels.read_targets(
+            y, weights > 0, self.hierarchy, "names", "class", self.classes
+        )
+        given, self.classes_, ids = targets[:3]
         refuse_too_many(len(self.classes_))
-        weights = labels.checked_weights(sample_weight, len(ids)).copy()
-        held = self._calibration_rows(weights > 0, seed)
+        groups, held = self._divide(X, table, ids, weights, groups, seed)
         weights[held] = 0
         mass = np.bincount(ids, weights)
         weights *= labels.class_weights(self.class_weight, self.classes_.tolist(), mass)[ids]
@@ -150,16 +163,13 @@ class HCOCClassifier(TableClassifier):
         if len(np.unique(ids[rows])) < 2:
             raise InputError("HCOC needs examples of two classes or more, but has at most 1 class.")
 
-        given, _ = labels.place_in_taxonomy(self.classes_, self.hierarchy, "class")
         splitter = self._splitter(given)
         splitter.check_size(np.unique(ids[rows]))
-        features = self._fit_encoding(X, table, rows, dense=True)
-        examples = WeightedRows(features, ids[rows], weights[rows])
+        examples = self._training_rows(table, ids, weights, groups, dense=True)
         nodes = grow_tree(examples, splitter, self.get_params(deep=False), seed)
         self.hierarchy_ = as_hierarchy(nodes, given.classes) if self.hierarchy is None else given
         self.nodes_ = nodes
-        if len(held):
-            self._calibrate(self._probabilities(self._encoding(table[held])), ids[held])
+        self._calibrate_on(table, ids, groups, held)
         _warn_of_failures(nodes, given.classes)
         return self
 
@@ -235,9 +245,11 @@ class HCOCClassifier(TableClassifier):
 
     def _class_ids(self, y: Any, count: int) -> np.ndarray:
         """Each row's place in `classes_`, or -1."""
-        distinct, places = labels.distinct_labels(y, count)
+        distinct, places = labels.distinct_labels(y, count, self.hierarchy_.classes)
         id_of = {as_id(label): k for k, label in enumerate(self.classes_.tolist())}
-        return np.array([id_of.get(as_id(label), -1) for label in distinct.tolist()])[places]
+        loosely = {loose(label): k for label, k in id_of.items() if has_words(label)}
+        names = map(as_id, distinct.tolist())
+        return np.array([id_of.get(name, loosely.get(loose(name), -1)) for name in names])[places]
 
     def _probabilities(self, features: np.ndarray) -> np.ndarray:
         return self._run(features, None).probs

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.data.splits import hold_out
 from hierjax.errors import InputError
 from hierjax.estimators import network
 from hierjax.estimators.fitting import (
@@ -91,8 +90,9 @@ class _Grower:
         everything, classes = np.arange(len(labels)), np.unique(labels)
         kept, held, tried = everything, everything[:0], None
         if len(labels) >= max(_MIN_TRIAL_ROWS, 4 * len(classes)):
-            kept, held = hold_out(labels, min(0.2, _MAX_HELD_OUT_ROWS / len(labels)), self.seed)
-            if self.parameters["weight_decay"] is None:
+            share = min(0.2, _MAX_HELD_OUT_ROWS / len(labels))
+            kept, held = self.examples.hold_out(share, self.seed) or (kept, held)
+            if len(held) and self.parameters["weight_decay"] is None:
                 tried = self._choose_decay(classes, kept, held)
         _log.info("HCOC trains with weight decay %g and noise %.2g", *self.regularisation[:2])
 
@@ -156,7 +156,7 @@ class _Grower:
 
     def _sure_gain(self, parent: _Trainee, held: np.ndarray) -> float:
         """How far children lower a node's risk on its held rows, less a standard error."""
-        (features, labels, weights), node = self.examples, parent.node
+        (features, labels, weights, _), node = self.examples, parent.node
         if not len(rows := held[np.isin(labels[held], node.classes)]):
             return 0.0
         rule = [self.parameters[key] for key in ("evaluation", "competence", "combination")]
@@ -177,7 +177,7 @@ class _Grower:
 
         No fixed value serves: clean tables want a hundredth of the decay that noisy ones need.
         """
-        features, labels, weights = self.examples
+        features, labels, weights, _ = self.examples
         labels = np.searchsorted(classes, labels)
         start = (self._initial_layers(classes, self.rng), kept, labels[kept], weights[kept])
         candidates = [self.regularisation._replace(weight_decay=_TRIAL_SHARE * x) for x in _DECAYS]
@@ -218,7 +218,7 @@ class _Grower:
         self, node: Node, above: _Trainee | None, rows: np.ndarray, layers: Layers, rng: Any
     ) -> Job:
         """The root's on `rows`, and a child's on those of its parent. It sets the node's priors."""
-        _, labels, weights = self.examples
+        _, labels, weights, _ = self.examples
         focus = np.ones(1)
         if above is not None:
             mine = np.isin(labels[above.job.rows], node.classes)

@@ -37,6 +37,9 @@ class Hierarchy:
     order of the logits; the root and the other inner nodes follow. A hierarchy is immutable, equal
     by content, and static under `jax.jit`, so it passes as an ordinary argument.
 
+    Where neither the source nor `classes=` fixes the order of the classes, it can be inspected and
+    trained with, but the functions of scores refuse it.
+
     >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]})
     >>> hierarchy.classes
     ('crow', 'owl', 'cod')
@@ -124,7 +127,7 @@ class Hierarchy:
         """The levels from the classes up. The root is none."""
         cut = partial(CUTS[self.cut], self._topology, self._graph.stand_ins)
         return tuple(
-            Level(self.num_classes, self.names, partial(cut, level))
+            Level(self.num_classes, self.names, partial(cut, level), self._graph.is_ordered)
             for level in range(int(self.depths.max()))
         )
 
@@ -287,8 +290,8 @@ def as_taxonomy(hierarchy: Hierarchy) -> Taxonomy:
 def match_names(names: Iterable[Any], hierarchy: Hierarchy) -> np.ndarray:
     """The node id of each name or display name. A class wins over an inner node.
 
-    A name that differs only in letter case, accents or separators matches with a warning, if
-    that is unambiguous. Any other raises `InputError` with the nearest names.
+    A name that differs only in letter case, accents or separators matches if that is
+    unambiguous. Any other raises `InputError` with the nearest names.
     """
     is_class = np.arange(hierarchy.num_nodes) < hierarchy.num_classes
     return find_nodes(names, hierarchy.names, hierarchy.display_names, is_class)

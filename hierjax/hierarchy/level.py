@@ -37,6 +37,7 @@ class Level:
     _node_names: tuple[str, ...]
     # Called on first use: a deep hierarchy has many levels, and most users need a few.
     _memberships: Callable[[], Memberships]
+    _is_ordered: bool = True
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

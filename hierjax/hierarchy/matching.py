@@ -1,15 +1,20 @@
 """Finding nodes by the names that users give, however they spell them."""
 
+import collections
+import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from hierjax.errors import InputError, listing, suggest, warn
+from hierjax.errors import InputError, listing, suggest
 
 _MAX_SUGGESTED_FROM = 50_000
 _DIGIT_OR_DOT = re.compile(r"[\d.]")
+_SHORTEST_WORD = 3
+
+_log = logging.getLogger("hierjax")
 
 
 def loose(name: str) -> str:
@@ -27,6 +32,33 @@ def loose(name: str) -> str:
     words = re.sub(r"(?<=\d)[\s_-]+(?=\d)|^-(?=\d)", "\0", name.strip().casefold())
     # R writes a dot for a space.
     return re.sub(r"[\s_-]+|(?<=[a-z])\.+(?=[a-z\s_])", "", words) or name
+
+
+def has_words(label: str) -> bool:
+    """Whether a label is more than a number or a short code, in which every character counts."""
+    return sum(map(str.isalpha, label)) >= _SHORTEST_WORD
+
+
+def one_spelling(labels: Sequence[str], listed: Container[str] = ()) -> list[str]:
+    """The labels, with `Owl` and `owl` as one: spelt as `listed` has it, or else as most are.
+
+    Labels that are both `listed` stay apart, as do numbers and short codes like `A` and `a`.
+
+    >>> one_spelling(["Owl", "owl", "owl", "A", "a", "Crane", "crane"], ["Crane", "crane"])
+    ['owl', 'owl', 'owl', 'A', 'a', 'Crane', 'crane']
+    """
+    counts = collections.Counter(labels)
+    usual: dict[str, str] = {}
+    merged = {}
+    for label in sorted(counts, key=lambda x: (x not in listed, -counts[x], x)):
+        if has_words(label):
+            first = usual.setdefault(loose(label), label)
+            if first != label and label not in listed:
+                merged[label] = first
+    if merged:
+        pairs = [f"{label!r} as {first!r}" for label, first in merged.items()]
+        _log.info("Took labels that differ only in spelling for one class: %s.", listing(pairs))
+    return [merged.get(label, label) for label in labels]
 
 
 def misspelt_twins(
@@ -51,7 +83,7 @@ def find_nodes(
     display_names: Sequence[str],
     is_class: np.ndarray,
 ) -> np.ndarray:
-    """The node of each wanted name: as written if there is one, else loosely, with a warning."""
+    """The node of each wanted name: as written if there is one, else loosely."""
     queries = [str(name) for name in wanted]
     found: dict[str, int] = {}
 
@@ -81,7 +113,7 @@ def find_nodes(
         raise _unknown_names(missing, names, display_names)
     if inexact := list(found.items())[exact:]:
         pairs = [f"{name!r} to {display_names[node]!r}" for name, node in inexact]
-        warn(f"Matched names that the taxonomy spells differently: {listing(pairs)}.")
+        _log.info("Matched names that the taxonomy spells differently: %s.", listing(pairs))
     return np.array([found[name] for name in queries], np.int32)
 
 

@@ -23,6 +23,7 @@ def to_document(graph: Graph, cut: str) -> dict[str, Any]:
         "edges": graph.edges.tolist(),
         "classes_on_inner_nodes": graph.stand_ins.tolist(),
         **({"ranks": list(graph.ranks)} if any(graph.ranks) else {}),
+        **({} if graph.is_ordered else {"is_ordered": False}),
     }
 
 
@@ -37,7 +38,9 @@ def read_saved(document: Mapping[str, Any]) -> Taxonomy:
 def _read(document: Mapping[str, Any]) -> Taxonomy:
     if document["version"] != VERSION:
         raise ValueError("unknown version")
-    taxonomy = Taxonomy(fixes_order=True, cut=str(document["cut"]), is_checked=True)
+    taxonomy = Taxonomy(
+        fixes_order=document.get("is_ordered", True), cut=str(document["cut"]), is_checked=True
+    )
     names = document["names"]
     for name, display_name in zip(names, document["display_names"] or names, strict=True):
         node = taxonomy.add(as_text(name))

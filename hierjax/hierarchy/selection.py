@@ -27,6 +27,7 @@ class Graph(NamedTuple):
     edges: np.ndarray
     stand_ins: np.ndarray
     ranks: tuple[str, ...] = ()  # Each node's, or none at all.
+    is_ordered: bool = True  # Whether the user or the source fixed the order of the classes.
 
 
 class Selection:
@@ -73,7 +74,8 @@ class Selection:
             nodes.sort(key=self.names.__getitem__)
         elif classes not in (None, "file"):
             raise InputError(f"classes is a list of names, 'sorted' or 'file', not {classes!r}.")
-        return self.keep(np.array(nodes), [self.names[node] for node in nodes])[0]
+        graph = self.keep(np.array(nodes), [self.names[node] for node in nodes])[0]
+        return graph._replace(is_ordered=classes is not None or self.taxonomy.fixes_order)
 
     def keep(
         self, nodes: np.ndarray, names: Sequence[str], *, named: np.ndarray = _NO_NODES

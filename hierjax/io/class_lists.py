@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 from hierjax.io.arrays import read_arrays
 from hierjax.io.cells import as_id, column_key, counts_up, match_all, unquoted
 from hierjax.io.documents import read_json, read_yaml
@@ -181,9 +181,9 @@ def _check_unheaded(numbers: list[str], path: PathLike, is_value: IsValue | None
     """Numbers with gaps, in no order and above 0 may as well count each class's examples."""
     are_ids = "0" in numbers or counts_up(numbers) or (is_value and all(map(is_value, numbers)))
     if not are_ids and numbers != sorted(numbers, key=float):
-        warn(
-            f"{path}: the classes were put in the order of their numbers, which may be counts. If "
-            "they are, list the names alone. If not, give a table with the header index,name."
+        raise InputError(
+            f"{path}: its numbers may give the order of the classes, or may be counts. If they "
+            "are counts, list the names alone. If not, add the header index,name."
         )
 
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import datetime
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,15 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\
 _AMOUNT = re.compile(r"[-+<>~(]?[$€£¥]? ?\d[\d.,' \u00a0\u202f]*([-)%$€£¥]| [^\W\d]{1,3})?")
 # Day and month may stand either way round, so these are refused as numbers, and not guessed.
 _OTHER_DATE = re.compile(r"\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}( \d\d?:[\d:]+( ?[AP]M)?)?")
-_FEW_VALUES = 20
+_WITH_UNIT = re.compile(r"[-+<>~≤≥]?=? ?\d[\d.,]* ?((?:[^\W\d]|[%°/]){0,6}[23]?)")
+_FEW_VALUES, _FEW_UNITS = 20, 4
 _EPOCH, _DAY = datetime.datetime.fromtimestamp(0, datetime.UTC), datetime.timedelta(days=1)
 
 
-def as_cells(values: Iterable[Any]) -> list[str]:
-    """A column as text, with "" for every way to leave a value out."""
-    texts = (tidy(str(value)) for value in values)
-    return ["" if text.lower() in MISSING or text in ("<NA>", "NaT") else text for text in texts]
+def as_cells(values: Iterable[Any], missing: Collection[str] = ()) -> list[str]:
+    """A column as text, with "" for the usual ways to leave a value out, and for `missing`."""
+    texts, gaps = (tidy(str(value)) for value in values), MISSING | {*map(str.lower, missing)}
+    return ["" if text.lower() in gaps or text in ("<NA>", "NaT") else text for text in texts]
 
 
 def as_categories(cells: Sequence[str]) -> list[str]:
@@ -66,12 +67,22 @@ def kind_of(cells: Sequence[str]) -> str:
         return "number"
     words = {cell: count for cell, count in counts.items() if not _is_amount(cell)}
     is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()  # As 2, 4, 5more.
-    if not is_code and sum(words.values()) <= max(len(words) < len(counts), counts.total() // 10):
+    has_stray = sum(words.values()) <= max(len(words) < len(counts), counts.total() // 10)
+    if not is_code and (has_stray or _are_measurements(counts)):
         return "number"
     length = sum(len(cell.split()) * count for cell, count in words.items()) / counts.total()
     is_spaceless = sum(not cell.isascii() and len(cell) > 5 for cell in words) > len(counts) / 2
     is_prose = length > 3 or ((length > 1.5 or is_spaceless) and 5 * len(counts) > counts.total())
     return "text" if is_prose and not is_code else "category"
+
+
+def _are_measurements(values: Collection[str]) -> bool:
+    """Whether most of these distinct values are amounts, however often the others come.
+
+    Measurements have a unit or two, such as 12.3kg, where codes such as 12A have many endings.
+    """
+    units = [match[1] for value in values if (match := _WITH_UNIT.fullmatch(value))]
+    return len(set(units)) <= _FEW_UNITS and 5 * len(units) >= 4 * len(values)
 
 
 def _is_number(cell: str) -> bool:

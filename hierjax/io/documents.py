@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,14 @@ def _unfenced(path: PathLike) -> str:
 def write_json(path: PathLike, data: Any, *, indent: int | None = 2) -> None:
     """Writes standard JSON atomically. NumPy values are converted; NaN and infinity become null."""
     write_text(path, json.dumps(_plain(data), indent=indent) + "\n")
+
+
+def fields_of(records: Sequence[Any]) -> dict[str, list[Any]]:
+    """JSON records as columns, for the fields that hold text or a number. A gap is ""."""
+    plain = (
+        key for record in records for key, x in record.items() if isinstance(x, str | int | float)
+    )
+    return {key: [str(record.get(key, "")) for record in records] for key in dict.fromkeys(plain)}
 
 
 def _plain(data: Any) -> Any:

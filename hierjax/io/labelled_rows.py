@@ -6,27 +6,24 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError, listing, warn
-from hierjax.hierarchy.matching import misspelt_twins
+from hierjax.errors import InputError, as_flag
 from hierjax.io import PathLike, Row, Table, TableHead, find_header, iter_rows, report_reading
 from hierjax.io.arff import HIERARCHICAL, read_arff
-from hierjax.io.cells import NO_LABEL, as_number, column_key, is_header_word, respelt
+from hierjax.io.cells import NO_LABEL, as_number, column_key, respelt
 from hierjax.io.column_kinds import as_categories, as_cells, as_numbers, kind_of
 from hierjax.io.label_lists import Knows, find_separator, split_labels
 from hierjax.io.paths import suffix_of
+from hierjax.io.splits import could_be_split
 
 _CELLS_PER_BLOCK = 2_000_000  # Text takes ten times the memory of the numbers that it holds.
 _ENOUGH_ROWS_TO_TELL = 50
 _LABEL_WORDS = ("label", "class", "target")
-_TRAINING_HINT = (
-    " Correct it, or name the column in config.data.categories, config.data.text or "
-    "config.data.drop."
-)
+_MOST_WORDS_FOR_GAPS = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +36,7 @@ class LabelledRows:
       kinds: "category" or "text" for each column that holds no numbers.
       label: The name of the labels' column.
       separator: What stands between several labels. Empty if there is one per row.
+      missing: Further words that stand for a gap among numbers.
     """
 
     features: np.ndarray
@@ -47,6 +45,19 @@ class LabelledRows:
     kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
     label: str = ""
     separator: str = ""
+    missing: Sequence[str] = ()
+
+    def column(self, name: str) -> np.ndarray:
+        return self.features[:, self.columns.index(name)]
+
+    def without(self, names: Collection[str]) -> "LabelledRows":
+        """The same rows, less these features."""
+        if not (dropped := [place for place, name in enumerate(self.columns) if name in names]):
+            return self
+        kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
+        features = np.delete(self.features, dropped, axis=1).astype(object if kinds else float)
+        columns = tuple(name for name in self.columns if name not in names)
+        return dataclasses.replace(self, features=features, columns=columns, kinds=kinds)
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
         return dataclasses.replace(self, features=self.features[rows], labels=self.labels[rows])
@@ -74,6 +85,8 @@ def read_labelled(
     drop: Sequence[str] = (),
     kinds: Mapping[str, str] | None = None,
     separator: str = "",
+    missing: Sequence[str] = (),
+    group: str = "",
     knows: Knows | None = None,
 ) -> LabelledRows:
     """Reads a CSV, TSV, .xlsx or ARFF file.
@@ -84,6 +97,8 @@ def read_labelled(
       drop: Columns to leave out.
       kinds: "number", "category" or "text" for columns whose cells should not decide.
       separator: What stands between several labels in a cell. Empty leaves that to `knows`.
+      missing: Further words that stand for a gap among numbers.
+      group: A column that is read as categories, and cannot be the label.
       knows: Whether a name is in the taxonomy.
     """
     file = _open(path)
@@ -92,8 +107,6 @@ def read_labelled(
     kept = [name for place, name in enumerate(top.header) if place not in dropped]
     # pandas gives that name to an index that it saved and read again.
     kept = ["" if re.fullmatch(r"Unnamed: [\d.]+", name) else name for name in kept]
-    if "" in kept:
-        warn(f"{path} has a column without a name, such as a saved index. It is left out.")
     kept = [name for name in kept if name]
     if len(kept) < 2:
         raise InputError(
@@ -101,21 +114,28 @@ def read_labelled(
             "semicolons or tabs."
         )
     stated = file.declared | {top.header[top.index(k)]: kind for k, kind in (kinds or {}).items()}
+    if group:
+        group = top.header[top.index(group)]
+        stated[group], kept = "category", list(dict.fromkeys([*kept, group]))
     found = {
-        name: stated.get(name) or kind_of(top.column(place))
+        name: stated.get(name) or kind_of(_without(top.column(place), missing))
         for name, place in zip(kept, _places(top, kept), strict=True)
     }
-    name, others = _label_column(top, found, label, knows)
+    eligible = {
+        name: kind
+        for name, kind in found.items()
+        if name != group and not could_be_split(name, top.column(top.index(name)))
+    }
+    name, others = _label_column(top, eligible or found, label, knows)
     if found[name] == HIERARCHICAL:
         separator = separator or "@"
     columns = tuple(column for column in kept if column != name and column not in others)
     worded = {column: found[column] for column in columns if found[column] != "number"}
     if knows and not separator:
         separator = find_separator(top.column(top.index(name)), knows)
-    empty = LabelledRows(np.zeros(0), columns, np.zeros(0), worded, name, separator)
-    rows, _ = _read(file, empty, knows, hint=_TRAINING_HINT)
+    empty = LabelledRows(np.zeros(0), columns, np.zeros(0), worded, name, separator, missing)
+    rows, _ = _read(file, empty, knows, is_new=True)
     _check_labels(rows, path, is_guessed=not label and name not in file.declared)
-    _check_features(rows, path, knows)
     return rows
 
 
@@ -125,10 +145,13 @@ def read_like(path: PathLike, other: LabelledRows, knows: Knows | None = None) -
 
 
 def read_features(
-    path: PathLike, columns: Sequence[str], kinds: Mapping[str, str] | None = None
+    path: PathLike,
+    columns: Sequence[str],
+    kinds: Mapping[str, str] | None = None,
+    missing: Sequence[str] = (),
 ) -> tuple[np.ndarray, list[int]]:
     """The named columns, wherever they stand among others, and each row's line number."""
-    empty = LabelledRows(np.zeros(0), tuple(columns), np.zeros(0), kinds or {})
+    empty = LabelledRows(np.zeros(0), tuple(columns), np.zeros(0), kinds or {}, missing=missing)
     rows, lines = _read(_open(path, columns), empty, None)
     return rows.features, lines
 
@@ -167,9 +190,7 @@ def _label_column(
         named = [x for x, kind in kinds.items() if kind != "number" and holds_labels(x)]
     if label:
         name = top.header[top.index(label)]
-        if others := [column for column in named if column != name]:
-            warn(f"{top.path}: {others[0]!r} holds names of the taxonomy too, so it is no feature.")
-        return name, others
+        return name, [column for column in named if column != name]
     if named[1:]:
         raise InputError(
             f"{top.path}: both {named[0]!r} and {named[1]!r} hold names of the taxonomy. Name the "
@@ -186,17 +207,14 @@ def _label_column(
 
 
 def _read(
-    file: _Opened, like: LabelledRows, knows: Knows | None, hint: str = ""
+    file: _Opened, like: LabelledRows, knows: Knows | None, *, is_new: bool = False
 ) -> tuple[LabelledRows, list[int]]:
     block, path, header = file.top, file.top.path, file.top.header
     places = _places(block, [*like.columns, *filter(None, [like.label])])
     kinds = [like.kinds.get(column, "number") for column in like.columns]
     features, written, lines = [], [], []
     while block.rows:
-        try:
-            features.append(_features(block, places[: len(kinds)], kinds))
-        except InputError as error:
-            raise InputError(f"{error}{hint}") from None
+        features.append(_features(block, places[: len(kinds)], kinds, like.missing, is_new))
         lines += [row.line for row in block.rows]
         written += block.column(places[-1]) if like.label else []
         block = Table(path, _block(file.rest, header), header)
@@ -234,9 +252,11 @@ def _description(table: LabelledRows) -> str:
     return how + f", labelled by {table.label!r}{several}" * bool(table.label)
 
 
-def _features(table: Table, places: Sequence[int], kinds: Sequence[str]) -> np.ndarray:
+def _features(
+    table: Table, places: Sequence[int], kinds: Sequence[str], missing: Sequence[str], is_new: bool
+) -> np.ndarray:
     numeric = [place for place, kind in zip(places, kinds, strict=True) if kind == "number"]
-    numbers = _numbers(table, numeric)
+    numbers = _numbers(table, numeric, missing, is_new)
     if np.isinf(numbers).any():
         row, column = np.argwhere(np.isinf(numbers))[0]
         raise InputError(f"{_where(table, numeric[column], row)}: infinity cannot be learnt from.")
@@ -251,14 +271,37 @@ def _features(table: Table, places: Sequence[int], kinds: Sequence[str]) -> np.n
     return cells
 
 
-def _numbers(table: Table, places: Sequence[int]) -> np.ndarray:
-    with contextlib.suppress(InputError):  # Together, columns show best what a comma means.
-        return table.numbers(places)
-    columns = (
-        as_numbers(as_cells(table.column(place)), functools.partial(_where, table, place))
-        for place in places
-    )
-    return np.stack(list(columns), axis=1)
+def _numbers(
+    table: Table, places: Sequence[int], missing: Sequence[str], is_new: bool
+) -> np.ndarray:
+    """`is_new` says that the columns' kinds are not settled yet, and flags could change them."""
+    if not (missing and places):
+        with contextlib.suppress(InputError):  # Together, columns show best what a comma means.
+            return table.numbers(places)
+    columns = []
+    for place in places:
+        cells = as_cells(table.column(place), missing)
+        try:
+            columns.append(as_numbers(cells, functools.partial(_where, table, place)))
+        except InputError as error:
+            ways = _ways_out(table.header[place], cells, missing, is_new)
+            raise InputError(f"{error} {ways}") from None
+    return np.stack(columns, axis=1)
+
+
+def _ways_out(column: str, cells: Sequence[str], missing: Sequence[str], is_new: bool) -> str:
+    words = sorted({cell for cell in cells if cell and as_number(cell) is None})
+    ways = "Write the column as plain numbers, without units."
+    if 0 < len(words) <= _MOST_WORDS_FOR_GAPS:
+        flag = as_flag("data.missing", [*missing, *words])
+        ways = f"Correct it or, if it stands for a missing value, pass {flag}."
+    if is_new:
+        ways += " A column without numbers goes in config.data.categories, .text or .drop."
+    return ways
+
+
+def _without(cells: Sequence[str], missing: Sequence[str]) -> Sequence[str]:
+    return as_cells(cells, missing) if missing else cells
 
 
 def _where(table: Table, place: int, row: int) -> str:
@@ -272,47 +315,6 @@ def _check_labels(rows: LabelledRows, path: PathLike, *, is_guessed: bool) -> No
             f"{path}: the column {rows.label!r} has {len(names):,} values in "
             f"{len(rows.labels):,} rows, so it hardly holds classes. Name the label's column with "
             "config.data.label."
-        )
-    if twins := misspelt_twins(names):
-        first, second = (names[place] for place in twins[0])
-        warn(f"{path}: labels such as {first!r} and {second!r} count as different classes.")
-
-
-def _check_features(rows: LabelledRows, path: PathLike, knows: Knows | None) -> None:
-    """Speaks up about columns that would train without complaint, and wrongly."""
-    labels = rows.labels.tolist()
-    classes, is_long = len(set(labels)), len(labels) >= _ENOUGH_ROWS_TO_TELL
-
-    def follows_label(column: str, values: np.ndarray) -> bool:
-        """A trait may be the same throughout a class too, so its heading must say more."""
-        first = len(set(values[: 4 * classes + _ENOUGH_ROWS_TO_TELL].tolist()))
-        if first > classes or not is_long or 2 * classes >= len(labels):
-            return False
-        is_telling = is_header_word(column) or bool(knows and knows(column) and column[0].isalpha())
-        is_likely = is_telling or column in rows.kinds or _is_label_heading(column)
-        if not is_likely and first < min(classes, 3):  # Spares a pass over each of many flags.
-            return False
-        count = len(set(cells := values.tolist()))
-        is_enough = count == classes or (count > 1 and is_telling)
-        return is_enough and len(set(zip(cells, labels, strict=True))) == classes
-
-    leaks = []
-    for column, values in zip(rows.columns, rows.features.T, strict=True):
-        kind = rows.kinds.get(column, "number")
-        counts_rows = is_long and kind == "number" and (np.diff(values) == 1).all()
-        if column_key(column) == "id" or counts_rows:
-            warn(f"{path}: the feature {column!r} looks like an id. Drop it with config.data.drop.")
-        elif kind == "category" and "train" in (names := {*values}) and names & {"test", "val"}:
-            warn(
-                f"{path}: {column!r} names splits, but is read as a feature, and rows of each are "
-                "trained on. Save them as train.csv and test.csv in one folder."
-            )
-        elif follows_label(column, values):
-            leaks.append(repr(column))
-    if leaks:
-        warn(
-            f"{path}: the feature {listing(leaks)} is the label again, or follows from it, so "
-            "every figure will be too good. Drop it with config.data.drop."
         )
 
 

@@ -4,6 +4,8 @@ import contextlib
 import io
 import os
 import pathlib
+import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any
@@ -14,13 +16,24 @@ PathLike = str | os.PathLike[str]
 
 VALIDATION_NAMES = ("val", "valid", "validation")
 
+_SHEET = re.compile(r"(.*?\.xls[xm])#([^/]+)", re.IGNORECASE)
+
 
 def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def file_of(path: PathLike) -> str:
+    """The file that a path names, which is `book.xlsx` for the sheet `book.xlsx#Sheet2`."""
+    return match[1] if (match := _SHEET.fullmatch(os.fspath(path))) else os.fspath(path)
+
+
+def sheet_of(path: PathLike) -> str:
+    return match[2] if (match := _SHEET.fullmatch(os.fspath(path))) else ""
+
+
 def suffix_of(path: PathLike) -> str:
-    return os.path.splitext(path)[1].lower()
+    return os.path.splitext(file_of(path))[1].lower()
 
 
 def as_path(path: PathLike) -> Any:
@@ -37,6 +50,14 @@ def absolute(path: PathLike) -> Any:
     from etils import epath
 
     return epath.Path(path if is_remote(path) else os.path.abspath(as_path(path)))
+
+
+def relative_path(text: str) -> str:
+    """An absolute path from the working directory or, if it lies elsewhere, its last part alone."""
+    if not os.path.isabs(text):
+        return text
+    path = os.path.relpath(text)
+    return f"…/{os.path.basename(text.rstrip(os.sep))}" if path.startswith(os.pardir) else path
 
 
 def cache_directory(kind: str) -> Any:
@@ -69,16 +90,23 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_bytes(path: PathLike, data: bytes) -> None:
-    """Writes so that a reader finds the old file or the new one, never a part."""
+    """Writes so that a reader finds the old file or the new one, never a part.
+
+    A symbolic link stays a link, and a file keeps its permissions.
+    """
     target = as_path(path)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if is_remote(path):  # An object in a bucket appears whole.
+        # An object in a bucket appears whole, and a pipe or a device cannot be replaced.
+        if is_remote(path) or (target.exists() and not target.is_file()):
             target.write_bytes(data)
             return
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             temporary.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, temporary)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -1,12 +1,17 @@
 """Progress as a bar in a terminal or a notebook, and as plain lines in a log file."""
 
+import os
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import tqdm
 import tqdm.auto
 
 _SECONDS_BETWEEN_LINES = 10
+_FILES_PER_TASK = 64
 
 
 class _Lines(tqdm.tqdm):
@@ -41,3 +46,17 @@ def progress(
         miniters=1,
         **options,
     )
+
+
+def in_threads(of_some: Callable[[range], np.ndarray], count: int, description: str) -> np.ndarray:
+    """A row for each of `count` files, from a function that gives those of a range of them."""
+    starts = range(0, count, _FILES_PER_TASK)
+    parts, pool = [], ThreadPoolExecutor(2 * (os.cpu_count() or 1))
+    try:
+        with progress(description, count, "file", is_aside=True) as bar:
+            for part in pool.map(of_some, (range(count)[x : x + _FILES_PER_TASK] for x in starts)):
+                parts.append(part)
+                bar.update(len(part))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return np.concatenate(parts)

@@ -5,12 +5,11 @@ from typing import Any
 
 from hierjax.errors import InputError, listing
 from hierjax.io.formats import report_reading
-from hierjax.io.paths import VALIDATION_NAMES, PathLike, as_path
+from hierjax.io.paths import PathLike, as_path, file_of
+from hierjax.io.splits import ROLES
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".arff")
-_ROLES = dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train")
-_ROLES |= dict.fromkeys((*VALIDATION_NAMES, "dev"), "val") | {"test": "test", "testing": "test"}
-_SPLIT = re.compile(rf"(.*?)(?:^|[-_. ])({'|'.join(_ROLES)})", re.IGNORECASE)
+_SPLIT = re.compile(rf"(.*?)(?:^|[-_. ])({'|'.join(ROLES)})", re.IGNORECASE)
 
 
 def find_splits(
@@ -21,26 +20,26 @@ def find_splits(
     Args:
       path: A table; a folder with train.csv, val.csv and test.csv, whose names may all start alike,
         as in yeast.train.arff; or such a folder and that start, as in data/yeast.
-      eval_split: "val", "test", "train" or a table. Empty is the test table, or else the val table.
+      eval_split: "val", "test", "train", "holdout" or a table. Empty is the test table, or else the
+        val table.
       train_on_validation: Whether the val table joins the training one, if another is evaluated.
     """
-    place, role = as_path(path), _ROLES.get(eval_split.lower())
-    splits, files = {"train": place}, [place]
-    if not place.is_file():
+    place, role = as_path(path), ROLES.get(eval_split.lower())
+    splits, files, is_file = {"train": place}, [place], as_path(file_of(path)).is_file()
+    if not is_file:
         folder, start = (place, None) if place.is_dir() else (place.parent, place.name)
         files = sorted(folder.iterdir()) if folder.is_dir() else []
         files = [file for file in files if file.name.lower().endswith(_SUFFIXES)]
         splits = _splits_among(files, start, path)
         files = files if start is None else list(splits.values())
-    if role and role not in splits:
-        raise InputError(f"{path} has no {eval_split} table. Name one in config.data.eval_split.")
     evaluation = splits.get("test") or splits.get("val")
     if eval_split:
-        evaluation = splits[role] if role else as_path(eval_split)
+        evaluation = splits.get(role) if role else as_path(eval_split)
+        evaluation = None if eval_split == "holdout" else evaluation
     training = [splits["train"]]
-    if train_on_validation and splits.get("val", evaluation) != evaluation:
+    if train_on_validation and evaluation and splits.get("val", evaluation) != evaluation:
         training.append(splits["val"])
-    if not place.is_file():
+    if not is_file:
         how = f"tables: training on {' and '.join(file.name for file in training)}"
         others = [file.name for file in files if file not in (*training, evaluation)]
         report_reading(path, how + (f", scoring {evaluation.name}" if evaluation else ""), others)
@@ -51,7 +50,7 @@ def _splits_among(files: list[Any], start: str | None, path: PathLike) -> dict[s
     sets: dict[str, dict[str, list[Any]]] = {}
     for file in files:
         if match := _SPLIT.fullmatch(file.stem):
-            sets.setdefault(match[1], {}).setdefault(_ROLES[match[2].lower()], []).append(file)
+            sets.setdefault(match[1], {}).setdefault(ROLES[match[2].lower()], []).append(file)
     names = [name for name, roles in sets.items() if "train" in roles and start in (None, name)]
     if not names and start is not None:
         raise InputError(f"{path} does not exist.")

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import shlex
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.errors import InputError, warn
-from hierjax.io.paths import PathLike, open_bytes, write_bytes
+from hierjax.errors import InputError, suggest
+from hierjax.io.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 from hierjax.io.text import printable
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -19,10 +20,10 @@ _ROWS_TO_TELL = 50
 
 
 def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    """Each row's number and cells, from the first sheet that holds a table."""
+    """Each row's number and cells, from the sheet that the path names or the only table."""
     import openpyxl
 
-    with open_bytes(path) as stream:
+    with open_bytes(file_of(path)) as stream:
         try:
             with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
                 values, formulas = (
@@ -30,17 +31,32 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
                     for cached in (True, False)
                 )
             widths = {sheet.title: _filled_width(sheet) for sheet in values.worksheets}
-            # A sheet of notes has one column, and yields to the first that has more.
-            titles = sorted(filter(widths.get, widths), key=lambda title: widths[title] == 1)
-            if len(titles) > 1:
-                warn(f"{path} has {len(titles)} sheets. Only {titles[0]!r} was read.")
-            for title in titles[:1]:
+            for title in _chosen(path, widths):
                 formulas[title].reset_dimensions()
                 pairs = zip(values[title].rows, formulas[title].values, strict=True)
                 for line, (cells, sources) in enumerate(pairs, start=1):
                     yield line, list(map(_cell_text, cells, sources))
+        except InputError:
+            raise
         except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
             raise InputError(f"{path} is not a readable .xlsx workbook ({error}).") from None
+
+
+def _chosen(path: PathLike, widths: dict[str, int]) -> list[str]:
+    """The sheet to read, unless all are blank."""
+    if named := sheet_of(path):
+        if not (titles := [title for title in widths if title.lower() == named.lower()]):
+            raise InputError(f"{file_of(path)} has no sheet {named!r}.{suggest(named, widths)}")
+        return titles
+    # A sheet of notes has one column, and yields to a table.
+    titles = [x for x in widths if widths[x] > 1] or [x for x in widths if widths[x]]
+    if len(titles) > 1:
+        ways = " or ".join(shlex.quote(f"{path}#{title}") for title in titles)
+        raise InputError(
+            f"{path} has {len(titles)} sheets with data. Put the rows in one sheet, or name the "
+            f"one to read: {ways}."
+        )
+    return titles
 
 
 def _filled_width(sheet: Any) -> int:

@@ -57,7 +57,7 @@ def multilevel_cross_entropy(
         [2.  3.7]
     """
     checks.check_hierarchy(hierarchy)
-    logits = checks.check_scores(logits, hierarchy.num_classes, "logits")
+    logits = checks.check_scores(logits, hierarchy, "logits")
     weights = checks.check_level_weights(level_weights, hierarchy)
     checks.check_implementation(implementation)
     smoothing = checks.check_number(label_smoothing, "label_smoothing", low=0, high=1)

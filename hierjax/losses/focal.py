@@ -64,7 +64,7 @@ def multilevel_focal_loss(
     """
     checks.check_hierarchy(hierarchy)
     check_choice(method, UNIONS, "method")
-    logits = checks.check_scores(logits, hierarchy.num_classes, "logits")
+    logits = checks.check_scores(logits, hierarchy, "logits")
     weights = checks.check_level_weights(level_weights, hierarchy)
     alpha = checks.check_number(alpha, "alpha", low=0, high=1)
     gamma = static_if_whole(checks.check_number(gamma, "gamma", low=0))

@@ -54,7 +54,7 @@ def multilabel_loss(
         [8.1 7.4]
     """
     checks.check_hierarchy(hierarchy)
-    logits = checks.check_scores(logits, hierarchy.num_classes, "logits")
+    logits = checks.check_scores(logits, hierarchy, "logits")
     alpha = checks.check_number(alpha, "alpha", low=0, high=1)
     gamma = checks.check_number(gamma, "gamma", low=0)
     targets = checks.as_array(labels, "labels")

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import printable, write_bytes, write_csv, write_text, write_xlsx
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.decoding import BRIGHTEST, load_image
 from hierjax.report.cells import TextTable
 from hierjax.report.terminal import print_table
 from hierjax.training.answers import Answer
@@ -90,7 +90,9 @@ def draw_answers(answers: Sequence[Answer], targets: Mapping[str, Path]) -> None
             continue
         encoded = io.BytesIO()
         kind = "PNG" if target.suffix.lower() == ".png" else "JPEG"
-        _with_boxes(load_image(name), found[name]).save(encoded, kind, quality=92)
+        _with_boxes(load_image(name, white_level=BRIGHTEST), found[name]).save(
+            encoded, kind, quality=92
+        )
         write_bytes(target, encoded.getvalue())
 
 

@@ -9,12 +9,14 @@ from hierjax.calibration import examples_needed, why_only_the_root
 from hierjax.evaluation import nodes
 from hierjax.evaluation.bootstrap import (
     Comparison,
+    design_effect,
     interval_of,
     interval_of_mean,
     interval_of_ratio,
     interval_of_share,
 )
 from hierjax.evaluation.confusions import wrong_answers
+from hierjax.evaluation.guarantee import Sample
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.report.blocks import Sentences
@@ -64,28 +66,33 @@ def _classifier(results: Results) -> Iterator[str]:
         yield f"{right}{upper}."
     distances, top = arrays["distance@1"][wrong_answers(results)], num_levels(results)
     if level and len(distances):
-        mean = _with_interval(distances.mean(), interval_of_mean(distances), scale=1, unit="")
+        values = np.where(wrong_answers(results), arrays["distance@1"], np.nan)
+        interval = interval_of_mean(values, design_effect(results, values))
+        mean = _with_interval(distances.mean(), interval, scale=1, unit="")
         yield (
             f"A mistake is on average {mean} levels from the truth, of at most {top}. "
             f"Of the mistakes, {np.mean(distances <= level):.0%} are still right {at_level}, and "
             f"{np.mean(distances == top):.0%} are as far off as can be."
         )
     yield from _costliest_branch(results, "examples")
-    yield from _guarantee(results, count)
+    yield from _guarantee(results)
 
 
-def _guarantee(results: Results, count: int) -> Iterator[str]:
+def _guarantee(results: Results) -> Iterator[str]:
     if (accuracy := results.details.get("accuracy")) is None:
         return
-    share = f"{100 * accuracy:g}%"
-    if "guarantee/accuracy" not in results.metrics:
+    share, sample = f"{100 * accuracy:g}%", Sample.of(results)
+    if not sample.size:
+        yield "No accuracy can be guaranteed from examples that were trained on."
+    elif "guarantee/accuracy" not in results.metrics:
         needed = examples_needed(accuracy)
+        kind = "" if sample.size == len(sample.counted) else "unrelated "
         yield (
             f"What it would cost to be right {share} of the time takes at least {2 * needed:,} "
-            f"examples to tell: {needed:,} to set the threshold, and as many others to score it."
+            f"{kind}examples to tell: {needed:,} to set the threshold, and as many to score it."
         )
     elif results.metrics["guarantee/threshold"] == 1:
-        yield why_only_the_root(count, accuracy)
+        yield why_only_the_root(sample.size, accuracy, sample.unseen)
     else:
         text = (
             f"To be right {share} of the time, it must be vague when unsure. Of its answers then, "
@@ -130,7 +137,9 @@ def _detector(results: Results) -> Iterator[str]:
 def _share_of_objects(results: Results, rows: np.ndarray, among: np.ndarray) -> str:
     images, count = results.arrays["boxes/images"], len(results.arrays["images"])
     parts, wholes = (np.bincount(images, mask, count) for mask in (rows & among, among))
-    return _with_interval(parts.sum() / wholes.sum(), interval_of_ratio(parts, wholes))
+    return _with_interval(
+        parts.sum() / wholes.sum(), interval_of_ratio(parts, wholes, results.arrays.get("groups"))
+    )
 
 
 def _multilabel(results: Results) -> Iterator[str]:
@@ -144,9 +153,10 @@ def _multilabel(results: Results) -> Iterator[str]:
     if (figures := nodes.node_figures(results)) is not None and figures.cost.any():
         node = int(figures.cost.argmax())
         count, error = figures.examples[node], figures.error[node]
+        interval = interval_of_share(error, count / design_effect(results))
         yield (
             f"The label that it misses most often is “{results.hierarchy.display_names[node]}”: "
-            f"in {_with_interval(error, interval_of_share(error, count))} of {count:,.0f} examples."
+            f"in {_with_interval(error, interval)} of {count:,.0f} examples."
         )
 
 
@@ -170,7 +180,8 @@ def _costliest_branch(results: Results, unit: str) -> Iterator[str]:
     elif results.kind == "segmentation":  # The pixels of an image are not independent.
         shown = f"{error:.1%}"
     else:
-        shown = _with_interval(error, interval_of_share(error, count))
+        effect = design_effect(results, results.arrays.get("top1_error"))
+        shown = _with_interval(error, interval_of_share(error, count / effect))
     noun = "class" if node < hierarchy.num_classes else "branch"
     start = f"The costliest {noun} is “{hierarchy.display_names[node]}”"
     examples, cost = (x[node] / x[hierarchy.root] for x in (figures.examples, figures.cost))

@@ -4,6 +4,7 @@ import base64
 import importlib.resources
 import io
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from PIL import Image
 
 from hierjax import __version__
 from hierjax.evaluation.results import Results
-from hierjax.io import printable, write_text
+from hierjax.io import printable
 from hierjax.report.blocks import Listing, Plot, Row, Sentences
 from hierjax.report.cells import TextTable
 from hierjax.report.named import by_family, describe, notes_of
@@ -39,14 +40,13 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def write_page(
-    path: str | os.PathLike[str],
+def render_page(
     named: Mapping[str, Results],
     logs: Mapping[str, Sequence[Mapping[str, Any]]],
-    title: str,
-    opening: Sequence[str],
-    tables: Sequence[TextTable],
-) -> None:
+    title: str = "",
+    opening: Sequence[str] = (),
+    tables: Sequence[TextTable] = (),
+) -> str:
     runs = {name: describe(results) for name, results in named.items()}
     notes = [note for family in by_family(named) for note in notes_of(family)]
     lead: list[Row] = [[Sentences("", opening)] * bool(opening), list(map(Listing, tables))]
@@ -56,16 +56,25 @@ def write_page(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: (
+            printable(_without_own_folders(value)) if type(value) is str else value
+        ),
     )
     environment.filters.update(
         svg=_svg_address, photo=_photo_address, file=_address, latex=latex_lines
     )
     source = importlib.resources.files("hierjax.report").joinpath("page.html").read_text("utf-8")
-    page = environment.from_string(source).render(
+    return environment.from_string(source).render(
         title=title, runs=runs, notes=notes, sections=sections, version=__version__
     )
-    write_text(path, page)
+
+
+def _without_own_folders(text: str) -> str:
+    """A page is passed on, so a message in it does not say where its maker keeps things."""
+    for folder, short in ((os.getcwd(), ""), (os.path.expanduser("~"), f"~{os.sep}")):
+        if os.path.dirname(folder) != folder and folder in text:
+            text = re.sub(rf"(?<![\w/+=]){re.escape(folder + os.sep)}", short, text)
+    return text
 
 
 def _svg_address(plot: Plot) -> str:

@@ -16,6 +16,7 @@ from hierjax.evaluation.confusions import (
 )
 from hierjax.evaluation.nodes import node_figures
 from hierjax.evaluation.results import Results
+from hierjax.io.paths import relative_path
 from hierjax.report import plots, tables
 from hierjax.report.blocks import Bars, Block, Downloads, Fold, Gallery, Listing, Plot, Row
 from hierjax.report.cells import TextTable, level_name
@@ -278,8 +279,9 @@ def _training(logs: Logs) -> Iterator[Block]:
 
 
 def _origin(results: Results) -> list[Row]:
-    scored, settings = (
-        Listing(TextTable("", (), list(results.details.get(key, {}).items()), "", 2), style="facts")
-        for key in ("scored", "settings")
-    )
+    def facts(key: str) -> Listing:
+        rows = [(name, relative_path(x)) for name, x in results.details.get(key, {}).items()]
+        return Listing(TextTable("", (), rows, "", 2), style="facts")
+
+    scored, settings = facts("scored"), facts("settings")
     return [[scored], [Fold("Settings", [[settings]])] * bool(settings.table.rows)]

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,7 +61,7 @@ def example_columns(results: Results) -> Columns:
         return _box_columns(results)
     if "indices" not in arrays:
         return {}
-    columns: Columns = {"example": arrays.get("ids", arrays["indices"])}
+    columns: Columns = {"example": _relative(arrays.get("ids", arrays["indices"]))}
     if "predicted" not in arrays:
         own = {key.removeprefix("example/"): x for key, x in arrays.items() if "example/" in key}
         return columns | own
@@ -82,7 +83,8 @@ def example_columns(results: Results) -> Columns:
         hierarchy = results.hierarchy
         holds = holds_label(np.maximum(safe, 0), labels, hierarchy)
         columns["guaranteed_answer"] = names[safe]
-        columns["guaranteed_outcome"] = outcome(holds & (hierarchy.class_counts[safe] == 1), holds)
+        is_exact = holds & (hierarchy.class_counts[safe] == 1)
+        columns["guaranteed_outcome"] = np.where(safe < 0, "", outcome(is_exact, holds))
     return columns
 
 
@@ -91,13 +93,21 @@ def _box_columns(results: Results) -> Columns:
     labels, answers = arrays["boxes/labels"], arrays["boxes/predicted"]
     kinds = {"found": labels == answers, "missed": answers < 0, "no object": labels < 0}
     return {
-        "image": arrays["images"][arrays["boxes/images"]],
+        "image": _relative(arrays["images"])[arrays["boxes/images"]],
         "label": names[labels],
         "answer": names[answers],
         "outcome": np.select(list(kinds.values()), list(kinds), "wrong class"),
         "score": arrays["boxes/scores"],
         **dict(zip("xywh", arrays["boxes/xywh"].astype(float).round(2).T, strict=True)),
     }
+
+
+def _relative(ids: np.ndarray) -> np.ndarray:
+    """Ids that are absolute paths, from the folder that holds them all."""
+    if ids.dtype.kind != "U" or not len(ids) or not np.char.startswith(ids, os.sep).all():
+        return ids
+    top = os.path.commonpath([os.path.dirname(path) for path in ids.tolist()])
+    return np.array([path[len(top) :].lstrip(os.sep) for path in ids.tolist()])
 
 
 def _names(results: Results) -> np.ndarray:

@@ -131,7 +131,7 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
         print_table(table, console)
 
 
-def save_summary(folder: Any, summary: Summary) -> None:
+def save_summary(folder: Any, summary: Summary, title: str) -> None:
     """Writes summary.json, .txt, .csv and .tex, and report.html."""
     from hierjax.report.page import latex_lines  # It loads Matplotlib.
 
@@ -155,7 +155,7 @@ def save_summary(folder: Any, summary: Summary) -> None:
         folder / "report.html",
         summary.first_results,
         logs=summary.logs,
-        title=folder.name,
+        title=title,
         opening=[
             *_in_short(summary),
             *sweep_notes(summary),

@@ -11,12 +11,13 @@ import numpy as np
 
 from hierjax import devices
 from hierjax.config.common import GradientConfig
-from hierjax.data.splits import CONTENT, HELD_OUT, SplitRecord
 from hierjax.errors import InputError, warn
 from hierjax.models.weights import ModelDef, Weights, check_shapes, initial_weights
-from hierjax.storage import Tree
+from hierjax.storage.checkpoints import Tree
+from hierjax.storage.migrations import with_schedule_state
 from hierjax.training.logs import out_of_patience, read_log
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import DifferentRunError, StoredRun
 from hierjax.training.task import Task
 from hierjax.training.train_step import TrainState, create_train_state
 
@@ -34,11 +35,9 @@ def to_checkpoint(state: TrainState, unlogged: dict[str, float], task: Task) -> 
 
 def from_checkpoint(like: TrainState, checkpoint: Tree) -> TrainState:
     """A state of this structure, with the checkpoint's arrays."""
-    expected, stored = _flatten(like), dict(checkpoint["state"])
-    for name, array in expected.items():
-        # Version 1 kept no state for the schedule, which needs nothing but the step.
-        if name not in stored and (name.startswith("optimizer.rate.") or not array.size):
-            stored[name] = np.full(array.shape, stored["step"], array.dtype)
+    expected = _flatten(like)
+    empty = {name: array for name, array in expected.items() if not array.size}  # Never stored.
+    stored = empty | with_schedule_state(checkpoint["state"], expected)
     check_shapes(expected, stored)
     return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in expected])
 
@@ -65,7 +64,7 @@ def has_steps_left(config: GradientConfig, folder: RunFolder, step: int) -> bool
 
 
 def starting_point(
-    config: GradientConfig, task: Task, model_def: ModelDef, folder: RunFolder
+    config: GradientConfig, task: Task, model_def: ModelDef, folder: RunFolder, stored: StoredRun
 ) -> tuple[TrainState, dict[str, float]]:
     """The state to go on from, in NumPy on every host, and its unlogged sums.
 
@@ -80,8 +79,9 @@ def starting_point(
         nonlocal state
         step, checkpoint = folder.checkpoints.load_latest() or (0, {})
         steps_left = has_steps_left(config, folder, step)
-        _check_data(task, folder, checkpoint, steps_left=steps_left)
         if checkpoint:
+            if task.partition.is_held_out and not folder.holds_record():
+                _check_sizes(task, folder, checkpoint, steps_left=steps_left)
             state = from_checkpoint(state, checkpoint)
             _log.info("Resuming %s at step %d of %d.", folder.name, step, config.steps)
         else:
@@ -90,54 +90,32 @@ def starting_point(
             weights = initial_weights(create, config.seed, given)
             state = jax.device_get(create_train_state(model_def, weights, config))
         task.check_restored(state.weights)
-        if steps_left:
-            folder.write_record(task.partition.record)
-        folder.write_run(config, task.input_spec)
-        folder.write_hierarchy(task.hierarchy)
-        folder.checkpoints.tidy(step)
+        with folder.describing(
+            stored, task.hierarchy, task.partition.record if steps_left else None
+        ):
+            folder.checkpoints.tidy(step)
         return json.loads(checkpoint["unlogged"].tobytes()) if checkpoint else {}
 
     unlogged = devices.ask_main_host(prepare)
     return devices.copy_from_main_host(state), unlogged
 
 
-def _check_data(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left: bool) -> None:
-    """Says how the data have changed under a run. A finished run's figures stay as they are."""
-    partition = task.partition
-    changes = [*partition.training_changes, *partition.evaluation_changes]
-    if checkpoint and not folder.holds_record():
-        sizes = len(task.train_examples), len(task.eval_examples)
-        before = tuple(int(checkpoint["examples"][split]) for split in ("train", "eval"))
-        if before != sizes:
-            changes = ["{} and {} examples have become {} and {}".format(*before, *sizes)]
-        if partition.is_held_out and changes:
-            raise InputError(
-                f"The data of {folder.name} have changed: {changes[0]}. It keeps no record of its "
-                "hold-out, so restore the data, or choose another --workdir."
+def _check_sizes(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left: bool) -> None:
+    """A hold-out without a record is drawn again, which takes the very same examples."""
+    sizes = len(task.train_examples), len(task.eval_examples) + task.partition.left_out
+    before = tuple(int(checkpoint["examples"][split]) for split in ("train", "eval"))
+    if before != sizes:
+        raise DifferentRunError(
+            "The data of {} have changed: {} and {} examples have become {} and {}. It keeps no "
+            "record of its hold-out, so restore the data, or choose another --workdir.".format(
+                folder.name, *before, *sizes
             )
-        if partition.is_held_out and steps_left:
-            warn(
-                f"{folder.name} keeps no record of its hold-out. It is drawn again, and is the "
-                "same only if no example has been replaced, renamed or sorted since."
-            )
-    if changes and not (steps_left and checkpoint):
-        raise InputError(
-            f"The data of the finished run {folder.name} have changed: {', '.join(changes)}. Score "
-            "it with `hierjax eval`, raise config.steps, or choose another --workdir."
         )
-    if changes:
-        warn(f"The data have changed: {', '.join(changes)}. The run goes on with what is there.")
-
-
-def _warn_of_leaks(own: SplitRecord | None, donors: SplitRecord | None) -> None:
-    if own is not None and donors is not None:
-        held = own.identities[own.roles == HELD_OUT, CONTENT]
-        trained = donors.identities[donors.roles != HELD_OUT, CONTENT]
-        if count := np.isin(held, trained).sum():
-            warn(
-                f"config.init_from has trained on {count:,} of the {len(held):,} evaluation "
-                "examples, so the figures will flatter. Use the same split as that run."
-            )
+    if steps_left:
+        warn(
+            f"{folder.name} keeps no record of its hold-out. It is drawn again, and is the "
+            "same only if no example has been replaced, renamed or sorted since."
+        )
 
 
 def _borrowed_weights(config: GradientConfig, task: Task, model_def: ModelDef) -> Weights:
@@ -145,11 +123,9 @@ def _borrowed_weights(config: GradientConfig, task: Task, model_def: ModelDef) -
     if not config.init_from:
         return {}
     donor = RunFolder(config.init_from)
-    donor.read_run()
     latest = donor.checkpoints.load_latest()
     if latest is None:
         raise InputError(f"config.init_from names {donor.name}, which has no checkpoint.")
-    _warn_of_leaks(task.partition.record, donor.read_record())
     same_classes = donor.read_hierarchy().classes == task.hierarchy.classes
     shapes = {name: shape.shape for name, shape in model_def.shapes.items()}
     borrowed = {

@@ -19,9 +19,10 @@ from hierjax.data.balance import DrawnExamples, balance_classes, balance_coarse
 from hierjax.data.batches import Batch, BatchRequest, Examples
 from hierjax.data.classification import ClassificationData
 from hierjax.data.features import FeatureExtractor, feature_scale, shared_extractor
+from hierjax.data.holdout.identities import relative_names
+from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import NewInputs, in_batches
 from hierjax.data.sources import InputSpec
-from hierjax.data.splits import Partition, SplitRecord
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.multilabel import MultilabelEvaluator
@@ -29,6 +30,7 @@ from hierjax.evaluation.own_metrics import WithOwnMetrics
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.images.layouts import challenge_file
+from hierjax.io.taxonomies.loading import with_node_classes
 from hierjax.models.backbones import transformer_spec
 from hierjax.models.classifier import Separate, call_model
 from hierjax.models.weights import ModelDef, Weights
@@ -49,11 +51,11 @@ class ClassificationTask:
         self,
         config: ClassificationConfig,
         hierarchy: Hierarchy | None = None,
-        record: SplitRecord | None = None,
+        past: Past = NEW_RUN,
         input_spec: InputSpec | None = None,
     ) -> None:
         self.config, self.input_spec = config, input_spec
-        self._data = ClassificationData(_with_own_crops(config), record)
+        self._data = ClassificationData(_with_own_crops(config), past)
         # A built-in loss says what head it needs. Any other takes a softmax over the classes.
         is_built_in = isinstance(config.loss, ClassificationLossConfig)
         self.head = config.loss if is_built_in else ClassificationLossConfig(weighting="flat")
@@ -187,7 +189,14 @@ class ClassificationTask:
         part_checks.check_labels_fit(outputs["probs"], labels, self.scores, config)
         augmented = devices.eval_shape(rehearse, model_def.shapes, shapes)
         if self._coarse_labels.size and getattr(augmented, "dtype", None) != labels.dtype:
-            warn("config.augment remakes the labels, so it must see to the coarse ones among them.")
+            part_checks.check_remade_labels(
+                lambda y: self.augment(
+                    _as_many(config.batch_size, batch) | {"labels": y}, jax.random.key(0)
+                ),
+                labels,
+                self._coarse_labels,
+                hierarchy,
+            )
         elif self._coarse_labels.size:
             part_checks.check_coarse_labels(
                 self._losses, self._output_shapes, labels, self._coarse_labels, hierarchy
@@ -245,12 +254,22 @@ class ClassificationTask:
             names = list(dict.fromkeys(names + self._data.sources[1].classes))  # Most are rare.
         try:
             hierarchy, ids = fit_hierarchy(settings, names)
+            if (
+                train.label_form == "names"
+                and self.head.name == "multilabel"
+                and self.head.node_classes
+            ):
+                hierarchy = with_node_classes(hierarchy)
             return hierarchy, ids[: len(train.classes)]
         except InputError as error:
             hint = " Its labels are numbers, so name them in its `classes`."
             raise InputError(
                 f"Cannot fit a hierarchy to config.data. {error}{hint * train.names_are_numbers}"
             ) from None
+
+    @property
+    def has_several_labels(self) -> bool:
+        return getattr(self._data.sources[0], "label_form", "") == "names"
 
     @property
     def partition(self) -> Partition:
@@ -265,9 +284,13 @@ class ClassificationTask:
             if config.balance_classes:
                 raise InputError("config.balance_classes needs one label per example.")
             return self._train_inputs
-        weights = balance_coarse(labels, count) if config.balance_coarse else np.ones(len(labels))
+        weights = np.ones(len(labels))
+        if config.balance_coarse:
+            weights = balance_coarse(labels, self.hierarchy)
         if np.ptp(weights):
-            _log.info("Most labels are coarse, so half of each batch is drawn from the fine ones.")
+            _log.info(
+                "Where most of a branch's labels are coarse, its finer ones are drawn more often."
+            )
         if config.balance_classes:
             weights = balance_classes(labels, count, weights)
         return DrawnExamples(self._train_inputs, weights) if np.ptp(weights) else self._train_inputs
@@ -286,8 +309,11 @@ class ClassificationTask:
 
     @property
     def eval_files(self) -> Sequence[str]:
-        """The files that the evaluation examples are taken from, if each has its own."""
-        return getattr(self._data.sources[1].source, "paths", ()) if not self._data.is_own else ()
+        """The names within the data of the evaluation data's files, if each example has one."""
+        if self._data.is_own:
+            return ()
+        images = self._data.sources[1]
+        return relative_names(getattr(images.source, "paths", ()), images.config.path)
 
     def _encoded(self, examples: Examples) -> Examples:
         return examples if self.extractor is None else self.extractor.examples(examples)

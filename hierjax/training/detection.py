@@ -18,8 +18,8 @@ from hierjax.config.losses import LossConfig
 from hierjax.config.parts import Part, call_part, is_own
 from hierjax.data.batches import Batch
 from hierjax.data.boxes import BoxExamples, partition_boxes, single_image_batch
+from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import NewInputs
-from hierjax.data.splits import Partition, SplitRecord
 from hierjax.detection import Detections, multilevel_nms, nms
 from hierjax.detection.boxes import box_areas, clip_boxes
 from hierjax.errors import InputError
@@ -46,15 +46,15 @@ _DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
 class DetectionTask:
     """RetinaNet or Faster R-CNN as a `Task`."""
 
-    input_spec = None
+    input_spec, has_several_labels = None, False
 
     def __init__(
         self,
         config: DetectionConfig,
         hierarchy: Hierarchy | None = None,
-        record: SplitRecord | None = None,
+        past: Past = NEW_RUN,
     ) -> None:
-        self.config, self._record = config, record
+        self.config, self._past = config, past
         self.hierarchy = self._fit_hierarchy() if hierarchy is None else hierarchy
         if config.inference.levels > len(self.hierarchy.levels):
             raise InputError(
@@ -71,14 +71,14 @@ class DetectionTask:
 
     @cached_property
     def partition(self) -> Partition:
-        return partition_boxes(*self._sources, self.config.data, self._record)
+        return partition_boxes(*self._sources, self.config.data, self._past)
 
     def _fit_hierarchy(self) -> Hierarchy:
         categories: dict[str, dict[str, Any]] = {}
         for split in filter(None, self._sources):
             for category in split.categories:
                 categories.setdefault(category["name"], category)
-        own = supercategories(list(categories.values()))
+        own = None if self.config.hierarchy.source else supercategories(list(categories.values()))
         return fit_hierarchy(self.config.hierarchy, list(categories), own)[0]
 
     @cached_property
@@ -187,7 +187,7 @@ class DetectionTask:
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         """One answer for each box that holds some object with a probability above the threshold."""
         scores = self.detector.scores
-        for name, image in inputs.images():
+        for name, image in inputs.images(self.config.data.white_level):
             batch = single_image_batch(image, self.config.data)
             boxes, probs = (np.asarray(rows)[0] for rows in apply(self._find_objects, batch))
             found = answers_from(
@@ -272,7 +272,7 @@ class _ScoringTask(DetectionTask):
 
     @cached_property
     def partition(self) -> Partition:
-        return Partition(np.arange(0), np.arange(len(self._sources[0].image_ids)))
+        return Partition.for_scoring(len(self._sources[0].image_ids))
 
 
 def evaluate_weights(config: RunConfig) -> Results:

@@ -9,14 +9,16 @@ import numpy as np
 from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.data.batches import evaluation_batches
-from hierjax.data.identities import hash_of
-from hierjax.data.splits import CONTENT, HELD_OUT, Partition
+from hierjax.data.holdout.partition import Partition
+from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.results import Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.preemption import StopRequest
 from hierjax.training.task import Evaluator, Task
 from hierjax.training.train_step import make_eval_step
+
+_NOTABLE_SHARE = 0.001
 
 
 class EvalLoop:
@@ -63,12 +65,32 @@ class EvalLoop:
 
 def with_partition(results: Results, partition: Partition) -> Results:
     """Adds what the results' reader, and a comparison with others, must know of the examples."""
+    arrays = results.arrays
     results.notes += partition.notes
-    if "indices" in results.arrays:  # A hold-out's examples are known by their place in the data.
-        results.arrays["ids"] = partition.evaluation[results.arrays["indices"]]
-    if partition.record is not None:
-        held = partition.record.identities[partition.record.roles == HELD_OUT, CONTENT]
-        results.details["examples_digest"] = f"{hash_of(held):016x}"
+    results.details |= {
+        "examples_digest": partition.digest or None,
+        "unseen_share": partition.unseen_share,
+    }
+    rows = np.argsort(partition.evaluation)  # A detector's images are scored in the data's order.
+    if "indices" in arrays:  # A hold-out's examples are known by their place in the data.
+        rows = arrays["indices"]
+        arrays["ids"] = partition.evaluation[rows]
+    distinct, groups = np.unique(partition.groups[rows], return_inverse=True)
+    if len(distinct) < len(rows):
+        arrays["groups"] = groups.astype(np.int32)
+    if partition.is_copy.any():
+        arrays["is_copy"] = partition.is_copy[rows]
+    if "steps/rows" in arrays and ({"groups", "is_copy"} & arrays.keys() or partition.unseen_share):
+        add_guarantee(results, results.details["accuracy"])
+    if partition.unseen_share >= _NOTABLE_SHARE and "level0/accuracy" in results.metrics:
+        overall = (1 - partition.unseen_share) * results.metrics["level0/accuracy"]
+        results.metrics |= {"unseen_share": partition.unseen_share, "accuracy_with_unseen": overall}
+        results.notes.append(
+            f"{partition.unseen_share:.1%} of the examples are alone in their class, so about as "
+            "many new inputs will be of classes that training lacks. The guarantee counts those as "
+            f"wrong. The other figures are for known classes; over all inputs, expect an accuracy "
+            f"of {overall:.1%}."
+        )
     return results
 
 

@@ -10,21 +10,18 @@ from hierjax.config.classification import ClassifierConfig, ImageDataConfig
 from hierjax.config.parts import is_own, own_parts
 from hierjax.config.stored import to_dict
 from hierjax.errors import InputError
-from hierjax.io import PathLike, as_path, read_json, write_bytes, write_json, write_text
+from hierjax.io import PathLike, write_bytes, write_json, write_text
 from hierjax.models.backbones import IMAGENET_MEAN, IMAGENET_STD, transformer_spec
 from hierjax.models.pretrained import as_timm_tensors
 from hierjax.models.weights import Weights
-
-FORMAT, VERSION = "hierjax-export", 1
+from hierjax.storage.formats import EXPORT
 
 _TIMM_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 
 
 def export_run(run: Any, output: PathLike) -> list[str]:
     """Writes the weights, classes, hierarchy and preprocessing, and gives the files' names."""
-    folder = as_path(output)
-    if folder.exists() and not _may_overwrite(folder):
-        raise InputError(f"{output} exists, and is no earlier export. Choose a new folder.")
+    EXPORT.check_writable(output, "--output")
     if any("\n" in name or "\r" in name for name in run.hierarchy.classes):
         raise InputError("A class name holds a line break, so classes.txt cannot list it.")
     if run.config.task == "table" or getattr(run, "trained_on", {}).get("kinds"):
@@ -33,24 +30,16 @@ def export_run(run: Any, output: PathLike) -> list[str]:
             "stands alone, and opens with the estimator's `load`."
         )
     tensors, model, preprocessing = _of_hcoc(run) if run.config.task == "hcoc" else _of_network(run)
-    classes = run.hierarchy.classes
-    description = {"format": FORMAT, "version": VERSION, "task": run.config.task, **model}
-    write_json(
-        folder / "config.json", description | {"settings": to_dict(run.config).get("model", {})}
-    )
+    description = {**EXPORT.header, "task": run.config.task, **model}
+    description["settings"] = to_dict(run.config).get("model", {})
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    write_bytes(folder / "model.safetensors", safetensors.numpy.save(arrays))
-    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in classes))
-    run.hierarchy.save(folder / "hierarchy.json")
-    write_json(folder / "preprocessing.json", preprocessing)
-    return sorted(file.name for file in folder.iterdir())
-
-
-def _may_overwrite(folder: Any) -> bool:
-    if not folder.is_dir() or not (folder / "config.json").exists():
-        return folder.is_dir() and not any(folder.iterdir())
-    document = read_json(folder / "config.json")
-    return isinstance(document, dict) and document.get("format") == FORMAT
+    with EXPORT.writing(output, "--output") as folder:
+        write_bytes(folder / "model.safetensors", safetensors.numpy.save(arrays))
+        write_text(folder / "classes.txt", "".join(f"{x}\n" for x in run.hierarchy.classes))
+        run.hierarchy.save(folder / "hierarchy.json")
+        write_json(folder / "preprocessing.json", preprocessing)
+        write_json(folder / "config.json", description)
+    return sorted(EXPORT.names)
 
 
 def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
@@ -77,6 +66,8 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
             preprocessing |= {"crop_mode": "squash", "interpolation": "bilinear"}
     else:
         preprocessing = {"inputs": run.task.input_spec}
+    if white_level := getattr(config.data, "white_level", 0):
+        preprocessing["white_level"] = white_level
     if is_built_in and backbone == "vit":
         spec = transformer_spec(config.model.weights)
         preprocessing |= _normalisation(spec.mean, spec.std)

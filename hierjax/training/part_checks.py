@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from hierjax import devices
 from hierjax.config.classification import ClassificationConfig
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
@@ -134,6 +135,24 @@ def check_coarse_labels(
         raise InputError(
             f"config.loss cannot use the coarse label {hierarchy.names[node]!r}, an inner node. "
             "Choose a loss that can, or set config.hierarchy.inner_labels=class."
+        )
+
+
+def check_remade_labels(
+    augment: Callable[[jax.Array], Any], labels: Any, coarse: np.ndarray, hierarchy: Hierarchy
+) -> None:
+    """One-hot rows over the classes turn a coarse label into zeros, or into the last class."""
+    node = coarse[hierarchy.class_counts[coarse].argmax()]
+    as_last, as_node = (
+        jax.tree.leaves(devices.call_alone(augment, jnp.full(labels.shape, label))["labels"])
+        for label in (hierarchy.num_classes - 1, node)
+    )
+    is_clamped = all(map(np.array_equal, as_node, as_last)) and hierarchy.class_counts[node] > 1
+    if is_clamped or not all(np.isfinite(x).all() and np.any(x) for x in as_node):
+        raise InputError(
+            f"config.augment remakes the labels, and loses the coarse label "
+            f"{hierarchy.names[node]!r}, an inner node. Keep the ids, as config.mixup does, or set "
+            "config.hierarchy.inner_labels=class."
         )
 
 

@@ -17,21 +17,22 @@ from hierjax.calibration import check_accuracy
 from hierjax.config.common import RunConfig
 from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override, with_absolute_paths
+from hierjax.config.parts import is_from_own_code
 from hierjax.config.stored import as_json, stored_value, to_dict
 from hierjax.data.batches import BatchRequest
+from hierjax.data.holdout.partition import Partition
 from hierjax.data.new_inputs import NewInputs
-from hierjax.data.splits import Partition
 from hierjax.errors import InputError, check_choice, warn
 from hierjax.evaluation.guarantee import add_guarantee, calibrate
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT, TemperatureScaling, check_temperature
-from hierjax.io import read_json
 from hierjax.models.weights import ModelDef, check_shapes
 from hierjax.training.answers import Answer, Decision, answers_of_sets, with_failures
 from hierjax.training.checkpoints import stored_weights
 from hierjax.training.logs import best_step, read_log
 from hierjax.training.preemption import StopRequest
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import check_known_examples
 from hierjax.training.task import Evaluator, create_task
 
 _log = logging.getLogger("hierjax")
@@ -50,7 +51,7 @@ class BaseRun(abc.ABC):
 
     def __init__(self, folder: RunFolder, config: Any) -> None:
         self._folder, self.config, self.hierarchy = folder, config, folder.read_hierarchy()
-        self._stored, self._record = folder.read_run(), folder.read_record()
+        self._stored, self._past = folder.read_run(), folder.read_past()
         self.changes: list[str] = []
         self._held_out = functools.cache(self._held_out_results)
 
@@ -66,13 +67,14 @@ class BaseRun(abc.ABC):
         describe_run(results, self._folder, self.config, self.step)
         if accuracy is not None:
             add_guarantee(results, accuracy)
-        changes = list(partition.training_changes)
+        changes = partition.training_changes.in_words
         if self._has_own_split():
-            changes += partition.evaluation_changes
-        message = f"The data have changed since training: {', '.join(changes)}." * bool(changes)
-        if self._record is None and (self._has_own_split() or partition.is_held_out):
-            message = devices.ask_main_host(lambda: self._doubt_of_split(results, partition))
-        if message:
+            check_known_examples(self._folder.name, partition)
+            changes += partition.evaluation_changes.in_words
+        if self._past.is_unrecorded and (self._has_own_split() or partition.is_held_out):
+            changes += self._confirm_split(partition, results if temperature == 1 else None)
+        if changes:
+            message = f"The data have changed since training: {', '.join(changes)}."
             warn(message)
             results.notes.append(message)
             self.changes.append(message)
@@ -149,9 +151,14 @@ class BaseRun(abc.ABC):
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)
                 own = {"step": self.step, "settings": _settings_of(self.config)}
-                if all(saved.details.get(key) == value for key, value in own.items()):
+                if saved.knows_relatives and all(saved.details.get(k) == x for k, x in own.items()):
                     return saved
-        return self.evaluate(temperature=temperature)
+        try:
+            return self.evaluate(temperature=temperature)
+        except InputError as error:
+            if is_from_own_code(error):
+                raise
+            raise InputError(f"Calibrating takes the run's evaluation data. {error}") from None
 
     def _has_own_split(self) -> bool:
         splits = (item for item in settings(self.config) if item.path[-1] == "eval_split")
@@ -159,19 +166,28 @@ class BaseRun(abc.ABC):
             stored_value(self._stored.config, item) == as_json(item.value) for item in splits
         )
 
-    def _doubt_of_split(self, results: Results, partition: Partition) -> str:
-        """Without a record, only the run's own figures can show that its data are unchanged."""
-        if agrees := self._folder.agrees_with(results.metrics):
-            return ""
-        unsure = f"{self._folder.name} keeps no record of its examples, and "
-        if partition.is_held_out:
-            return unsure + (
-                "its saved figures do not confirm this hold-out. If the data have changed or been "
-                "sorted since, it holds examples that were trained on."
-            )
-        return (unsure + "these figures are not its saved ones.") * (
-            agrees is False and self._is_final()
+    def _confirm_split(self, partition: Partition, results: Results | None) -> list[str]:
+        """Without a record, only the run's saved figures can show that its data are unchanged."""
+        if results is None or partition.left_out or not self._is_final():
+            results = self._as_first_scored()._evaluate()[0]
+        metrics = results.metrics
+        if agrees := devices.ask_main_host(lambda: self._folder.agrees_with(metrics)):
+            return []
+        if not (partition.is_held_out or "data" in self._stored.parts):
+            return ["the figures are not the saved ones"] if agrees is False else []
+        way_out = "Restore its data" if agrees is False else "Resume it first"
+        raise InputError(
+            f"{self._folder.name} keeps no record of its examples, and no saved figures confirm "
+            f"this hold-out, so it may hold examples that were trained on. {way_out}, or name "
+            "other examples with --config.data.eval_split."
         )
+
+    def _as_first_scored(self) -> "BaseRun":
+        """The run at its last step, with any copies in its hold-out."""
+        config = copy_config(self.config)
+        if hasattr(config.data, "keep_copies"):
+            config.data.keep_copies = True
+        return type(self)(self._folder, config)
 
     def _is_final(self) -> bool:
         return True
@@ -186,9 +202,9 @@ class Run(BaseRun):
       weights: Its arrays, by name.
     """
 
-    def __init__(self, folder: RunFolder, config: Any, checkpoint: str) -> None:
+    def __init__(self, folder: RunFolder, config: Any, checkpoint: str = "latest") -> None:
         super().__init__(folder, config)
-        self.task = create_task(config, self.hierarchy, self._record, self._stored.inputs)
+        self.task = create_task(config, self.hierarchy, self._past, self._stored.inputs)
         self._model_def = ModelDef(self.task.create_model)
         self.weights = self._model_def.zeros()
         self.step: int = devices.ask_main_host(lambda: self._restore(checkpoint))
@@ -211,18 +227,11 @@ class Run(BaseRun):
         return self._evaluate(TemperatureScaling(task.evaluator(), temperature, scores=task.scores))
 
     def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        if not self._has_several_labels:
+        if not self._stored.several_labels:
             yield from self.task.answers(self._apply, inputs, decision)
             return
         for names, probs in self._probabilities(inputs):
             yield from answers_of_sets(names, probs, self.hierarchy, decision)
-
-    @functools.cached_property
-    def _has_several_labels(self) -> bool:
-        """Only the data tell for other losses, and the run's figures have noted it."""
-        is_stated = getattr(self.config.loss, "name", None) == "multilabel"
-        figures = self._folder.path / "metrics.json"
-        return is_stated or (figures.exists() and "incoherent" in read_json(figures))
 
     def _probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         if not hasattr(self.task, "batches_of_probabilities"):
@@ -267,6 +276,10 @@ def describe_run(results: Results, folder: RunFolder, config: Any, step: int | N
     }
     results.record_origin(scored, _settings_of(config))
     results.details["step"] = step
+    if accepted := folder.read_run().accepted_changes:
+        results.notes.append(f"The run was changed under way: {'; '.join(accepted)}.")
+    if not config.pictures:
+        results.arrays = results.without_pictures().arrays
 
 
 def _settings_of(config: Any) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import io
 import os
 import shutil
@@ -14,36 +13,20 @@ import filelock
 import numpy as np
 
 from hierjax import devices
-from hierjax.config.common import RunConfig
-from hierjax.data.splits import SplitRecord
-from hierjax.errors import InputError, check_version
+from hierjax.data.holdout.partition import Past
+from hierjax.data.holdout.record import SplitRecord
+from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import (
-    absolute,
-    cache_directory,
-    is_remote,
-    read_arrays,
-    read_json,
-    write_bytes,
-    write_json,
-)
+from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes, write_json
 from hierjax.io.taxonomies.loading import load_hierarchy
-from hierjax.storage import Checkpoints
-from hierjax.training.stored_run import CONFIGS, FORMAT_VERSION, StoredRun
+from hierjax.storage.checkpoints import Checkpoints
+from hierjax.storage.folder import lock_file
+from hierjax.storage.formats import RUN
+from hierjax.training.stored_run import CONFIGS, StoredRun
 
-_OWN_NAMES = (
-    "hierarchy.json",
-    "examples.npz",
-    "checkpoints",
-    "model",
-    "model_inputs.json",
-    "evaluation",
-    "detections",
-    "log.jsonl",
-    "tensorboard",
-    "metrics.json",
-    "report.html",
-)
+
+class FolderInUseError(InputError):
+    """Another process is training in the folder."""
 
 
 class RunFolder:
@@ -60,7 +43,7 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Whether a run was started here."""
-        return (self.path / "run.json").exists()
+        return RUN.is_in(self.path)
 
     def check_main_host_is_ahead(self) -> None:
         """Refuses a folder that the hosts do not share, if the run does not lie with host 0."""
@@ -77,53 +60,58 @@ class RunFolder:
         has_results = any((self.path / name).exists() for name in ("metrics.json", "model"))
         return max(self.checkpoints.steps(), default=0 if has_results else None)
 
-    def write_run(self, config: RunConfig, inputs: dict[str, Any] | None = None) -> None:
-        """Records the format version, the task and every setting."""
-        goes_on = self.holds_run() and self.progress() is not None
-        version = StoredRun(**self._run_json()).started_with if goes_on else FORMAT_VERSION
-        stored = StoredRun.of(config, inputs, version)
-        write_json(self.path / "run.json", dataclasses.asdict(stored))
+    @contextlib.contextmanager
+    def describing(
+        self, stored: StoredRun, hierarchy: Hierarchy, record: SplitRecord | None
+    ) -> Iterator[Any]:
+        """Writes what the run is, together with whatever is put in the folder that this gives.
+
+        Without a `record`, the one that is there stays.
+        """
+        with RUN.writing(self.path, "--workdir") as aside:
+            yield aside
+            if record is not None:
+                np.savez(archive := io.BytesIO(), **vars(record))
+                write_bytes(aside / "examples.npz", archive.getvalue())
+            hierarchy.save(aside / "hierarchy.json")
+            write_json(aside / "run.json", dataclasses.asdict(stored))
 
     def read_run(self) -> StoredRun:
         """What the run was last trained with."""
         return StoredRun(**devices.ask_main_host(self._run_json))
 
     def _run_json(self) -> dict[str, Any]:
-        if not self.holds_run():
-            raise InputError(f"{self.name} is not a run folder: it has no run.json.")
-        stored = read_json(self.path / "run.json")
-        version = stored.get("format_version") if isinstance(stored, dict) else None
-        check_version(version, FORMAT_VERSION, self.name)
-        is_known = version in range(1, FORMAT_VERSION + 1) and str(stored.get("task")) in CONFIGS
+        stored = RUN.read(self.name)
         fields = {field.name for field in dataclasses.fields(StoredRun)}
-        if not (is_known and isinstance(stored.get("config"), dict) and stored.keys() <= fields):
+        if str(stored.get("task")) not in CONFIGS or stored.keys() != fields:
             raise InputError(f"{self.path / 'run.json'} does not describe a hierjax run.")
         return stored
 
     def holds_record(self) -> bool:
-        """Whether the run's examples are known. Version 1 kept only their number."""
+        """Whether the run's examples are known. The first release kept only their number."""
         return (self.path / "examples.npz").exists()
 
-    def write_record(self, record: SplitRecord | None) -> None:
-        """Records which examples are trained on, and which are held out."""
-        if record is None:
-            (self.path / "examples.npz").unlink(missing_ok=True)
-        else:
-            archive = io.BytesIO()
-            np.savez(archive, identities=record.identities, roles=record.roles)
-            write_bytes(self.path / "examples.npz", archive.getvalue())
-
     def read_record(self) -> SplitRecord | None:
-        def read() -> list[str]:
+        def read() -> dict[str, str]:
             arrays = read_arrays(self.path / "examples.npz") if self.holds_record() else {}
-            return [arrays[name].tobytes().hex() for name in ("identities", "roles") if arrays]
+            return {name: array.tobytes().hex() for name, array in arrays.items()}
 
-        if not (texts := devices.ask_main_host(read)):
+        if not (
+            stored := {name: bytes.fromhex(x) for name, x in devices.ask_main_host(read).items()}
+        ):
             return None
-        identities, roles = map(bytes.fromhex, texts)
+        roles = np.frombuffer(stored["roles"], np.int8)
         return SplitRecord(
-            np.frombuffer(identities, "<u8").reshape(-1, 3), np.frombuffer(roles, np.int8)
+            np.frombuffer(stored["identities"], "<u8").reshape(-1, 3),
+            roles,
+            np.frombuffer(stored.get("group_keys", bytes(8 * len(roles))), "<u8"),
+            stored.get("is_complete") != b"\0",
         )
+
+    def read_past(self) -> Past:
+        """What the run that is here has seen."""
+        record = self.read_record()
+        return Past(record, is_unrecorded=record is None)
 
     def agrees_with(self, metrics: Mapping[str, float]) -> bool | None:
         """Whether these are the run's saved figures, which shows that its data are unchanged."""
@@ -132,10 +120,6 @@ class RunFolder:
         saved = read_json(self.path / "metrics.json")
         keys = [key for key in metrics if saved.get(key) is not None]
         return all(abs(metrics[key] - saved[key]) <= 1e-4 for key in keys)
-
-    def write_hierarchy(self, hierarchy: Hierarchy) -> None:
-        """Records the hierarchy, and with it the order of the classes."""
-        hierarchy.save(self.path / "hierarchy.json")
 
     def read_hierarchy(self) -> Hierarchy:
         """The hierarchy that the run was trained with."""
@@ -150,29 +134,29 @@ class RunFolder:
             devices.ask_main_host(lambda: self._claim(stack))
             yield
 
+    def is_claimed(self) -> bool:
+        """Whether a process is training here now."""
+        try:
+            with filelock.FileLock(lock_file(self.path / ".lock"), timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
     def check_claim(self) -> None:
         """Stops a run whose bucket folder a run on another machine has taken over."""
         if is_remote(self.path) and (self.path / ".owner").read_text() != self._token:
             raise InputError(f"Another run has taken over {self.name}, so this one stops.")
 
     def _claim(self, stack: contextlib.ExitStack) -> None:
-        if not self.holds_run():
-            for name in _OWN_NAMES:
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.name} is not a run folder, and a run would overwrite its {name}. "
-                        "Choose another --workdir."
-                    )
-        lock = self.path / ".lock"
-        if is_remote(self.path):  # A bucket has no locks, so this guards one machine only.
-            lock = cache_directory("locks") / hashlib.sha256(os.fsencode(self.path)).hexdigest()
+        RUN.check_writable(self.name, "--workdir")
+        lock = lock_file(self.path / ".lock")
         if not is_remote(self.path) and not self.path.exists():
             stack.callback(self._remove_if_unused, [p for p in self.path.parents if not p.exists()])
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(filelock.FileLock(lock, timeout=0))
         except filelock.Timeout:
-            raise InputError(
+            raise FolderInUseError(
                 f"Another run is using {self.name}. Wait for it, or choose another --workdir."
             ) from None
         except OSError as error:

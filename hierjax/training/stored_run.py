@@ -12,46 +12,40 @@ from hierjax.config.classification import ClassificationConfig
 from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.config.fields import Setting, set_all, settings
+from hierjax.config.fingerprints import PYTHON, fingerprints
 from hierjax.config.hcoc import HCOCConfig
+from hierjax.config.parts import own_parts
 from hierjax.config.stored import (
     ABSENT,
     as_json,
-    fingerprints,
     from_dict,
     from_json,
     is_object,
+    name_of,
     stored_value,
     to_dict,
 )
 from hierjax.config.table import TableConfig
-from hierjax.errors import InputError, listing, warn
+from hierjax.data.holdout.partition import Partition
+from hierjax.errors import InputError, listing
 from hierjax.hierarchy import Hierarchy
+from hierjax.storage.code_digests import digest_of_version_2
+from hierjax.storage.formats import RUN
+from hierjax.storage.migrations import CHANGED_DEFAULTS
 
-FORMAT_VERSION = 2
 CONFIGS = {x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig)}
-# The recipes of the bundled configs: a setting, its value when version 1 was written, and today's.
-# The command that started a run then must go on with it as it was trained.
-_REVISED: list[tuple[str, Any, Any]] = [
-    *(("model.weights", "imagenet", f"timm/resnet{depth}.tv_in1k") for depth in (18, 50, 101)),
-    ("optimizer.name", "amsgrad", "torch_amsgrad"),
-    ("data.stretch", False, True),
-    ("data.eval_crop", 0.875, 1.0),
-    ("data.shapes", 1, 3),
-    ("data.padding", "ignored", "background"),
-    ("data.crowds", "ignored", "background"),
-    ("data.keep_empty", True, False),
-    ("model.anchors.tie_tolerance", 1e-5, 0.0),
-    ("model.regions.pool_samples", 2, 0),
-    ("model.initial_positives", 0.0, 50.0),
-    ("inference.clip_first", True, False),
-]
+_SCORING = ("scores", "probabilities")
 
 _log = logging.getLogger("hierjax")
 
 
+class DifferentRunError(InputError):
+    """The folder holds another experiment than the one that was asked for."""
+
+
 @dataclasses.dataclass(frozen=True)
 class StoredRun:
-    """The content of `run.json`. Version 1 ends at `config`.
+    """The content of `run.json`.
 
     Attributes:
       config: Every setting, nested as in the config.
@@ -59,21 +53,27 @@ class StoredRun:
       own_settings: The fields that a subclass of the config adds.
       inputs: The shape and type of an input, for a run on the user's own data.
       started_with: The format version in which the run was first written.
+      several_labels: Whether an example has a list of labels.
+      sources: Digests of the weights that the run started from, by the setting that names them.
+      accepted_changes: What was changed on purpose while the run was under way, in words.
     """
 
     format_version: int
     task: str
     config: dict[str, Any]
-    parts: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
-    own_settings: list[str] = dataclasses.field(default_factory=list)
+    parts: dict[str, dict[str, str]]
+    own_settings: list[str]
     inputs: dict[str, Any] | None = None
-    started_with: int = 1
+    started_with: int = RUN.version
+    several_labels: bool = False
+    sources: dict[str, str] = dataclasses.field(default_factory=dict)
+    accepted_changes: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def of(cls, config: RunConfig, inputs: dict[str, Any] | None, started_with: int) -> "StoredRun":
+    def of(cls, config: RunConfig) -> "StoredRun":
+        """A new run. Make it before any part is called, which might change its own values."""
         added = [item.name for item in settings(config) if item.field is None and not item.path[1:]]
-        stored, parts = to_dict(config), fingerprints(config)
-        return cls(FORMAT_VERSION, config.task, stored, parts, added, inputs, started_with)
+        return cls(RUN.version, config.task, to_dict(config), fingerprints(config), added)
 
     def restore(self, name: str, given: RunConfig | None) -> tuple[RunConfig, list[str]]:
         """The run's config, and how the code in `given` differs from what it was trained with.
@@ -102,8 +102,9 @@ class StoredRun:
                 f"This is not the config that {name} was trained with:{_lines(refused)}"
             )
         set_all(values)
-        added = sorted(fingerprints(given).keys() ^ self.parts.keys())
-        changes = [f"config.{key} has other code" for key in self._other_code(given)]
+        added = sorted(own_parts(given).keys() ^ self.parts.keys())
+        edited = (key for key in self._other_code(given) if self.parts[key]["python"] == PYTHON)
+        changes = [f"config.{key} has other code" for key in edited]
         return given, changes + [f"config.{key} is added or left out" for key in added]
 
     def check_resumable(
@@ -111,50 +112,60 @@ class StoredRun:
     ) -> list[str]:
         """Refuses a config that is not this run's. Settings that a run keeps are put into it.
 
-        Adjustable settings, such as the learning rate, may change if there are steps left to use
-        them. So may the code of a part, which might have had a fault. It gives those changes.
+        If there are steps left to use them, some settings may change, and so may the code of a
+        part. Of those changes, it gives the ones that make a different experiment of the run.
         """
 
         def may_change(key: str) -> bool:  # A fault in scoring shows only after the last step.
-            return steps_left or (key in ("scores", "probabilities") and not is_scored)
+            return steps_left or (key in _SCORING and not is_scored)
 
-        refused, adjusted = self._other_parts(config), []
+        refused, changes = self._other_parts(config), []
         for item, old in self._other_settings(config) if self.task == config.task else ():
             rule = item.rule("resume", "fixed")
+            change = f"config.{item.name} changes from {old!r} to {item.value!r}"
             if config.task in ("hcoc", "table") and item.owner is config.hierarchy:
-                rule = "fixed"  # With no hierarchy to compare, its settings stand for it.
-            if self.started_with == 1 and old is not None and old == item.rule("released"):
-                item.set(old)  # It began before the default changed.
-            elif self.started_with == 1 and (item.name, old, item.value) in _REVISED:
-                warn(f"{name} began with config.{item.name} = {old!r}, and goes on with that.")
-                item.set(old)
-            elif rule == "kept":
+                rule = "fixed"
+            if rule == "kept" or self._began_before(item, old):
                 _log.info("%s goes on with config.%s = %r, as it began.", name, item.name, old)
                 item.set(from_json(old, item.value))
-            elif rule == "fixed" or (rule == "adjustable" and not may_change(item.name)):
+            elif rule == "fixed" or (rule != "free" and not may_change(item.name)):
                 refused.append(_difference(item, old))
+            elif rule == "on purpose":
+                changes.append(change)
             elif rule == "adjustable" and item.name not in ("steps", "epochs"):
-                adjusted.append(f"config.{item.name} changes from {old!r} to {item.value!r}")
+                _log.info("For the steps that are left, %s.", change)
         for key in self._other_code(config):
-            if not key.startswith("metrics."):
-                change = f"config.{key} has other code or constants than before"
-                (adjusted if may_change(key) else refused).append(change)
+            change = f"config.{key} has other code or values than before"
+            if (python := self.parts[key]["python"]) != PYTHON:
+                change = f"config.{key} ran under {python}, so its code cannot be compared"
+            if key.startswith("metrics."):
+                continue
+            if not may_change(key):
+                refused.append(change)
+            elif key not in _SCORING:
+                changes.append(change)
         refuse(name, refused)
-        return adjusted
+        return changes
+
+    def _began_before(self, item: Setting, old: Any) -> bool:
+        """Whether the setting differs only because its default has changed since."""
+        changed = (x[1:] for x in CHANGED_DEFAULTS if self.started_with <= x[0])
+        return (item.name, old, as_json(item.value)) in changed
 
     def _other_parts(self, config: RunConfig) -> list[str]:
         if self.task != config.task:
             return [f"task: {self.task} there, {config.task} here"]
-        found, parts = [], fingerprints(config)
+        found, parts = [], own_parts(config)
         for key in sorted(parts.keys() | self.parts.keys()):
-            old, new = (x[key]["name"] if key in x else "built in" for x in (self.parts, parts))
+            old = self.parts[key]["name"] if key in self.parts else "built in"
+            new = name_of(parts[key]) if key in parts else "built in"
             if old != new and not key.startswith("metrics."):  # Those may come and go.
                 found.append(f"config.{key}: {old} there, {new} here")
         return found
 
     def _other_settings(self, config: RunConfig) -> Iterator[tuple[Setting, Any]]:
         """Each setting that differs, with its stored value, in the parts that are the same."""
-        names = {key: part["name"] for key, part in fingerprints(config).items()}
+        names = {key: name_of(part) for key, part in own_parts(config).items()}
         stored = {key: part["name"] for key, part in self.parts.items()}
         others = tuple(f"{key}." for key, _ in names.items() ^ stored.items())
         for item in settings(config):
@@ -164,17 +175,40 @@ class StoredRun:
 
     def _other_code(self, config: RunConfig) -> Iterator[str]:
         for key, new in fingerprints(config).items():
-            old = self.parts.get(key, new)
-            # What data give is checked, and not how they give it.
-            if key != "data" and old["python"] == new["python"] and old["code"] != new["code"]:
+            if (old := self.parts.get(key)) is None or "digest" not in new:
+                continue
+            is_same = old.get("digest") == new["digest"]
+            if "code" in old:
+                is_same = old["code"] == digest_of_version_2(own_parts(config)[key])
+            if not is_same:
                 yield key
 
 
 def refuse(name: str, differences: Sequence[str]) -> None:
     if differences:
-        raise InputError(
+        raise DifferentRunError(
             f"{name} holds a different run:{_lines(differences)}\n"
             "Choose another --workdir, or repeat that run's settings to continue it."
+        )
+
+
+def refuse_unless_accepted(name: str, changes: Sequence[str], accept_changes: bool) -> None:
+    if changes and not accept_changes:
+        raise DifferentRunError(
+            f"{name} was trained differently:{_lines(changes)}\n"
+            "For a new experiment, choose another --workdir. To go on from the weights that are "
+            "there, and replace that run's results, add --accept-changes (in Python, "
+            "accept_changes=True)."
+        )
+
+
+def check_known_examples(name: str, partition: Partition) -> None:
+    """Refuses new evaluation examples of a run that cannot tell whether it trained on them."""
+    if not partition.record.is_complete and partition.evaluation_changes.new:
+        raise DifferentRunError(
+            f"config.data now gives {partition.evaluation_changes.new:,} example(s) to score that "
+            f"{name} did not hold out. Its training inputs are random, so it cannot tell whether "
+            "it trained on them. Divide the data as before, with a fixed seed."
         )
 
 

@@ -1,6 +1,7 @@
 """One experiment over variants, seeds and values of its settings, and the tables that sum it up."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -15,17 +16,17 @@ from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override
-from hierjax.errors import InputError, check_version, suggest
+from hierjax.errors import InputError, suggest
 from hierjax.evaluation.results import Results
-from hierjax.io import absolute, read_json, write_json, write_text
+from hierjax.io import absolute, write_json, write_text
 from hierjax.report.sweeps import Summary, save_summary
+from hierjax.storage.formats import RUN, SWEEP
 from hierjax.training.logs import read_log
 from hierjax.training.run import load_run
+from hierjax.training.run_folder import FolderInUseError, RunFolder
+from hierjax.training.stored_run import DifferentRunError
 from hierjax.training.trainer import saved_results, train
 
-FORMAT_VERSION = 1
-
-_OWN_NAMES = ("run.json", "report.html", *(f"summary.{x}" for x in ("json", "csv", "txt", "tex")))
 _USUAL_SCORES = ("top1_error", "auprc", "level0/mIoU", "level0/AP")
 _LOWER_IS_BETTER = re.compile(r"(error|severity|distance(@\d+)?|loss|haurc)$|incoherent|tide/")
 
@@ -42,11 +43,12 @@ class _Run:
     folder: Any
     results: Results | None = None
     error: str = ""
+    stage: str = ""
 
     @property
     def note(self) -> Any:
         """The file that says why it failed: the error, then the traceback."""
-        return self.folder.parent / f"{self.folder.name}-error.txt"
+        return self.folder.parent / f"{self.folder.name}{self.stage}-error.txt"
 
     def __str__(self) -> str:
         return f"{self.row}, seed {self.config.seed}"
@@ -63,6 +65,7 @@ def sweep(
     test_split: str = "",
     choose_by: str = "",
     share: tuple[int, int] = (0, 1),
+    accept_changes: bool = False,
 ) -> Summary | None:
     """Trains every run that `workdir` does not hold finished, and writes the tables.
 
@@ -77,9 +80,10 @@ def sweep(
       test_split: If given, each variant's best values on the evaluation split are scored on this.
       choose_by: The metric that says which are best. For your own, "min:NAME" or "max:NAME".
       share: (I, N) trains only every N-th run from the I-th on, as one job of an array.
+      accept_changes: As for `train`, for the runs that have steps left.
 
     Returns:
-      The figures, with any runs that failed. None from a share, while other runs are unfinished.
+      The figures, with any runs that failed. None while other jobs have runs to finish.
     """
     top = absolute(workdir)
     if not (seeds >= 1 and 0 <= share[0] < share[1]):
@@ -93,10 +97,15 @@ def sweep(
     devices.keep_compiled(min_seconds=0.1)
 
     own = runs[share[0] :: share[1]]
+    saved = functools.partial(saved_results, accept_changes=accept_changes)
+    trained = functools.partial(train, report=False, accept_changes=accept_changes)
+    for run in own:  # A folder that holds another experiment is refused before any training.
+        _attempt(run, saved)
     for number, run in enumerate(own, 1):
         _log.info("Run %d of %d: %s", number, len(own), run)
-        _attempt(run, lambda c, f: saved_results(c, f) or train(c, f, report=False))
-    is_complete = _collect([run for run in runs if run not in own])
+        if not (run.results or run.error):
+            _attempt(run, trained)
+    is_complete = _collect([run for run in runs if not (run.results or run.error)], saved)
     failed = [run for run in own if run.error]
     if failed and not (is_complete and any(run.results for run in runs)):
         raise InputError(f"{len(failed)} of {len(own)} runs failed. {failed[0]}: {failed[0].error}")
@@ -106,8 +115,9 @@ def sweep(
     summary = _tested(runs, test_split, choose_by) if test_split else _summary(runs, "row")
     record = {"seeds": summary.seeds, "chosen": summary.chosen, "failed": summary.failed}
     validation = summary.validation.figures if summary.validation else None
-    write_json(top / "sweep.json", {"version": FORMAT_VERSION, **record, "validation": validation})
-    save_summary(top, summary)
+    with SWEEP.writing(top, "--workdir") as aside:
+        save_summary(aside, summary, top.name)
+        write_json(aside / "sweep.json", {**SWEEP.header, **record, "validation": validation})
     return summary
 
 
@@ -171,38 +181,43 @@ def _check_test_split(runs: Sequence[_Run], test_split: str) -> None:
 
 
 def _mark_folder(top: Any) -> None:
-    if (top / "sweep.json").exists():
-        check_version(read_json(top / "sweep.json").get("version"), FORMAT_VERSION, top)
-        return
-    for name in _OWN_NAMES:
-        if (top / name).exists():
-            raise InputError(
-                f"{top} is no sweep's folder: it has {name}. Choose another --workdir."
-            )
-    write_json(top / "sweep.json", {"version": FORMAT_VERSION})
+    if SWEEP.is_in(top):
+        SWEEP.read(top)
+    elif RUN.is_in(top):
+        raise InputError(f"{top} is a run folder, and no sweep's. Choose another --workdir.")
+    else:
+        SWEEP.check_writable(top, "--workdir")
+        write_json(top / "sweep.json", SWEEP.header)
 
 
-def _attempt(run: _Run, work: Callable[[Any, Any], Results]) -> None:
+def _attempt(run: _Run, work: Callable[[Any, Any], Results | None]) -> None:
     """A failure is noted, and the sweep goes on. A signal to stop is none."""
     run.note.unlink(missing_ok=True)
     try:
         run.results = work(run.config, run.folder)
+    except FolderInUseError:
+        _log.info("Another job is training %s.", run)
+    except DifferentRunError:
+        raise
     except Exception as error:
         run.results = None
         run.error = str(error) if isinstance(error, InputError) else repr(error)
         write_text(run.note, f"{run.error}\n\n{traceback.format_exc()}")
-        _log.warning("%s failed: %s\nThe traceback is in %s.", run, run.error, run.note)
+        _log.error("%s failed: %s\nThe traceback is in %s.", run, run.error, run.note)
 
 
-def _collect(runs: Sequence[_Run]) -> bool:
-    """Reads what other jobs left, if each of these runs has finished or failed."""
+def _collect(runs: Sequence[_Run], saved: Callable[[Any, Any], Results | None]) -> bool:
+    """Reads what other jobs left, if each of these runs has finished or failed.
+
+    A run's own results, or a job that is training it, outrank a note of an earlier failure.
+    """
     if not all(run.note.exists() or (run.folder / "metrics.json").exists() for run in runs):
         return False
     for run in runs:
-        if run.note.exists():
+        run.results = saved(run.config, run.folder)
+        is_busy = not run.results and run.folder.exists() and RunFolder(run.folder).is_claimed()
+        if not (run.results or is_busy) and run.note.exists():
             run.error = run.note.read_text().partition("\n\nTraceback")[0]
-        else:
-            run.results = saved_results(run.config, run.folder)
     return all(run.results or run.error for run in runs)
 
 
@@ -238,7 +253,9 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
         results.save(folder / "test")
         return results
 
-    winners = [dataclasses.replace(run) for run in runs if run.row in chosen.values()]
+    winners = [
+        dataclasses.replace(run, stage="-test") for run in runs if run.row in chosen.values()
+    ]
     for run in winners:
         _log.info("Testing %s", run)
         _attempt(run, test)

@@ -12,12 +12,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from hierjax import devices
+from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
-from hierjax.data.splits import Partition, SplitRecord
 from hierjax.data.tables import TableData
-from hierjax.errors import InputError, listing
+from hierjax.errors import InputError, InputWarning, listing
 from hierjax.estimators import HierarchicalClassifier
+from hierjax.estimators.labels import read_targets
 from hierjax.estimators.parameters import check_parameters
+from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.estimators import classifier_results, hcoc_results
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
@@ -30,6 +32,7 @@ from hierjax.training.answers import Answer, Decision, answers_from, answers_of_
 from hierjax.training.eval_loop import with_partition
 from hierjax.training.run import BaseRun
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import DifferentRunError, StoredRun, hierarchy_differences, refuse
 
 _ESTIMATORS: dict[str, Any] = {"hcoc": HCOCClassifier, "table": HierarchicalClassifier}
 
@@ -39,23 +42,30 @@ def train_table(config: Any, folder: RunFolder) -> Results:
     if devices.host_count() > 1:
         raise InputError("An estimator trains on the devices of one host. Start it on one.")
     if (folder.path / "hierarchy.json").exists():
-        folder.read_run().check_resumable(folder.name, config, steps_left=False)
-        run = TableRun(folder, config)
-        results = run.evaluate()
-        if run.changes:
-            raise InputError(
-                f"{folder.name} is finished, and its figures stay as they are. Score it on the "
-                "changed data with `hierjax eval`, or choose another --workdir."
-            )
-        return results
-    task = TableTask(config)
-    folder.write_run(config)
-    model = task.fit()
-    folder.write_record(task.data.splits[2].record)
-    model.save(folder.path / "model")
-    write_json(folder.path / "model_inputs.json", task.data.layout)
-    folder.write_hierarchy(model.hierarchy_)  # Last, as it marks the run as trained.
+        return score_finished(config, folder)
+    stored, task = StoredRun.of(config), TableTask(config)
+    model, layout = task.fit(), task.data.layout
+    stored = dataclasses.replace(stored, several_labels=bool(layout["separator"]))
+    with folder.describing(stored, model.hierarchy_, task.data.splits[2].record) as aside:
+        model.save(aside / "model")
+        write_json(aside / "model_inputs.json", layout)
     return task.evaluate(model)
+
+
+def score_finished(config: Any, folder: RunFolder) -> Results:
+    """The results of the model in `folder`, if that is what `config` would train."""
+    folder.read_run().check_resumable(folder.name, config, steps_left=False)
+    run = TableRun(folder, config)
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        results = run.evaluate()
+    if run.changes:
+        raise DifferentRunError(
+            f"{folder.name} is finished, and its figures stay as they are. {' '.join(run.changes)} "
+            "Score it on those with `hierjax eval`, or choose another --workdir."
+        )
+    if (hierarchy := run.task.hierarchy()) is not None:
+        refuse(folder.name, list(hierarchy_differences(run.hierarchy, hierarchy)))
+    return results
 
 
 class TableTask:
@@ -64,11 +74,11 @@ class TableTask:
     def __init__(
         self,
         config: Any,
-        record: SplitRecord | None = None,
+        past: Past = NEW_RUN,
         trained_on: Mapping[str, Any] | None = None,
     ) -> None:
         self.config, self.estimator = config, _ESTIMATORS[config.task]
-        self.data = TableData(config.data, config.hierarchy, record, trained_on or {})
+        self.data = TableData(config.data, config.hierarchy, past, trained_on or {})
         self.parameters: dict[str, Any] = {
             name: None if value in (-1, (-1,), "") else value
             for name, value in dataclasses.asdict(config.model).items()
@@ -79,7 +89,7 @@ class TableTask:
         check_parameters(self.estimator._RULES, **self.parameters)
 
     def fit(self) -> Any:
-        train, test, _ = self.data.splits
+        train, test, divided = self.data.splits
         model = self.estimator(
             **self.parameters,
             hierarchy=self.data.taxonomy,
@@ -91,19 +101,39 @@ class TableTask:
         if self.estimator is HCOCClassifier:
             if train.separator:
                 raise InputError("HCOC takes one label per row. For several, use --config table.")
-            _label_ids(test, Hierarchy.flat(train.names))  # Refuse now, and not after training.
-            # The results list the nodes that are not weak.
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                return model.fit(train.features, train.labels)
+            if not divided.is_held_out:  # Refuse now, and not after training.
+                _label_ids(test, Hierarchy.flat(train.names))
+        else:
+            model.set_params(y_format="lists" if train.separator else "names")
+        rows, labels, is_used = self._examples()
+        groups = KnownGroups(divided.training_groups[rows], divided.training_keys[rows])
+        # HCOC's results list the nodes that are not weak.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(train.features[rows], labels, is_used, groups)
+        model.name_columns(train.columns)
+        return model
 
-        model.set_params(y_format="lists" if train.separator else "names")
-        # A row without weight makes a class of a label that only the evaluation data have.
+    def hierarchy(self) -> Hierarchy | None:
+        """What the taxonomy, as it is now, would give a new model. None without one."""
+        if self.data.taxonomy is None:
+            return None
+        _, labels, is_used = self._examples()
+        form = "lists" if self.data.splits[0].separator else "names"
+        inner_labels = self.parameters.get("inner_labels", "class")
+        return read_targets(labels, is_used, self.data.taxonomy, form, inner_labels).hierarchy
+
+    def _examples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Places in the training rows, their labels, and whether each is trained on.
+
+        A row that is not makes a class of a label that only the evaluation data have.
+        """
+        train, test, _ = self.data.splits
         count, known = len(train.labels), set(map(loose, train.names))
         unseen = [name for name in test.names if loose(name) not in known]
         spare = np.fromiter(zip(unseen, strict=True), object) if train.separator else unseen
         rows = np.append(np.arange(count), np.zeros(len(unseen), int))
         labels = np.concatenate([train.labels, spare]) if unseen else train.labels
-        return model.fit(train.features[rows], labels, np.arange(len(rows)) < count)
+        return rows, labels, np.arange(len(rows)) < count
 
     def evaluate(self, model: Any) -> Results:
         train, test, divided = self.data.splits
@@ -131,7 +161,7 @@ class TableRun(BaseRun):
             raise InputError(f"{folder.name} has no trained model yet. Train it first.")
         super().__init__(folder, config)
         self.trained_on = read_json(folder.path / "model_inputs.json")
-        self.task = TableTask(config, self._record, self.trained_on)
+        self.task = TableTask(config, self._past, self.trained_on)
         self.model = self.task.estimator.load(folder.path / "model")
         self.model.set_params(
             **{name: self.task.parameters[name] for name in self.model._INFERENCE}
@@ -154,9 +184,9 @@ class TableRun(BaseRun):
         self.check_backbone()
         data, columns = self.task.data, self.trained_on["columns"]
         if data.extractor is None:
-            batches = inputs.row_batches(columns, self.trained_on.get("kinds", {}))
-            if self.model._encoding.kinds:  # For messages.
-                self.model._encoding.names = columns
+            batches = inputs.row_batches(
+                columns, self.trained_on.get("kinds", {}), self.config.data.missing
+            )
         else:
             crops = in_batches(inputs.crops(data.image_settings))
             batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)

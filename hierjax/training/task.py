@@ -9,9 +9,9 @@ from flax import nnx
 
 from hierjax.config.common import GradientConfig, HierarchyConfig
 from hierjax.data.batches import Batch, Examples
+from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import NewInputs
 from hierjax.data.sources import InputSpec
-from hierjax.data.splits import Partition, SplitRecord
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
@@ -53,6 +53,10 @@ class Task(Protocol):
     def input_spec(self) -> InputSpec | None:
         """What an input is like, where the settings do not tell."""
 
+    @property
+    def has_several_labels(self) -> bool:
+        """Whether an example has a list of labels. It reads the data."""
+
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:
         """The network. All its variables are saved, and `nnx.Param`s are trained."""
 
@@ -89,10 +93,10 @@ class Task(Protocol):
 def create_task(
     config: GradientConfig,
     hierarchy: Hierarchy | None = None,
-    record: SplitRecord | None = None,
+    past: Past = NEW_RUN,
     input_spec: InputSpec | None = None,
 ) -> Task:
-    """The task that `config` describes, with its data divided as in `record`.
+    """The task that `config` describes, with its data divided as its `past` asks.
 
     Without a hierarchy it fits the configured one to its data. A restored run passes its own, and
     then the task touches the data only when asked for examples.
@@ -101,10 +105,10 @@ def create_task(
     if config.task == "detection":
         from hierjax.training.detection import DetectionTask
 
-        return DetectionTask(options, hierarchy, record)
+        return DetectionTask(options, hierarchy, past)
     from hierjax.training.classification import ClassificationTask
 
-    return ClassificationTask(options, hierarchy, record, input_spec)
+    return ClassificationTask(options, hierarchy, past, input_spec)
 
 
 def fit_hierarchy(

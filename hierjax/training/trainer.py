@@ -17,19 +17,21 @@ from hierjax import devices
 from hierjax.config.common import GradientConfig, RunConfig
 from hierjax.config.parsing import with_absolute_paths
 from hierjax.data.batches import training_batches
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef
 from hierjax.report import save_evaluation
+from hierjax.storage.formats import REPORT
 from hierjax.training.checkpoints import has_steps_left, starting_point, to_checkpoint
 from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.logs import STALLED, Log, best_step, count_stalled, read_log
 from hierjax.training.preemption import Interrupted, StopRequest
-from hierjax.training.run import describe_run
+from hierjax.training.resume import start_or_resume
+from hierjax.training.run import describe_run, load_run
 from hierjax.training.run_folder import RunFolder
-from hierjax.training.stored_run import hierarchy_differences, refuse
-from hierjax.training.task import Task, create_task
+from hierjax.training.stored_run import StoredRun
+from hierjax.training.task import Task
 from hierjax.training.train_step import Metrics, make_train_step
 
 # A step's metrics are read once this many later steps are queued, so the devices never wait.
@@ -45,6 +47,7 @@ def train(
     *,
     profile: bool = False,
     report: bool = True,
+    accept_changes: bool = False,
 ) -> Results:
     """Trains in `workdir`, or goes on with the run that is there, and evaluates the result.
 
@@ -53,6 +56,8 @@ def train(
       workdir: The run folder, local or on `gs://`.
       profile: Whether to trace five steps into the folder's `profile/`.
       report: Whether to draw `report.html`, which takes a few seconds.
+      accept_changes: Whether the run in `workdir` may go on although its training data, its
+        learning rate or the code of its parts have changed.
 
     Returns:
       The final evaluation, which the folder also holds as `metrics.json` and `report.html`.
@@ -63,76 +68,45 @@ def train(
     with folder.claimed():
         if isinstance(config, GradientConfig):
             _check_batch_size(config)
-            trainer = Trainer(config, _task_in(folder, config), folder)
-            is_finished = trainer.is_finished
+            task, stored = start_or_resume(folder, config, accept_changes=accept_changes)
+            trainer = Trainer(config, task, folder, stored)
+            was_finished = trainer.is_finished
             results = trainer.run(profile=profile)
             describe_run(results, folder, config, trainer.step)
-            if is_finished:
-                devices.ask_main_host(lambda: _keep_unconfirmed_figures(folder, results))
+            if was_finished and not devices.ask_main_host(folder.holds_record):
+                load_run(workdir, config).evaluate()  # It refuses a hold-out that is in doubt.
         else:
             from hierjax.training.tables import train_table  # The others do without scikit-learn.
 
-            results = train_table(config, folder)
+            was_finished, results = True, train_table(config, folder)
             describe_run(results, folder, config, None)
         if devices.is_main_host() and not report:
-            results.save(folder.path)
+            results.save_with(folder.path, remove=() if was_finished else [REPORT])
         elif devices.is_main_host():
             name = folder.path.name
             save_evaluation(folder.path, {name: results}, logs={name: read_log(folder.path)})
     return results
 
 
-def saved_results(config: RunConfig, workdir: str | os.PathLike[str]) -> Results | None:
+def saved_results(
+    config: RunConfig, workdir: str | os.PathLike[str], *, accept_changes: bool
+) -> Results | None:
     """What `train` would give, if `workdir` holds this very run, finished and on the same data."""
     config, folder = with_absolute_paths(config), RunFolder(workdir)
     if not (folder.path / "metrics.json").exists():
         return None
     if not isinstance(config, GradientConfig):
-        return train(config, workdir, report=False)  # It only scores what is there.
+        from hierjax.training.tables import score_finished
+
+        describe_run(results := score_finished(config, folder), folder, config, None)
+        return results
     step, results = folder.progress() or 0, Results.load(workdir)
-    partition = _task_in(folder, config).partition
-    is_changed = partition.training_changes or partition.evaluation_changes
-    is_stale = results.details.get("step") != step or has_steps_left(config, folder, step)
-    return None if is_changed or is_stale else results
-
-
-def _task_in(folder: RunFolder, config: GradientConfig) -> Task:
-    """The task of a new run, or of the one in `folder` if the config is that run's."""
-    step = devices.ask_main_host(folder.progress)
-    if step is None:
-        task = create_task(config)
-        if config.epochs:
-            config.steps = config.epochs * math.ceil(len(task.partition.train) / config.batch_size)
-            _log.info("%d epoch(s) are %d steps.", config.epochs, config.steps)
-        return task
-    stored = folder.read_run()
-    if config.epochs and not stored.config.get("epochs"):
-        raise InputError(f"{folder.name} is counted in steps. Go on with config.steps, not epochs.")
-    if config.epochs:  # An epoch stays as long as it was, even if the data have changed.
-        config.steps = config.epochs * stored.config["steps"] // stored.config["epochs"]
-    if config.steps < step:
-        raise InputError(
-            f"{folder.name} is already at step {step}, past config.steps = {config.steps}. "
-            "Raise config.steps, or choose another --workdir."
-        )
-    is_scored = devices.ask_main_host((folder.path / "metrics.json").exists)
-    steps_left = step > 0 and devices.ask_main_host(lambda: has_steps_left(config, folder, step))
-    adjusted = stored.check_resumable(
-        folder.name, config, steps_left=steps_left, is_scored=is_scored
-    )
-    task = create_task(config, record=folder.read_record())
-    refuse(folder.name, list(hierarchy_differences(folder.read_hierarchy(), task.hierarchy)))
-    if adjusted:
-        warn(f"For the steps that are left, {' and '.join(adjusted)}.")
-    return task
-
-
-def _keep_unconfirmed_figures(folder: RunFolder, results: Results) -> None:
-    if not folder.holds_record() and folder.agrees_with(results.metrics) is False:
-        raise InputError(
-            f"{folder.name} is finished, and now gives other figures than it saved. It keeps no "
-            "record of its examples, so they may have changed. Score it with `hierjax eval`."
-        )
+    task, _ = start_or_resume(folder, config, accept_changes=accept_changes)
+    is_current = results.details.get("examples_digest") == task.partition.digest
+    is_current &= results.details.get("step") == step and results.knows_relatives
+    if not is_current or has_steps_left(config, folder, step):
+        return None
+    return results if config.pictures else results.without_pictures()
 
 
 def _check_batch_size(config: GradientConfig) -> None:
@@ -152,7 +126,9 @@ def _check_batch_size(config: GradientConfig) -> None:
 class Trainer:
     """Takes a task from where its claimed folder stands to `config.steps`."""
 
-    def __init__(self, config: GradientConfig, task: Task, folder: RunFolder) -> None:
+    def __init__(
+        self, config: GradientConfig, task: Task, folder: RunFolder, stored: StoredRun
+    ) -> None:
         self.config, self.task, self.folder = config, task, folder
         model_def = ModelDef(task.create_model)
         task.check(model_def)
@@ -160,7 +136,7 @@ class Trainer:
         _log.info(
             "%d examples to train on and %d to evaluate on, with %s.", *sizes, devices.describe()
         )
-        state, unlogged = starting_point(config, task, model_def, folder)
+        state, unlogged = starting_point(config, task, model_def, folder, stored)
         self.step = self._saved_step = int(state.step)
         self.is_finished = not devices.ask_main_host(
             lambda: has_steps_left(config, folder, self.step)
@@ -198,8 +174,8 @@ class Trainer:
         assert self._results is not None
         if self.step < self.config.steps:
             self._results.notes.append(
-                "Training stopped early, by its score on these examples, so the figures flatter a "
-                "little. They are those of the last step; `--checkpoint best` gives the best."
+                "Training stopped early, by its score on these examples. The figures are those of "
+                "the last step, not of the best one, which `--checkpoint best` gives."
             )
         return self._results
 
@@ -275,7 +251,8 @@ class Trainer:
         )
         return InputError(
             f"{what} at step {step}. {kept}. Run again with a lower "
-            "learning rate (config.optimizer.learning_rate), or clip the gradients."
+            "learning rate (config.optimizer.learning_rate), or clip the gradients"
+            + (", and add --accept-changes to go on from there." if self._saved_step else ".")
         )
 
     def _save(self) -> None:

@@ -6,8 +6,8 @@ import pytest
 from hierjax import InputError, devices
 from hierjax.config.classification import ImageDataConfig
 from hierjax.data.batches import BatchRequest, evaluation_batches, training_batches
+from hierjax.data.holdout.draw import hold_out
 from hierjax.data.images import ImageExamples
-from hierjax.data.splits import hold_out
 from hierjax.io.images.sources import ArrayImages
 
 

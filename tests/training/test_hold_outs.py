@@ -6,12 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
+from hierjax.data.splits import hold_out, partition
 from PIL import Image
 
 from hierjax import InputError, InputWarning
 from hierjax.cli import main
 from hierjax.data.boxes import partition_boxes
-from hierjax.data.splits import hold_out, partition
 from hierjax.evaluation import compare
 from hierjax.io.boxes.sources import read_box_splits
 from hierjax.training import load_run, train

@@ -15,15 +15,15 @@ _BY_LUCK = 0.05  # Of the objects, which misplaced boxes may cover.
 
 
 def check_boxes(found: ScoredBoxes, name: str, truth: Annotations, cap: int) -> None:
-    """Warns of boxes in another convention, and of more than count."""
+    """Refuses boxes in another convention, and warns of more than count."""
     if not len(found.scores):
         return
     corners, sizes = to_corners(found.xywh), truth.sizes[found.images]
     is_ordered = (found.xywh[:, 2:] >= found.xywh[:, :2]).all()
     if is_ordered and (corners[:, 2:] > 1.1 * sizes).any(axis=1).mean() > 0.2:
-        warn(f"The boxes in {name} look like [x0, y0, x1, y1]. They were read as [x, y, w, h].")
+        raise InputError(f"The boxes in {name} look like [x0, y0, x1, y1]. Write [x, y, w, h].")
     if found.xywh.max() <= 1 < truth.xywh.max(initial=0):
-        warn(f"The boxes in {name} look like fractions of the image. They were read as pixels.")
+        raise InputError(f"The boxes in {name} look like fractions of the image. Write pixels.")
     _, counts = np.unique(found.images * len(truth.names) + found.labels, return_counts=True)
     if counts.max() > cap and not truth.federation:
         warn(
@@ -48,8 +48,11 @@ def check_images(
             )
 
 
-def doubts(found: ScoredBoxes, name: str, truth: Annotations) -> Iterator[str]:
-    """Notes on results that find the objects but not their classes, or that find nothing."""
+def doubts(found: ScoredBoxes, name: str, truth: Annotations, *, is_stated: bool) -> Iterator[str]:
+    """Notes on results that find the objects but not their classes, or that find nothing.
+
+    Classes that look shifted are refused, unless it `is_stated` how they are numbered.
+    """
     true, predicted, objects = _covered(found, truth)
     if min(len(found.scores), len(truth.labels)) >= _ENOUGH and len(true) <= _BY_LUCK * objects:
         yield (
@@ -59,13 +62,16 @@ def doubts(found: ScoredBoxes, name: str, truth: Annotations) -> Iterator[str]:
     if len(set(true.tolist())) < 2:
         return
     right = np.mean(true == predicted)
-    advice = "Check --category-ids, or give the detector's list of classes as --classes."
+    advice = "Say how they count with --category-ids, or give the detector's list as --classes."
     for shift, word in ((1, "next"), (-1, "previous")):
         if (share := np.mean(true + shift == predicted)) > max(0.5, 2 * right):
-            yield (
+            doubt = (
                 f"The category ids of {name} look shifted by one: {share:.0%} of the objects that "
                 f"it finds get the {word} class, and {right:.0%} their own. {advice}"
             )
+            if not is_stated:
+                raise InputError(doubt)
+            yield doubt
             return
     classes = len(truth.names)
     chance = np.bincount(true, minlength=classes) @ np.bincount(predicted, minlength=classes)

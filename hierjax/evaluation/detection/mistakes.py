@@ -13,7 +13,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import PathLike
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.decoding import BRIGHTEST, load_image
 
 _MATCH, _NEAR = 0.5, 0.1  # IoU, as in TIDE.
 _MAX_PER_IMAGE = 1000
@@ -124,7 +124,7 @@ def _picture(truth: Annotations, arrays: Arrays, row: int) -> Image.Image | None
     index = arrays["images"][row]
     for source in _sources(truth, index):
         with contextlib.suppress(InputError, OSError):  # A picture is no reason to lose figures.
-            image = load_image(source)
+            image = load_image(source, white_level=BRIGHTEST)
             size = truth.sizes[index]
             scale = np.array(image.size) / size if np.isfinite(size).all() else np.ones(2)
             colour = _MISSED if arrays["predicted"][row] < 0 else _DETECTED

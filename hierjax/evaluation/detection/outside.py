@@ -141,7 +141,9 @@ class _Scoring:
                 (level_map.ground_truth(truth), merge_and_suppress(mapped) if index else mapped)
             )
         levels[0] = with_own_ids(levels[0], truth, nodes)
-        return hierarchy, levels, notes, list(checks.doubts(found, opened.name, truth))
+        is_stated = bool(self.classes or self.options.category_ids)
+        doubts = checks.doubts(found, opened.name, truth, is_stated=is_stated)
+        return hierarchy, levels, notes, list(doubts)
 
     def _read(self, source: ResultsSource) -> tuple[Annotations, ScoredBoxes, Written, list[str]]:
         options, name = self.options, source.name
@@ -179,11 +181,6 @@ class _Scoring:
         )
         report_reading(name, how, source.left_out)
         notes = []
-        if truth.format == "voc" and numbering != "names" and not self.classes:
-            notes.append(
-                f"VOC does not number its classes, so the numbers in {name} were taken to follow "
-                f"the sorted names: {listing(truth.names)}. --classes gives another order."
-            )
         shown = np.unique(truth.images)
         if 2 * (unanswered := len(np.setdiff1d(shown, found.images))) > len(shown):
             notes.append(

@@ -123,9 +123,9 @@ def find_labels(
             "  --classes FILE: by their place in a list of its own"
         )
     if truth.format == "voc" and way != "names" and not (classes or chosen):
-        warn(
-            f"VOC gives its classes no numbers, so they were counted in sorted order: "
-            f"{listing(listed)}. If the detector's differ, give its list as --classes."
+        raise InputError(
+            f"VOC gives its classes no numbers. Give the detector's list of them as --classes "
+            f"FILE or, if it counts them in sorted order ({listing(listed)}), --category-ids {way}."
         )
     names = {text: meanings[way][text] for text in written if meanings[way][text]}
     truth, places = _with_classes(truth, list(dict.fromkeys(names.values())))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import misspelt_twins
+from hierjax.hierarchy.matching import misspelt_twins, one_spelling
 from hierjax.io.cells import NO_LABEL
 
 Id = int | str
@@ -48,6 +48,8 @@ class Annotations:
     federation: Federation | None = None
     placeholder: Id | None = None  # The id of a category that was left out, since it is no class.
     format: str = "coco"  # The others give their categories no ids, so those are our numbering.
+    # What else the file says of each image, such as its site, by name.
+    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +67,7 @@ class Annotations:
             image_ids=[self.image_ids[row] for row in rows],
             pictures=[self.pictures[row] for row in rows],
             sizes=self.sizes[rows],
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
             images=np.searchsorted(rows, part.images),
             federation=self.federation and Federation(*(table[rows] for table in self.federation)),
         )
@@ -173,11 +176,12 @@ def numbered(names: Sequence[str], *, start: int = 0) -> list[dict[str, Any]]:
 def supercategories(categories: Sequence[dict[str, Any]]) -> Hierarchy:
     """The hierarchy that COCO categories carry. It is flat if they name no supercategory."""
     names = [category["name"] for category in categories]
-    parents = [str(category.get("supercategory") or "").strip() for category in categories]
-    for words in (names, list(dict.fromkeys(parents))):
-        twins = misspelt_twins(words)
-        if pairs := [f"{words[a]!r} and {words[b]!r}" for a, b in twins]:
-            warn(f"These labels differ only in spelling, and were kept apart: {listing(pairs)}.")
+    parents = one_spelling([str(x.get("supercategory") or "").strip() for x in categories])
+    if pairs := [f"{names[a]!r} and {names[b]!r}" for a, b in misspelt_twins(names)]:
+        raise InputError(
+            f"These labels differ only in spelling: {listing(pairs)}. Give a taxonomy that lists "
+            "one of them if they are one class, or both if they are two."
+        )
     paths = [
         [parent, name] if parent else [name] for parent, name in zip(parents, names, strict=True)
     ]

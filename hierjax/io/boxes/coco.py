@@ -22,6 +22,7 @@ from hierjax.io.boxes.annotations import (
 )
 from hierjax.io.boxes.folder import Folder, Parts, as_written, split_of
 from hierjax.io.cells import NO_LABEL
+from hierjax.io.documents import fields_of
 from hierjax.io.images.decoding import upright_size
 
 _SECTIONS = ("images", "annotations", "categories")
@@ -101,7 +102,9 @@ def read_ground_truth(document: Any, source: str) -> Annotations:
     if any(LVIS_LISTS[0] in image for image in images):
         shape = len(images), len(categories)
         federation = Federation(*(_listed(images, key, labels, shape) for key in LVIS_LISTS))
-    return builder.build(categories, federation=federation, placeholder=placeholder)
+    return builder.build(
+        categories, federation=federation, placeholder=placeholder, columns=fields_of(images)
+    )
 
 
 def box_of(record: Any, where: str) -> list[float]:

@@ -3,11 +3,15 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from hierjax.config.detection import BoxDataConfig
-from hierjax.errors import InputError, check_choice, warn
+from hierjax.errors import InputError, InputWarning, as_flag, check_choice
+from hierjax.hierarchy.matching import loose
 from hierjax.io import Format, PathLike, report_reading, tfds
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.boxes.coco import coco_parts
@@ -27,6 +31,7 @@ BOX_FORMATS: Sequence[Format[Folder, Parts]] = (
     Format("yolo", "A text file for each image, beside it or in `labels/`", is_yolo, yolo_parts),
 )
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}
+_ROUNDING = 2.0  # Pixels by which two formats may differ in the same box.
 _NO_DATA = "Say where the images and boxes are, with --config.data.path=FOLDER."
 
 
@@ -47,9 +52,9 @@ def read_box_splits(config: BoxDataConfig) -> tuple[Annotations, Annotations | N
     if split_of(train_name) not in ("", split_of(split) or split_of(train_name)) and not (
         folder and folder.named and train.format == "coco"
     ):
-        warn(
-            f"{place} has no training split, so its {split_of(train_name)} split is trained on. "
-            "Its figures cannot be compared with those that others report on that split."
+        raise InputError(
+            f"{place} has no training split. To train on its {split_of(train_name)} split, "
+            f"pass {as_flag('data.train_split', train_name)}."
         )
     read = {train_name: train}
 
@@ -59,11 +64,6 @@ def read_box_splits(config: BoxDataConfig) -> tuple[Annotations, Annotations | N
     if config.eval_split != "holdout" and (config.eval_split or names):
         name = _only(names, parts, place, "config.data.eval_split", config.eval_split or "val")
         evaluation = read[name] = train if name == train_name else parts[name]().clipped()
-        if name != train_name and (seen := set(train.pictures) & set(evaluation.pictures)):
-            warn(
-                f"{len(seen)} evaluation image(s) are training images too, so the scores will "
-                "flatter. --config.data.eval_split=holdout holds some out instead."
-            )
     _report(read, parts, folder)
     return train, evaluation
 
@@ -139,14 +139,39 @@ def _choose(
         for name, parts in readings.items():
             found[name] = found[name] or [part for part in parts if not split_of(part)]
     first = next((name for name in found if found[name]), next(iter(found)))
-    # Exports often hold the same boxes twice, and to compare them would take as long again.
-    for other in [name for name in found if found[name] and name != first]:
-        warn(
-            f"{place} holds boxes as {first} and as {other}. Only those as {first} are read; "
-            f"{argument.format(other)} reads the others."
-        )
     parts = readings[first]
+    for other in [name for name in found if found[name] and name != first]:  # As in many exports.
+        ours, theirs = ([readings[x][part] for part in found[x]] for x in (first, other))
+        if not _are_same(ours, theirs):
+            raise InputError(
+                f"{place} holds boxes as {first} and as {other}, and they differ. Choose with "
+                f"{argument.format(first)} or {argument.format(other)}."
+            )
     return parts, found[first] or list(parts) * (split == "train" and len(parts) == 1)
+
+
+def _are_same(*readings: Sequence[Callable[[], Annotations]]) -> bool:
+    """Whether each image has objects of the same classes in the same places, in both formats."""
+    summaries = []
+    for parts in readings:
+        centres: dict[tuple[str, str], list[np.ndarray]] = {}
+        try:
+            with warnings.catch_warnings(action="ignore", category=InputWarning):
+                read = [part() for part in parts]
+        except InputError:
+            return False
+        for boxes in read:
+            stems, names = [Path(str(x)).stem for x in boxes.pictures], [*map(loose, boxes.names)]
+            middles = boxes.xywh[:, :2] + boxes.xywh[:, 2:] / 2
+            for image, label, middle in zip(boxes.images, boxes.labels, middles, strict=True):
+                centres.setdefault((stems[image], names[label]), []).append(middle)
+        summaries.append(centres)
+    ours, theirs = summaries
+    return ours.keys() == theirs.keys() and all(
+        len(ours[key]) == len(theirs[key])
+        and np.allclose(np.sort(ours[key], axis=0), np.sort(theirs[key], axis=0), 0, _ROUNDING)
+        for key in ours
+    )
 
 
 def _matching(parts: Parts, split: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -10,12 +11,18 @@ from typing import TypeVar
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-)
+) | {".jpe", ".avif", ".jp2"}
+BRIGHTEST = -1.0  # As a white level, an image's own brightest value. That will do for showing it.
+
 _ENDINGS = tuple(SUFFIXES)
+_COMPANIONS = (
+    *(".txt", ".md", ".rst", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".xmp"),
+    *(".yaml", ".yml", ".html", ".log", ".aae", ".py", ".ipynb", "license", "readme"),
+)
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations.
 _SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
@@ -23,21 +30,32 @@ T = TypeVar("T")
 ImageLike = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
 
 
-def load_image(source: ImageLike, *, at_least: int = 0) -> Image.Image:
+def load_image(source: ImageLike, *, at_least: int = 0, white_level: float = 0) -> Image.Image:
     """An upright RGB image, on white where it was transparent.
 
     Args:
       source: A file, its bytes, a uint8 array or a Pillow image.
       at_least: If given, a large JPEG may be decoded smaller, down to this short side.
+      white_level: The value of white in an image of floats or of more than 8 bits. By default
+        it is 1 for floats and 65,535 for integers, and values that speak against that are refused.
     """
     if isinstance(source, np.ndarray):
         return _to_rgb(Image.fromarray(check_pixels(source[None], "An image array")[0]))
     if isinstance(source, Image.Image):
-        return _to_rgb(ImageOps.exif_transpose(source))
+        return _to_rgb(_in_8_bits(ImageOps.exif_transpose(source), white_level, "An image"))
     with _opened(source) as image:
         if at_least:
             image.draft(None, (at_least, at_least))
-        return _to_rgb(ImageOps.exif_transpose(image))
+        # Of a colour image in 16 bits, Pillow keeps only the upper 8.
+        is_cut = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
+        upright = ImageOps.exif_transpose(image)
+    name = "A stored image" if isinstance(source, bytes) else os.fspath(source)
+    if is_cut and white_level != BRIGHTEST and 0 < np.asarray(upright)[..., :3].max() < 16:
+        raise InputError(
+            f"{name} is a colour image that uses at most 12 of its 16 bits, and only the upper 8 "
+            "can be read. Convert such images to 8 bits."
+        )
+    return _to_rgb(_in_8_bits(upright, white_level, name))
 
 
 def upright_size(source: os.PathLike[str] | bytes) -> tuple[int, int]:
@@ -77,6 +95,11 @@ def is_image(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).lower().endswith(_ENDINGS)
 
 
+def is_companion(path: Path) -> bool:
+    """Whether a file is known to hold no picture, as notes and tables do."""
+    return path.name.lower().endswith(_COMPANIONS)
+
+
 def files_under(folder: Path) -> list[Path]:
     """The user's files in and below `folder`, sorted."""
     found = []
@@ -93,20 +116,48 @@ def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     return groups
 
 
-def keep_images(paths: Iterable[Path]) -> list[Path]:
-    """The image files among `paths`, with a warning that counts the others."""
+def keep_images(paths: Iterable[Path], left_out: list[str]) -> list[Path]:
+    """The image files among `paths`. Notes and the like go into `left_out`; the rest is refused."""
     images: list[Path] = []
     others: list[Path] = []
     for path in paths:
         (images if is_image(path) else others).append(path)
+    if unread := [path for path in others if not is_companion(path)]:
+        raise InputError(
+            f"{len(unread):,} file(s) are of a type that is not read as an image, such as "
+            f"{unread[0]}. Convert them to JPEG or PNG, or move them out of the folder."
+        )
     if others:
-        warn(f"Left out {len(others)} file(s) of no known image type, such as {others[0]}.")
+        left_out.append(f"{len(others):,} file(s) that are no images, such as {others[0].name}")
     return images
 
 
+def _in_8_bits(image: Image.Image, white_level: float, name: str) -> Image.Image:
+    """Pillow would clip deeper grey images to 0 to 255, without scaling them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values, is_float = np.asarray(image, np.float64), image.mode == "F"
+    low, high = values.min(), values.max()
+    if white_level == BRIGHTEST:
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        white_level = values.max() or 1
+    elif not np.isfinite([low, high]).all() or low < -0.01 * (white_level or max(high, 1)):
+        raise InputError(f"{name} has negative or undefined pixels. Convert such images to 8 bits.")
+    elif not white_level:
+        white_level = 1 if is_float else 65_535
+        # One image cannot tell a dark scene from a sensor with fewer bits, and all need one scale.
+        if high > 1.01 * white_level or (not is_float and 0 < high < 2**12):
+            likely = next((x for x in (255, 4095, 65_535) if high <= x), math.ceil(high))
+            raise InputError(
+                f"{name} has values up to {high:g}, which leaves open what value is white. Give "
+                f"the highest that these images can have, as in --config.data.white_level={likely}."
+            )
+    return Image.fromarray(
+        (values * (256 / (white_level + (not is_float)))).clip(0, 255).astype("u1")
+    )
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

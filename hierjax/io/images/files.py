@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 from hierjax.io import Row, column_key, find_header, iter_rows, read_arrays, read_json, read_names
 from hierjax.io.cells import NO_LABEL, respelt
+from hierjax.io.documents import fields_of
 from hierjax.io.images.decoding import (
     check_pixels,
     files_under,
@@ -21,7 +22,6 @@ from hierjax.io.images.decoding import (
     keep_images,
 )
 from hierjax.io.images.sources import ArrayImages, FileImages
-from hierjax.io.paths import VALIDATION_NAMES
 from hierjax.io.text import read_text
 
 _CLASS_HEADERS = ("label", "class", "category", "classname")
@@ -79,17 +79,17 @@ class ListedPlace(Place):
 def read_class_folders(place: Place) -> FileImages:
     """The images in and below each subfolder, which names their class. Classes are sorted."""
     folder, classes, loose = place.path, place.folders(), place.files()
-    paths = keep_images(path for home in classes for path in files_under(home))
+    paths = keep_images((path for home in classes for path in files_under(home)), place.left_out)
     if not paths:
         raise InputError(
             f"{folder} has no class folders with images. Expected {folder}/CLASS/IMAGE.jpg."
         )
     labels = [path.parts[len(folder.parts)] for path in paths]
     if empty := sorted({home.name for home in classes} - set(labels)):
-        warn(f"Left out {len(empty)} folder(s) without images, such as {folder / empty[0]}.")
-    if images := [path for path in loose if is_image(path)]:
-        warn(f"Left out {len(images)} image(s) that lie in no class folder, such as {images[0]}.")
-    place.left_out.extend(path.name for path in loose)
+        place.left_out.append(f"{len(empty):,} folder(s) without images, such as {empty[0]}")
+    if images := [path.name for path in loose if is_image(path)]:
+        place.left_out.append(f"{len(images):,} image(s) in no class folder, such as {images[0]}")
+    place.left_out.extend(path.name for path in loose if not is_image(path))
     inner = {own[:2] for path in paths if (own := path.parts[len(folder.parts) :])[2:]}
     if len({name for _, name in inner}) > 1:  # They may have been meant as the classes.
         example = "/".join(min(inner))
@@ -125,12 +125,8 @@ def read_file_list(place: Place) -> FileImages:
         paths.append(place.find(picked[0], where))
         labels.append(picked[1] if named else os.path.basename(os.path.dirname(paths[-1])))
     place.left_out.extend(head.left_out)
-    for i in (i for i in others if i not in named):
-        place.left_out.append(header[i] or "a column without a name")
-        words = set(map(str.lower, table.column(i)))
-        if "train" in words and words & {*VALIDATION_NAMES, "test"}:
-            warn(f"{listing}: the column {header[i]!r} is not read. Save a list for each split.")
-    return _listed(paths, labels, place)
+    columns = {table.heading(i): table.column(i) for i in others if i not in named}
+    return _listed(paths, labels, place, columns)
 
 
 def _unspaced(row: Row) -> Row:
@@ -158,7 +154,8 @@ def read_challenge_json(place: Place) -> FileImages:
     try:
         categories = sorted(data["categories"], key=lambda category: category["id"])
         label_of = {NO_LABEL: -1} | {str(c["id"]): label for label, c in enumerate(categories)}
-        file_of = {str(image["id"]): str(image["file_name"]) for image in data["images"]}
+        record_of = {str(image["id"]): image for image in data["images"]}
+        file_of = {key: str(image["file_name"]) for key, image in record_of.items()}
         pairs = [(str(a["image_id"]), str(a["category_id"])) for a in data["annotations"]]
         names = [str(category["name"]).strip() for category in categories]
     except (KeyError, TypeError) as error:
@@ -177,16 +174,19 @@ def read_challenge_json(place: Place) -> FileImages:
             raise InputError(f"{where} labels image {image} again. For boxes, train a detector.")
         paths[image] = place.find(file_of[image], where)
     if len(paths) < len(file_of):
-        warn(f"Left out {len(file_of) - len(paths)} image(s) of {path} that have no annotation.")
+        place.left_out.append(f"{len(file_of) - len(paths):,} image(s) without an annotation")
     labels = np.array([label_of[category] for _, category in pairs], np.int32)
-    return FileImages(list(paths.values()), labels, names)
+    return FileImages(list(paths.values()), labels, names, fields_of([*map(record_of.get, paths)]))
 
 
 def read_shards(place: Place) -> ArrayImages:
     """Joins shards whose labels are names, or line numbers from 0 in `root/classes.txt`."""
     paths = place.files(".npz") or [place.path]
     place.left_out.extend(path.name for path in place.files() if path not in paths)
-    shards = [_read_shard(path, place.left_out) for path in paths]
+    read = [_read_shard(path, place.left_out) for path in paths]
+    shards = [(images, labels) for images, labels, _ in read]
+    shared = [name for name in read[0][2] if all(name in more for _, _, more in read)]
+    columns = {name: [x for _, _, more in read for x in more[name].tolist()] for name in shared}
     is_text = [labels.dtype.kind in "US" for _, labels in shards]
     for path, (images, _), text in zip(paths, shards, is_text, strict=True):
         if images.shape[1:] != shards[0][0].shape[1:] or text != is_text[0]:
@@ -195,7 +195,7 @@ def read_shards(place: Place) -> ArrayImages:
             )
     images, labels = (np.concatenate(arrays) for arrays in zip(*shards, strict=True))
     if is_text[0]:
-        return ArrayImages(images, *_numbered(labels.astype(str).tolist(), place))
+        return ArrayImages(images, *_numbered(labels.astype(str).tolist(), place), columns)
     listing = place.root / "classes.txt"
     if not listing.exists():
         raise InputError(
@@ -208,10 +208,12 @@ def read_shards(place: Place) -> ArrayImages:
                 f"{path} has the label {wrong[0]}, "
                 f"but {listing} names the labels 0 to {len(names) - 1}."
             )
-    return ArrayImages(images, np.maximum(labels.astype(np.int32), -1), names)
+    return ArrayImages(images, np.maximum(labels.astype(np.int32), -1), names, columns)
 
 
-def _read_shard(path: Path, left_out: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _read_shard(
+    path: Path, left_out: list[str]
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     arrays = read_arrays(path)
     name = next((name for name in ("images", "features", "embeddings") if name in arrays), None)
     if name is None or "labels" not in arrays:
@@ -226,8 +228,16 @@ def _read_shard(path: Path, left_out: list[str]) -> tuple[np.ndarray, np.ndarray
             f"{path} needs one whole number or name in 'labels' for each of its {len(images)} "
             f"examples, not {labels.dtype} of shape {labels.shape}."
         )
-    left_out.extend(f"the array {name}" for name in arrays)
-    return images, labels.ravel()
+    columns = {name: array for name, array in arrays.items() if array.shape == (len(images),)}
+    left_out.extend(f"the array {name}" for name in arrays if name not in columns)
+    return (
+        images,
+        labels.ravel(),
+        {
+            name: array.astype(str) if array.dtype.kind == "S" else array
+            for name, array in columns.items()
+        },
+    )
 
 
 def _check_vectors(array: np.ndarray, what: str) -> np.ndarray:
@@ -251,7 +261,18 @@ def _numbered(labels: Sequence[str], place: Place) -> tuple[np.ndarray, list[str
     return np.array([places.get(label, -1) for label in labels], np.int32), names
 
 
-def _listed(paths: Sequence[str], labels: Sequence[str], place: Place) -> FileImages:
-    if again := [same[0] for same in grouped(paths, str).values() if len(same) > 1]:
-        warn(f"{place.path} lists {len(again)} image(s) more than once, such as {again[0]}.")
-    return FileImages(paths, *_numbered(labels, place))
+def _listed(
+    paths: Sequence[str],
+    labels: Sequence[str],
+    place: Place,
+    columns: Mapping[str, Sequence[str]] | None = None,
+) -> FileImages:
+    """An image that is listed again stays, as a copy. With another class, it is refused."""
+    images = FileImages(paths, *_numbered(labels, place), columns or {})
+    first: dict[str, int] = {}
+    for row, path in enumerate(paths):
+        if images.labels[other := first.setdefault(path, row)] != images.labels[row]:
+            raise InputError(
+                f"{place.path} lists {path} as {labels[other]!r} and as {labels[row]!r}. Keep one."
+            )
+    return images

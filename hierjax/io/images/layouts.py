@@ -1,19 +1,26 @@
 """Finding a classifier's training and evaluation images from its data settings."""
 
+import contextlib
 import dataclasses
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from hierjax.config.classification import ImageDataConfig
-from hierjax.errors import InputError, check_choice, warn
-from hierjax.io import Format, report_reading, tfds
+from hierjax.errors import InputError, as_flag, check_choice
+from hierjax.hierarchy.matching import loose
+from hierjax.io import Format, column_key, report_reading, tfds
 from hierjax.io.formats import describe
 from hierjax.io.images import files
 from hierjax.io.images.files import Place
-from hierjax.io.images.sources import ImageSource, TfdsImages, vector_width
-from hierjax.io.paths import VALIDATION_NAMES
+from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, vector_width
+from hierjax.io.paths import VALIDATION_NAMES, file_of, sheet_of
+from hierjax.io.splits import ROLES, split_column
 
 Layout = Format[Place, ImageSource]
 
@@ -47,7 +54,7 @@ IMAGE_LAYOUTS: Sequence[Layout] = (
     Format(
         "list",
         "A table or text file, such as `train.csv`, with an image and perhaps its class per row",
-        lambda place: place.path.is_file() and place.suffix not in (".npz", ".json"),
+        lambda place: os.path.isfile(file_of(place.path)) and place.suffix not in (".npz", ".json"),
         files.read_file_list,
     ),
 )
@@ -64,9 +71,10 @@ def read_image_splits(config: ImageDataConfig) -> tuple[ImageSource, ImageSource
     is_tfds = tfds.is_prepared(config.path) if config.path else config.dataset not in _BUNDLED
     builder = tfds.open_builder(config.dataset, config.path) if is_tfds else None
     root = Path(config.path).expanduser() if config.path or is_tfds else _BUNDLED[config.dataset]
+    is_lone = False
     if root.is_file() and root.suffix == ".npz":  # A lone shard is the training split.
-        lone = {"train_split": root.name, "eval_split": config.eval_split or "holdout"}
-        root, config = root.parent, dataclasses.replace(config, **lone)  # type: ignore[arg-type]
+        root, config = root.parent, dataclasses.replace(config, train_split=root.name)
+        is_lone = True
     if not is_tfds and not root.is_dir():
         raise InputError(
             f"config.data.path must be a local folder or .npz file, not {config.path}."
@@ -75,13 +83,13 @@ def read_image_splits(config: ImageDataConfig) -> tuple[ImageSource, ImageSource
     def has(split: str) -> bool:
         return split in builder.info.splits if builder else bool(_locate(root, split))
 
-    def read(split: str, known: Sequence[str] = ()) -> ImageSource:
+    def read(split: str, known: Sequence[str] = ()) -> dict[str, ImageSource]:
+        """The images under "", or by their role if a column gives each one's split."""
         if builder:
             source: ImageSource = TfdsImages(builder, split)
             where, how, left_out = f"{builder.name} ({split})", "TFDS", []
         else:
-            layout, place = _choose(root, split, config)
-            source = layout.read(dataclasses.replace(place, known=known))
+            source, layout, place = _read(root, split, config, known)
             where, how, left_out = str(place.path), layout.name, place.left_out
             if unlabelled := int((source.all_labels() < 0).sum()):
                 left_out.append(f"{unlabelled:,} image(s) without a label")
@@ -89,17 +97,35 @@ def read_image_splits(config: ImageDataConfig) -> tuple[ImageSource, ImageSource
             raise InputError(f"The split {split!r} holds no images.")
         noun = "embeddings" if vector_width(source) else "images"
         how += f": {len(source):,} {noun} of {len(source.names):,} classes"
+        parts, used = {"": source}, {column_key(config.group)}
+        if marked := split_column(source.columns, where):
+            name, roles = marked
+            whole: Any = source
+            parts = {role: whole.take(np.flatnonzero(roles == role)) for role in sorted({*roles})}
+            how += f", split by {name!r}"
+            used.add(column_key(name))
+        if not builder and layout.name != "inaturalist":  # Its images have many fields.
+            left_out += [name for name in source.columns if column_key(name) not in used]
         report_reading(
             where if config.path or builder else config.dataset, how, dict.fromkeys(left_out)
         )
-        return source
+        return parts
 
-    train = read(config.train_split)
-    name = config.eval_split or next(filter(has, VALIDATION_NAMES), "holdout")
-    if name == "holdout" and not config.eval_split:
-        test = " To use the test split, set config.data.eval_split=test." * has("test")
-        _log.info("No validation split, so %.0f%% is held out.%s", 100 * config.holdout, test)
-    return train, None if name == "holdout" else read(name, train.names)
+    parts = read(config.train_split)
+    train = parts.get("train") or parts[""]
+    usual = "val" if "val" in parts else "holdout"
+    name = config.eval_split or next(filter(has, () if is_lone else VALIDATION_NAMES), usual)
+    if name == "holdout":
+        if not config.eval_split:
+            has_test = has("test") or "test" in parts
+            test = " To use the test split, set config.data.eval_split=test." if has_test else ""
+            _log.info("No validation split, so %.0f%% is held out.%s", 100 * config.holdout, test)
+        return train, None
+    if (role := ROLES.get(name.lower())) in parts and (role == "train" or not has(name)):
+        return train, parts[role]
+    if name != config.train_split:
+        parts = read(name, train.names)
+    return train, parts.get("val") or parts.get("test") or parts[""]
 
 
 def read_image_labels(path: str) -> tuple[ImageSource, str, list[str]]:
@@ -121,7 +147,10 @@ def read_image_labels(path: str) -> tuple[ImageSource, str, list[str]]:
     layout, place = found[0]
     numbers = [[*map(int, re.findall(r"\d+", file.name))] for file in place.files(".npz")]
     if numbers != sorted(numbers):
-        warn(f"The shards of {place.path} are joined in the order of their names, 10 before 2.")
+        raise InputError(
+            f"The shards of {place.path} have one order by name and another by number, so the "
+            "order of their labels is open. Pad the numbers with zeros, as in 02.npz."
+        )
     source = layout.read(files.ListedPlace(place.path, place.root, place.left_out))
     return source, layout.name + f", {place.path.name}" * (place.path != given), place.left_out
 
@@ -133,7 +162,69 @@ def challenge_file(config: ImageDataConfig) -> Path | None:
     return found[0][1].path if found and found[0][0].name == "inaturalist" else None
 
 
-def _choose(root: Path, split: str, config: ImageDataConfig) -> tuple[Layout, Place]:
+def _read(
+    root: Path, split: str, config: ImageDataConfig, known: Sequence[str]
+) -> tuple[ImageSource, Layout, Place]:
+    """A split that is there in several layouts must be the same in each."""
+    (layout, place), *others = _layouts_of(root, split, config)
+    source = layout.read(dataclasses.replace(place, known=known))
+    rivals = [
+        (way, other, way.read(dataclasses.replace(other, known=known))) for way, other in others
+    ]
+    if layout.name == "folders" and not config.format:
+        rivals += _lists_beside(place, known)
+    for way, other, rival in rivals:
+        if difference := _difference(source, rival, is_partial=(way, other) not in others):
+            name = os.path.relpath(other.path, root)
+            setting = "train_split" if split == config.train_split else "eval_split"
+            raise InputError(
+                f"{place.path} as {layout.name} and {other.path} as {way.name} differ: "
+                f"{difference}. Choose with --config.data.format={layout.name}, or with "
+                f"--config.data.format={way.name} {as_flag(f'data.{setting}', name)}."
+            )
+        if isinstance(source, FileImages) and isinstance(rival, FileImages) and rival.columns:
+            source = _with_columns(source, rival)
+    return source, layout, place
+
+
+def _lists_beside(place: Place, known: Sequence[str]) -> list[tuple[Layout, Place, ImageSource]]:
+    """The tables that lie among class folders and list their images."""
+    found: list[tuple[Layout, Place, ImageSource]] = []
+    for file in place.files():
+        if file.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+            with contextlib.suppress(InputError):  # Any other table, such as the taxonomy.
+                other = Place(file, place.root, known=known)
+                found.append((IMAGE_LAYOUTS[-1], other, files.read_file_list(other)))
+    return found
+
+
+def _difference(source: ImageSource, rival: ImageSource, *, is_partial: bool) -> str:
+    """How two readings disagree. One that `is_partial` need not list every image."""
+    if not (isinstance(source, FileImages) and isinstance(rival, FileImages)):
+        return "they are different files"
+    ours, theirs = (
+        {path: (*x.names, "")[label] for path, label in zip(x.paths, x.labels, strict=True)}
+        for x in (source, rival)
+    )
+    if odd := [path for path in ours if loose(theirs.get(path, ours[path])) != loose(ours[path])]:
+        labels = f"{ours[odd[0]]!r} and {theirs[odd[0]]!r}"
+        return f"{len(odd):,} label(s) do, such as those of {odd[0]}, which are {labels}"
+    if not is_partial and (only := ours.keys() ^ theirs.keys()):
+        return f"{len(only):,} image(s) are in only one of them, such as {min(only)}"
+    return ""
+
+
+def _with_columns(source: FileImages, listed: FileImages) -> FileImages:
+    """The images with what a list of them says besides, such as their splits."""
+    row_of = {path: row for row, path in enumerate(listed.paths)}
+    columns = {
+        name: [cells[row_of[path]] if path in row_of else "" for path in source.paths]
+        for name, cells in listed.columns.items()
+    }
+    return dataclasses.replace(source, columns={**columns, **source.columns})
+
+
+def _layouts_of(root: Path, split: str, config: ImageDataConfig) -> list[tuple[Layout, Place]]:
     found = _locate(root, split)
     if not found and split == config.train_split == "train":
         if others := [one for name in (*VALIDATION_NAMES, "test") for one in _locate(root, name)]:
@@ -147,17 +238,14 @@ def _choose(root: Path, split: str, config: ImageDataConfig) -> tuple[Layout, Pl
     if not found:
         layouts = [one for one in IMAGE_LAYOUTS if config.format in ("", one.name)]
         raise InputError(f"{root} has no split {split!r}, which would be:\n{describe(layouts)}")
-    for layout, place in found[1:]:
-        warn(
-            f"The split {split!r} is read from {found[0][1].path} as {found[0][0].name}. To read "
-            f"{place.path} as {layout.name}, name it as the split or set config.data.format."
-        )
-    return found[0]
+    return found
 
 
 def _locate(root: Path, split: str) -> list[tuple[Layout, Place]]:
     """The ways to read a split. A folder of images is a class that happens to be so named."""
     place = root / Path(split).expanduser()
+    if sheet_of(place):
+        return _fitting([place], root)
     siblings = {path.name.lower(): path for path in sorted(place.parent.glob("*"))}
     names = (place.name.lower() + suffix for suffix in _SPLIT_SUFFIXES)
     return _fitting([siblings[name] for name in names if name in siblings], root)

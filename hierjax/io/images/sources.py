@@ -1,9 +1,10 @@
 """Labelled images by index, wherever they are kept: in files, in arrays or in TFDS."""
 
 import dataclasses
+import functools
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,9 +22,15 @@ class ImageSource(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
+    @property
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        """What else the data say of each image, such as its site, by name."""
+
     def __len__(self) -> int: ...
 
-    def read(self, index: int, at_least: int = 0) -> tuple[Image.Image, int]:
+    def read(
+        self, index: int, at_least: int = 0, white_level: float = 0
+    ) -> tuple[Image.Image, int]:
         """An image, no smaller than `at_least` if it was not already, and its label."""
 
     def all_labels(self) -> np.ndarray: ...
@@ -39,12 +46,20 @@ class FileImages:
     paths: Sequence[str]
     labels: np.ndarray
     names: Sequence[str]
+    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def read(self, index: int, at_least: int = 0) -> tuple[Image.Image, int]:
-        return load_image(self.paths[index], at_least=at_least), int(self.labels[index])
+    def take(self, rows: np.ndarray) -> "FileImages":
+        paths = [self.paths[row] for row in rows]
+        return FileImages(paths, self.labels[rows], self.names, _rows_of(self.columns, rows))
+
+    def read(
+        self, index: int, at_least: int = 0, white_level: float = 0
+    ) -> tuple[Image.Image, int]:
+        image = load_image(self.paths[index], at_least=at_least, white_level=white_level)
+        return image, int(self.labels[index])
 
     def all_labels(self) -> np.ndarray:
         return self.labels
@@ -60,11 +75,18 @@ class ArrayImages:
     images: np.ndarray
     labels: np.ndarray
     names: Sequence[str]
+    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def read(self, index: int, at_least: int = 0) -> tuple[Image.Image, int]:
+    def take(self, rows: np.ndarray) -> "ArrayImages":
+        columns = _rows_of(self.columns, rows)
+        return ArrayImages(self.images[rows], self.labels[rows], self.names, columns)
+
+    def read(
+        self, index: int, at_least: int = 0, white_level: float = 0
+    ) -> tuple[Image.Image, int]:
         return load_image(self.images[index]), int(self.labels[index])
 
     def all_labels(self) -> np.ndarray:
@@ -87,22 +109,34 @@ class TfdsImages:
         self._records = open_split(builder, split, image_key=self._image_key)
         self._directory, self._split = absolute(builder.data_dir), split
         self.names: Sequence[str] = features[self._label_key].names
+        self.columns: Mapping[str, Sequence[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def read(self, index: int, at_least: int = 0) -> tuple[Image.Image, int]:
+    def read(
+        self, index: int, at_least: int = 0, white_level: float = 0
+    ) -> tuple[Image.Image, int]:
         record = self._records[int(index)]
-        return load_image(record[self._image_key], at_least=at_least), int(record[self._label_key])
+        image = load_image(record[self._image_key], at_least=at_least, white_level=white_level)
+        return image, int(record[self._label_key])
 
     def encoded(self, index: int) -> bytes:
         return self._records[int(index)][self._image_key]
 
     def all_labels(self) -> np.ndarray:
+        return self._labels
+
+    @functools.cached_property
+    def _labels(self) -> np.ndarray:
         return np.array([self._records[index][self._label_key] for index in range(len(self))])
 
     def fingerprint(self) -> str:
         return digest([self._split, *sorted(map(stamp, self._directory.iterdir()))])
+
+
+def _rows_of(columns: Mapping[str, Sequence[Any]], rows: np.ndarray) -> dict[str, list[Any]]:
+    return {name: [cells[row] for row in rows] for name, cells in columns.items()}
 
 
 def vector_width(source: ImageSource) -> int:

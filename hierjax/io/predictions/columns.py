@@ -20,6 +20,7 @@ class Request:
       has_scores: Whether the user has said what kind of scores there are.
       pair_by: The columns of ids.
       label_column: That of the true labels, which a file of predictions may hold too.
+      is_subset: Whether labelled examples without a prediction may be left out.
     """
 
     vocabulary: Vocabulary
@@ -31,6 +32,7 @@ class Request:
     has_scores: bool = False
     pair_by: Sequence[str] = ()
     label_column: str | None = None
+    is_subset: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _settle_headers(files: Sequence[Columns]) -> list[Columns]:
     for file in files:
         if (doubt := file.doubt) and len(file) not in lengths:
             if len(file) - 1 in lengths:
-                warn(f"Took {file.where(0)} for the header that pandas writes.")
+                report_reading(file.path, f"{file.where(0)} is the header that pandas writes")
                 file = open_columns(file.path, dataclasses.replace(file.request, has_header=True))
             elif suffix_of(file.path) == ".txt":  # Where numpy.savetxt writes, and pandas hardly.
                 warn(f"{doubt} Until then it is taken for an example.")

@@ -35,6 +35,7 @@ class Options:
     accuracy: float | None = None
     temperature: float | str = 1.0
     multilabel: str | None = None
+    subset: bool = False
 
     def request(self, vocabulary: Vocabulary, num_classes: int, *, predicted: bool) -> Request:
         headed = ("both", "predictions" if predicted else "labels")
@@ -42,6 +43,7 @@ class Options:
             vocabulary,
             predicted,
             num_classes,
+            is_subset=self.subset,
             format=self.prediction_format if predicted else self.label_format,
             column=self.prediction_column if predicted else self.label_column,
             has_header=self.headers in headed if self.headers else None,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 from hierjax.io import column_key, counts_up
 from hierjax.io.predictions.columns import Columns, Labels, Scores
 from hierjax.io.predictions.label_columns import id_columns
@@ -74,9 +74,9 @@ def pair_rows(predictions: Scores | Labels, labels: Labels) -> tuple[np.ndarray,
             notes.append("Only one file has ids, so rows were paired by position.")
         for ids in () if ours and theirs else ours + theirs:
             if counts_up(ids.cells) and not ids.counts_rows:
-                warn(
-                    f"{ids.file.path} has its rows' numbers out of order, and rows were paired by "
-                    "position. If the other file is in the order of those numbers, sort this one "
+                raise InputError(
+                    f"{ids.file.path} has its rows' numbers out of order, and the other file has "
+                    "none. If the other file is in the order of those numbers, sort this one "
                     f"by them. If both are shuffled alike, give --pair-by {BY_POSITION}."
                 )
     if len(first) != len(second):
@@ -171,6 +171,13 @@ def _pair_by_id(pairs: list[tuple[_Ids, _Ids]]) -> tuple[np.ndarray, list[str]]:
         )
     notes = [f"Rows were paired by {theirs.heading or 'their index'!r}{how}."]
     paired_rows = int((rows >= 0).sum())
+    if (unanswered := len(theirs.cells) - paired_rows) and not ours.file.request.is_subset:
+        first = int(np.setdiff1d(np.arange(len(theirs.cells)), rows)[0])
+        raise InputError(
+            f"{unanswered:,} of the {len(theirs.cells):,} examples in {theirs.file.path} have no "
+            f"prediction, such as {theirs.cells[first]!r}. Figures without them are too good if "
+            "the model skipped the hard ones. To score only the others, give --subset."
+        )
     for ids, what, partner in [(ours, "predictions", "label"), (theirs, "labels", "prediction")]:
         if left := len(ids.cells) - paired_rows:
             notes.append(f"Left out {left:,} of {len(ids.cells):,} {what} with no {partner}.")
@@ -195,7 +202,7 @@ def _mismatch(a: _Ids, b: _Ids) -> InputError:
 
 
 def compare_own_labels(predictions: Scores | Labels, rows: np.ndarray, labels: Labels) -> None:
-    """Warns if labels that came with the predictions are not those that they were paired with.
+    """Refuses predictions whose own labels are not those that they were paired with.
 
     And if the "labels" that were taken for predictions are those in every row.
     """
@@ -204,14 +211,15 @@ def compare_own_labels(predictions: Scores | Labels, rows: np.ndarray, labels: L
         paired = np.flatnonzero(rows >= 0).tolist()
         is_same = all(predictions.ranks[0][row] == labels.ranks[0][rows[row]] for row in paired)
         if is_same and len(paired) >= _TOO_MANY_TO_BE_PERFECT and role_of(used[0]) == "label":
-            warn(
+            raise InputError(
                 f"{file.path}: {used[0]!r} is right in every row, so it may hold the true labels. "
                 "Name the predictions with --prediction-column."
             )
     # Beside predicted labels, a "class" may be one more thing that was predicted.
     roles = ("true", "label") if isinstance(predictions, Scores) else ("true",)
     found = file.with_role("true") or file.with_role(*roles)
-    if len(found) != 1 or file.path == labels.file.path:
+    is_settled = labels.file.request.column or file.request.pair_by
+    if len(found) != 1 or file.path == labels.file.path or is_settled:
         return
     node = file.request.vocabulary.node
     for row in np.flatnonzero(rows >= 0).tolist():
@@ -221,8 +229,9 @@ def compare_own_labels(predictions: Scores | Labels, rows: np.ndarray, labels: L
         a, b = whole_number(own), whole_number(given)
         # A name and a number may well mean the same class.
         if (a is None) == (b is None) and (node(own) != node(given) if a is None else a != b):
-            warn(
+            raise InputError(
                 f"{file.where(row)} carries the label {own!r}, but the one used is {given!r}, "
-                f"from {labels.file.where(rows[row])}. Check that the files list the same examples."
+                f"from {labels.file.where(rows[row])}. Check that the files list the same "
+                "examples. If they do, and the file of labels is the right one, name its column "
+                "with --label-column, or give --pair-by."
             )
-            return

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hierjax.errors import InputError, warn
+from hierjax.errors import InputError
 from hierjax.hierarchy.nested import is_record_tree, read_nested
 from hierjax.hierarchy.taxonomy import Taxonomy, as_name
 from hierjax.io.cells import as_id, column_key, is_header_word
@@ -224,7 +224,10 @@ def read_categories(source: Source) -> Reading:
     used = ("id", "name", "common_name", *(ranks or _PATH_KEYS))
     source.left_out += (unused := [str(key) for key in source.fields if key not in used])
     if not ranks and (likely := [key for key in unused if key in _WRAPPERS]):
-        warn(f"{source.path}: {likely[0]!r} was not read. Give each rank a field beside 'name'.")
+        raise InputError(
+            f"{source.path}: {likely[0]!r} may hold ranks, which cannot be read from there. Give "
+            "each rank a field beside 'name'."
+        )
     return Reading(taxonomy, f"categories: {' > '.join([*ranks, 'name'])}")
 
 

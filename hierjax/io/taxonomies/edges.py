@@ -68,9 +68,9 @@ def read_edges(source: Source) -> Reading:
             )
     pairs = source.cells
     if source.format is None and len({*itertools.chain(*pairs)}) == 2 * len(pairs) > 4:
-        warn(
-            f"{source.path} was read as edges, parent first, but no two rows share a name. Pass "
-            "format='child-parent' or 'columns' if that is wrong, and 'parent-child' if not."
+        raise InputError(
+            f"{source.path} has two names to a row, and no two rows share one, so nothing says "
+            "which is the parent. Pass format='parent-child', 'child-parent' or 'columns'."
         )
     parent_first = DIRECTIONS.get(source.format or "edges")
     return linked(pairs, is_parent_first(pairs) if parent_first is None else parent_first)

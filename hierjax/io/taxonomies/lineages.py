@@ -95,9 +95,9 @@ def _without_higher_taxa(source: Source, table: Table) -> Table:
 def _check_tops(path: str, lineages: Sequence[Sequence[str]]) -> None:
     tops = {lineage[0] for lineage in lineages if lineage}
     if inner := [n for lineage in lineages for n in lineage[1:-1] if n in tops and n != lineage[0]]:
-        warn(
-            f"{path}: {inner[0]!r} starts some rows and stands inside others, so it was read as "
-            "two nodes. Start each row at the top. If they are two, pass format='lineage'."
+        raise InputError(
+            f"{path}: {inner[0]!r} starts some rows and stands inside others. Start each row at "
+            "the top. If these are two nodes, pass format='lineage'."
         )
 
 
@@ -289,8 +289,7 @@ def check_outer_rows(table: Table, format: str) -> None:
         doubt = f"{table.path}, line {row.line} ({row.cells[0]:.60}) stands alone"
         advice = f"Delete it if it is a title or a note. If it is a class, pass format={format!r}."
         is_odd = len(row.cells[0].split()) > 2 or ":" in row.cells[0] or gap > min(gaps)
-        if is_odd and sum(len(r.cells) == 1 and r.cells[0] not in ends for r in rows) <= 3:
-            raise InputError(f"{doubt}. {advice}")
+        is_odd &= sum(len(r.cells) == 1 and r.cells[0] not in ends for r in rows) <= 3
         is_even = len({len(cells) for cells in full}) == 1 and 2 < len(full) >= len(rows) - 3
-        if is_even or row is rows[0]:
-            warn(f"{doubt} and was read as a class. {advice}")
+        if is_odd or is_even or row is rows[0]:
+            raise InputError(f"{doubt}. {advice}")

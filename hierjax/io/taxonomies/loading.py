@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.errors import InputError, check_choice, listing, warn
+from hierjax.errors import InputError, check_choice, listing
 from hierjax.hierarchy.core import Hierarchy
 from hierjax.hierarchy.matching import misspelt_twins
 from hierjax.hierarchy.selection import Classes, Selection, class_names
 from hierjax.io.class_lists import read_classes
-from hierjax.io.paths import PathLike, as_path
+from hierjax.io.paths import PathLike, as_path, file_of
 from hierjax.io.taxonomies.formats import read_taxonomy
 
 
@@ -31,7 +31,8 @@ def load_hierarchy(
             pandas frame, a NetworkX graph, parsed JSON or a `Hierarchy`.
         classes: The class names in the order of the logits, or a file that lists them. What the
             taxonomy has beyond them is dropped. "sorted" is the order of image folders, and
-            "file" the source's own. Without it, a source that fixes no order gives a warning.
+            "file" the source's own. A source that does not number its classes needs this before
+            the hierarchy can meet scores.
         cut: "depth", "height" or "steps". None is the source's own, which is "depth" unless it
             was saved with another.
         format: Overrides what the shape suggests, as "lineage" or "child-parent" do.
@@ -51,14 +52,7 @@ def load_hierarchy(
         classes = _listed_classes(classes, selection)
     assert not isinstance(classes, os.PathLike)
     with _naming(source):
-        hierarchy = Hierarchy(selection.choose(classes), cut or selection.taxonomy.cut)
-    if classes is None and not selection.taxonomy.fixes_order:
-        warn(
-            f"{_path_of(source) or 'The taxonomy'} fixes no class order, so the classes are in "
-            f"order of first appearance, from {hierarchy.classes[0]!r}. If that is not the order "
-            "of your logits, every result is wrong. Pass classes=[...], 'sorted' or 'file'."
-        )
-    return hierarchy
+        return Hierarchy(selection.choose(classes), cut or selection.taxonomy.cut)
 
 
 def hierarchy_for_data(
@@ -74,7 +68,8 @@ def hierarchy_for_data(
 
     A name that the taxonomy lists as a class is a class. A name on an inner node is a coarse label,
     with an id of K or more, if other names lie below it and `inner_labels` is "coarse" rather than
-    "class". Otherwise it is a class too. Classes keep the order and spelling of `names`.
+    "class". Otherwise it is a class too. Classes keep the order and spelling of `names`, and
+    of several names for one node, such as `Owl` and `owl`, the first.
     """
     check_choice(inner_labels, ("coarse", "class"), "inner_labels")
     names = class_names(names)
@@ -83,16 +78,30 @@ def hierarchy_for_data(
         nodes = selection.find(names)
         is_coarse = selection.topology.above(nodes)[nodes] & ~selection.is_listed[nodes]
         is_coarse &= inner_labels == "coarse"
-        classes = [name for name, coarse in zip(names, is_coarse, strict=True) if not coarse]
-        graph, new_ids = selection.keep(nodes[~is_coarse], classes, named=nodes[is_coarse])
+        _, firsts, of_node = np.unique(nodes, return_index=True, return_inverse=True)
+        is_class = ~is_coarse & (firsts[of_node] == np.arange(len(nodes)))
+        classes = [names[place] for place in np.flatnonzero(is_class)]
+        graph, new_ids = selection.keep(nodes[is_class], classes, named=nodes[is_coarse])
         hierarchy = Hierarchy(graph, cut or selection.taxonomy.cut)
-    ids = np.where(is_coarse, new_ids[nodes], np.cumsum(~is_coarse) - 1)
+    ids = np.where(is_coarse, new_ids[nodes], (np.cumsum(is_class) - 1)[firsts[of_node]])
     return hierarchy, ids.astype(np.int32)
+
+
+def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
+    """The hierarchy with one more class, named after it, under each node with several children.
+
+    Siblings that exclude one another unite to less than their parent's probability. Under a loss
+    on the union, this class makes up the difference, which the siblings would otherwise have to.
+    """
+    has_class = hierarchy._topology.first_parent[hierarchy._graph.stand_ins]
+    branching = np.flatnonzero(hierarchy._topology.children.sizes > 1)
+    names = [hierarchy.names[x] for x in np.setdiff1d(branching, [hierarchy.root, *has_class])]
+    return hierarchy_for_data(hierarchy, [*hierarchy.classes, *names], inner_labels="class")[0]
 
 
 def _listed_classes(path: PathLike, selection: Selection) -> list[str]:
     """The classes in a file. Where it names the taxonomy's numbers, they are shown by its names."""
-    if not as_path(path).exists():
+    if not as_path(file_of(path)).exists():
         raise InputError(
             f"classes is a list of names, 'sorted', 'file' or a file that lists them, and there is "
             f"no file {os.fspath(path)!r}."
@@ -112,16 +121,16 @@ def _select(source: Any, format: str | None, columns: Sequence[str] | None) -> S
     tops = np.count_nonzero(selection.topology.parents.sizes == 0)
     leaves = np.count_nonzero(selection.topology.is_leaf)
     if format is None and tops > leaves:
-        warn(
+        raise InputError(
             f"{_path_of(source) or 'The taxonomy'} has {tops:,} top nodes above only {leaves:,} "
-            "leaves, so it may be upside down. format='child-parent' turns an edge list over, and "
-            "naming any format ends this warning."
+            "leaves, so it may be upside down. Pass format='child-parent' to turn an edge "
+            "list over, or else name its format, as in format='parent-child'."
         )
     if format is None and (twins := _split_groups(selection)):
-        warn(
-            f"{_path_of(source) or 'The taxonomy'} has nodes that differ only in spelling and were "
-            f"kept apart: {listing(twins)}. Spell them alike if they are one; naming the format "
-            "ends this warning."
+        raise InputError(
+            f"{_path_of(source) or 'The taxonomy'} has nodes that differ only in spelling: "
+            f"{listing(twins)}. Spell them alike if they are one. If they are two, name the "
+            "file's format with format=."
         )
     return selection
 

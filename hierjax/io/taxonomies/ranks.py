@@ -257,12 +257,11 @@ def _breadth(key: str) -> int:
 def _check_nesting(table: Table, ranks: Sequence[int]) -> None:
     for upper, lower in itertools.pairwise(ranks[:-1] if len(table.rows) > 3 else ()):
         if _determines(table.column(lower), table.column(upper)) < 0.5:
-            warn(
-                f"{table.path}: {table.heading(lower)!r} was read as a rank below "
+            raise InputError(
+                f"{table.path}: {table.heading(lower)!r} would be a rank below "
                 f"{table.heading(upper)!r}, but most of its names stand under several of those. "
                 "If it is one, pass format='lineage'. If not, name the ranks with columns=."
             )
-            return
 
 
 def starts_with_class(rows: Sequence[Sequence[str]]) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hierjax.errors import InputError, suggest, warn
+from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.taxonomy import Taxonomy, tidy
 from hierjax.io.cells import column_key, is_header_word, match_all, unquoted
 from hierjax.io.rows import SAMPLE_ROWS, Row, iter_rows
@@ -157,10 +157,10 @@ class Source:
                 f"columns={['parent', 'child'] if len(cells) == 2 else ranks}."
             )
         if self.format is None and _is_stranger(cells, head.table(True).rows):
-            warn(
+            raise InputError(
                 f"{self.path}, line {line} ({', '.join(cells):.80}) shares no name with the other "
-                "rows and was read as data. If it is a header, pass its own names as columns=; if "
-                "not, name the format with format=."
+                f"rows. If it is a header, pass columns={cells}. If not, name the format with "
+                "format=."
             )
         return False
 

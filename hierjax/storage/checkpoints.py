@@ -82,6 +82,11 @@ class Checkpoints:
                 warn(f"{error} Falling back to the checkpoint before it.")
         return None
 
+    def latest_checksum(self) -> str:
+        """What tells the newest checkpoint from any other, or "" if there is none."""
+        latest = self.load_latest()
+        return "" if latest is None else f"{_checksum(latest[1]):08x}"
+
     def save(self, step: int, tree: Tree, *, keep_latest: int, keep: Collection[int]) -> None:
         """Starts to write `tree`. Only once it is whole are the surplus checkpoints removed."""
 

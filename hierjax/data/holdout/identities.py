@@ -7,19 +7,21 @@ a file), and of the label.
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from hierjax.data.cache import cached
+from hierjax.data.holdout.rows import Rows
 from hierjax.io import open_bytes
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.images.sources import ArrayImages, FileImages, ImageSource, digest, stamp
 from hierjax.io.labelled_rows import LabelledRows
-from hierjax.io.progress import progress
+from hierjax.io.progress import in_threads
 
-_FILES_PER_TASK = 256
+CONTENT, NAME, LABEL = 0, 1, 2  # The columns of an identity.
+
+_CELLS_PER_BLOCK = 1 << 16
 
 
 def hash_of(*parts: bytes | str | np.ndarray) -> int:
@@ -40,13 +42,13 @@ def identities(
     return np.stack([content, name, np.fromiter(labels, np.uint64)], axis=1)
 
 
-def of_images(source: ImageSource, root: str) -> np.ndarray:
-    """Labelled images, whose files are named from the folder `root`."""
+def of_images(source: ImageSource, root: str) -> tuple[np.ndarray, np.ndarray]:
+    """The identities and the labels of images, whose files are named from the folder `root`."""
     of_label = np.array([*map(hash_of, source.names), 0], np.uint64)
     if isinstance(source, FileImages):
-        return identities(*_of_files(source.paths, root), of_label[source.labels])
+        return identities(*_of_files(source.paths, root), of_label[source.labels]), source.labels
     if isinstance(source, ArrayImages):
-        return identities(map(hash_of, source.images), None, of_label[source.labels])
+        return identities(map(hash_of, source.images), None, of_label[source.labels]), source.labels
     records: Any = source
 
     def read_all() -> dict[str, np.ndarray]:
@@ -54,7 +56,7 @@ def of_images(source: ImageSource, root: str) -> np.ndarray:
         return {"contents": contents, "labels": source.all_labels()}
 
     found = cached("identities", source.fingerprint(), read_all)
-    return identities(found["contents"], None, of_label[found["labels"]])
+    return identities(found["contents"], None, of_label[found["labels"]]), found["labels"]
 
 
 def of_boxes(annotations: Annotations, root: str) -> np.ndarray:
@@ -79,6 +81,38 @@ def of_rows(rows: LabelledRows) -> np.ndarray:
     return identities(map(hash_of, numbers, texts), None, map(hash_of, labels))
 
 
+def contents_of(rows: Rows) -> np.ndarray:
+    """[n] digests of rows with fixed columns. A sparse row has that of the same dense row."""
+    count, width = rows.numbers.shape
+    digests, terms = np.zeros(count, np.uint64), rows.terms.tocoo()
+    step = 1 + _CELLS_PER_BLOCK // max(width, 1)
+    for start in range(0, count, step):
+        block = slice(start, start + step)
+        digests[block] = _of_cells(rows.numbers[block], np.arange(width)).sum(axis=1)
+    np.add.at(digests, terms.row, _of_cells(terms.data, width + terms.col))
+    return digests
+
+
+def _of_cells(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The SplitMix64 hash of each float32 with its column, and 0 for a zero."""
+    bits = np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
+    mixed = bits + (columns.astype(np.uint64) << np.uint64(32))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed * (values != 0)
+
+
+def relative_names(paths: Iterable[Any], root: str) -> list[str]:
+    """Each file's name within the data."""
+    top = os.path.abspath(os.path.expanduser(root or os.curdir)) + os.sep
+    return [
+        (path[len(top) :] if path.startswith(top) else os.path.relpath(path, top)).replace(
+            os.sep, "/"
+        )
+        for path in map(os.path.abspath, paths)
+    ]
+
+
 def _of_files(paths: Sequence[Any], root: str) -> tuple[np.ndarray, Iterable[int]]:
     def read(path: Any) -> bytes:
         with open_bytes(path) as file:
@@ -87,20 +121,11 @@ def _of_files(paths: Sequence[Any], root: str) -> tuple[np.ndarray, Iterable[int
     found = cached(
         "identities", digest(map(stamp, paths)), lambda: {"contents": _hash_each(read, paths)}
     )
-    names = (os.path.relpath(path, root or os.curdir).replace(os.sep, "/") for path in paths)
-    return found["contents"], map(hash_of, names)
+    return found["contents"], map(hash_of, relative_names(paths, root))
 
 
 def _hash_each(read: Callable[[Any], bytes], items: Sequence[Any]) -> np.ndarray:
-    def hash_some(start: int) -> list[int]:
-        return [hash_of(read(item)) for item in items[start : start + _FILES_PER_TASK]]
+    def hash_some(indices: range) -> np.ndarray:
+        return np.array([hash_of(read(items[index])) for index in indices], np.uint64)
 
-    hashes = []
-    with (
-        ThreadPoolExecutor() as pool,
-        progress("Checking the data", len(items), "file", is_aside=True) as bar,
-    ):
-        for some in pool.map(hash_some, range(0, len(items), _FILES_PER_TASK)):
-            hashes += some
-            bar.update(len(some))
-    return np.array(hashes, np.uint64)
+    return in_threads(hash_some, len(items), "Checking the data")

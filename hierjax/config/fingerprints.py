@@ -1,0 +1,148 @@
+"""A digest of what each part of the user's own computes, so that an edit cannot go unnoticed.
+
+It covers the code that is running, which in a notebook need not be that in any file, and every
+value that the code refers to. Comments, docstrings and layout do not count.
+"""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import inspect
+import os
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from hierjax.config.fields import is_built_in, is_section
+from hierjax.config.parts import own_parts
+from hierjax.config.stored import name_of
+from hierjax.hierarchy import Hierarchy, Level
+
+PYTHON = sys.implementation.cache_tag  # Each version has its own bytecode.
+
+_PLAIN = (str, bytes, int, float, complex, range, slice, enum.Enum, np.dtype, types.NoneType)
+
+
+def fingerprints(config: Any) -> dict[str, dict[str, str]]:
+    """For each part of the user's own, its name and its digest.
+
+    Data have no digest, since their examples are compared instead.
+    """
+    return {
+        name: {"name": name_of(part), "python": PYTHON}
+        | ({} if name.partition(".")[0] == "data" else {"digest": _digest_of(part)})
+        for name, part in own_parts(config).items()
+    }
+
+
+def _digest_of(part: Any) -> str:
+    state = hashlib.sha256()
+    # The fields of a dataclass are settings, and are compared as such.
+    for item in _contents(type(part) if is_section(part) else part, {}):
+        state.update(item if isinstance(item, bytes) else repr(item).encode())
+        state.update(b"\0")
+    return state.hexdigest()[:16]
+
+
+def _contents(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """The plain values that `value` consists of or refers to."""
+    if isinstance(value, _PLAIN):
+        yield value
+    elif isinstance(value, os.PathLike):
+        yield os.fspath(value)
+    elif isinstance(value, Hierarchy | Level):
+        yield value._digest
+    elif isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        yield np.asarray(jax.random.key_data(value)).tobytes()
+    elif hasattr(type(value), "__array__") and not inspect.isclass(value):
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        yield array.shape
+        yield from _contents(array.tolist(), seen) if array.dtype == object else [array.tobytes()]
+    elif isinstance(value, tuple) or id(value) not in seen:
+        seen[id(value)] = value  # Holding it keeps its id from being used again.
+        yield type(value).__name__
+        for member in _members(value):
+            yield from _contents(member, seen)
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, Mapping):
+        return [] if value is os.environ else value.items()
+    if isinstance(value, functools.partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, value.co_consts
+    if isinstance(value, property):
+        return [value.fget]
+    if inspect.isclass(value):
+        return _of_class(value)
+    if inspect.ismodule(value):
+        return [value.__name__]
+    if inspect.ismethod(value):
+        return value.__func__, value.__self__
+    if hasattr(value, "__wrapped__"):  # As by `jax.jit` or `staticmethod`.
+        return [value.__wrapped__, *(_bound_values(value) if inspect.isfunction(value) else ())]
+    if inspect.isfunction(value):
+        return _of_function(value)
+    if any(is_built_in(kind) and hasattr(kind, "task") for kind in type(value).__mro__):
+        return []  # The config itself, whose settings are compared one by one.
+    if dataclasses.is_dataclass(value):
+        return [type(value), *(getattr(value, x.name, None) for x in dataclasses.fields(value))]
+    if not _is_library(type(value).__module__) or type(value).__name__.endswith("Namespace"):
+        return type(value), getattr(value, "__dict__", {})
+    # Of a library's object, only the arrays that it is known to hold, such as a model's weights.
+    return [getattr(value, "__name__", ""), *(x for x in jax.tree.leaves(value) if x is not value)]
+
+
+def _of_class(kind: type) -> list[Any]:
+    if _is_library(kind.__module__):
+        return [kind.__name__]
+    fields = getattr(kind, "__dataclass_fields__", {})
+    own = {
+        name: x
+        for name, x in vars(kind).items()
+        if (inspect.isfunction(x) and inspect.unwrap(x).__code__.co_filename != "<string>")
+        or not (name.startswith(("__", "_abc", "_pytree", "_object")) or name in fields)
+    }
+    return [kind.__name__, own, *kind.__bases__]
+
+
+def _of_function(function: Any) -> list[Any]:
+    if _is_library(function.__module__):  # Such as a schedule of optax's, with its rate.
+        return [function.__name__, *_bound_values(function)]
+    code = function.__code__
+    names = [name for name in dict.fromkeys(_names_in(code)) if not name.startswith("__")]
+    used = [function.__globals__.get(name) for name in names]
+    for module in [x for x in used if inspect.ismodule(x) and not _is_library(x.__name__)]:
+        used += [vars(module).get(name) for name in names]
+    constants = [x for x in code.co_consts if x is not None and x != function.__doc__]
+    return [code.co_code, code.co_names, constants, *_bound_values(function), *used]
+
+
+def _bound_values(function: Any) -> list[Any]:
+    """A function's defaults, and what it closes over."""
+    cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
+    return [function.__defaults__, function.__kwdefaults__, *(x.cell_contents for x in cells)]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+
+
+def _is_library(module: str | None) -> bool:
+    """A library's code changes with its version, which is no change to the experiment."""
+    package = str(module).partition(".")[0]
+    file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+    return package == "hierjax" or package in sys.stdlib_module_names or "-packages" in file

@@ -1,0 +1,94 @@
+"""Related rows in an estimator: kept together in `fit`, and out of `calibrate` if trained on."""
+
+import dataclasses
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hierjax.data.holdout.groups import Split, find_groups, group_keys
+from hierjax.data.holdout.identities import CONTENT, contents_of, hash_of, identities
+from hierjax.data.holdout.rows import Rows
+from hierjax.errors import InputError
+
+_log = logging.getLogger("hierjax")
+
+
+class KnownGroups(NamedTuple):
+    """As `groups`, the complete groups that a run has found already, and the user's own."""
+
+    ids: np.ndarray
+    keys: np.ndarray | None
+
+
+def split_of(rows: Rows, ids: np.ndarray, groups: Any, chosen: np.ndarray, count: int) -> Split:
+    """The `chosen` ones of `count` rows. `rows` holds only those, and `ids` all rows' labels."""
+    keys = None
+    if isinstance(groups, KnownGroups):
+        keys = groups.keys
+    elif groups is not None:
+        if (values := np.asarray(groups, object)).shape != (count,):
+            raise InputError(f"groups has shape {values.shape}, but there are {count:,} rows.")
+        keys = group_keys(values.tolist())
+    labels = ids[chosen] if ids.ndim == 1 else map(hash_of, np.sort(ids[chosen], axis=1))
+    found = identities(contents_of(rows), None, labels)
+    return Split(found, rows, None if keys is None else keys[chosen])
+
+
+def groups_of(split: Split, groups: Any, chosen: np.ndarray) -> np.ndarray:
+    """The group of each of the `chosen` rows, which `split` holds, numbered from 0."""
+    if isinstance(groups, KnownGroups):
+        return np.unique(groups.ids[chosen], return_inverse=True)[1]
+    found = find_groups(split)
+    _log.info("%s", found.description)
+    return found.ids
+
+
+@dataclasses.dataclass
+class TrainedRows:
+    """What an estimator remembers of its training rows.
+
+    Attributes:
+      contents: Their digests.
+      keys: Those of their groups.
+      split: The rows themselves, by which near copies are found. They are never stored.
+    """
+
+    contents: np.ndarray
+    keys: np.ndarray
+    split: Split | None = None
+
+    @classmethod
+    def of(cls, split: Split, rows: np.ndarray) -> "TrainedRows":
+        inputs: Any = split.inputs
+        kept = Split(split.identities[rows], inputs.take(rows), split.keys[rows])
+        return cls(np.unique(kept.identities[:, CONTENT]), np.unique(kept.keys), kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"split": None}
+
+    def unrelated(self, new: Split) -> tuple[np.ndarray, int]:
+        """Which of these rows are unrelated to the training rows, and in how many groups."""
+        ours: Any = self.split and self.split.inputs
+        is_trained = np.isin(new.identities[:, CONTENT], self.contents)
+        if self.split is not None and ours.is_like(new.inputs):
+            pool, is_old = self.split.joined(new), np.ones(len(self.split), bool)
+        else:  # Each row that was trained on stands in for its own original.
+            inputs: Any = new.inputs
+            rows = np.flatnonzero(is_trained)
+            pool = Split(new.identities[rows], inputs.take(rows)).joined(new)
+            is_old = np.ones(len(rows), bool)
+        found = find_groups(pool)
+        is_old = np.append(is_old, np.isin(new.keys, self.keys) & (new.keys != 0))
+        is_unrelated = ~found.holding(np.flatnonzero(is_old))[-len(new) :]
+        # Chance may explain each repeat, but not that mostly different rows are all there again.
+        is_same_table = np.array_equal(self.contents, np.unique(new.identities[:, CONTENT]))
+        if not is_unrelated.any() or (is_same_table and 2 * len(self.contents) > len(new)):
+            raise InputError(
+                "These rows were trained on, or are related to rows that were, so nothing that is "
+                "calibrated on them would hold for new ones. Give other rows, or set accuracy= "
+                "before fit, which then holds some out."
+            )
+        if left_out := np.sum(~is_unrelated):
+            _log.info("Left out %d row(s) that are related to training rows.", left_out)
+        return is_unrelated, len(np.unique(found.ids[-len(new) :][is_unrelated]))

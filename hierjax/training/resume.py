@@ -1,0 +1,128 @@
+"""Whether a config starts a run in a folder, goes on with the one there, or is refused."""
+
+import dataclasses
+import hashlib
+import logging
+import math
+import os
+
+from hierjax import devices
+from hierjax.config.common import GradientConfig
+from hierjax.data.holdout.partition import NEW_RUN, NOTHING_KNOWN, Partition, Past
+from hierjax.errors import warn
+from hierjax.training.checkpoints import has_steps_left
+from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import (
+    DifferentRunError,
+    StoredRun,
+    check_known_examples,
+    hierarchy_differences,
+    refuse,
+    refuse_unless_accepted,
+)
+from hierjax.training.task import Task, create_task
+
+_log = logging.getLogger("hierjax")
+
+
+def start_or_resume(
+    folder: RunFolder, config: GradientConfig, *, accept_changes: bool
+) -> tuple[Task, StoredRun]:
+    """The task to train in `folder`, and what its `run.json` is to say. Nothing is written."""
+    step = devices.ask_main_host(folder.progress)
+    if step is None:
+        task, stored = _start(config)
+    else:
+        task, stored = _resume(folder, config, step, accept_changes)
+    several = task.has_several_labels
+    return task, dataclasses.replace(stored, inputs=task.input_spec, several_labels=several)
+
+
+def _start(config: GradientConfig) -> tuple[Task, StoredRun]:
+    stored, past = StoredRun.of(config), NEW_RUN
+    if config.init_from:
+        donor = RunFolder(config.init_from)
+        donor.read_run()
+        past = Past(donor=donor.read_record() or NOTHING_KNOWN)
+    task = create_task(config, past=past)
+    if config.epochs:
+        config.steps = config.epochs * math.ceil(len(task.partition.train) / config.batch_size)
+        _log.info("%d epoch(s) are %d steps.", config.epochs, config.steps)
+    sources = devices.ask_main_host(lambda: _source_digests(config))
+    settings = stored.config | {"steps": config.steps}
+    return task, dataclasses.replace(stored, config=settings, sources=sources)
+
+
+def _resume(
+    folder: RunFolder, config: GradientConfig, step: int, accept_changes: bool
+) -> tuple[Task, StoredRun]:
+    name, before = folder.name, folder.read_run()
+    if config.epochs and not before.config.get("epochs"):
+        raise DifferentRunError(f"{name} is counted in steps. Go on with config.steps, not epochs.")
+    if config.epochs:  # An epoch stays as long as it was, even if the data have changed.
+        config.steps = config.epochs * before.config["steps"] // before.config["epochs"]
+    if config.steps < step:
+        raise DifferentRunError(
+            f"{name} is already at step {step}, past config.steps = {config.steps}. "
+            "Raise config.steps, or choose another --workdir."
+        )
+    is_scored = devices.ask_main_host((folder.path / "metrics.json").exists)
+    steps_left = step > 0 and devices.ask_main_host(lambda: has_steps_left(config, folder, step))
+    changes = before.check_resumable(name, config, steps_left=steps_left, is_scored=is_scored)
+    sources = devices.ask_main_host(lambda: _source_digests(config))
+    replaced = (key for key, digest in sources.items() if before.sources.get(key, digest) != digest)
+    if replaced_weights := [f"config.{key} now names other weights" for key in replaced]:
+        changes += replaced_weights
+        refuse(name, [] if steps_left else replaced_weights)
+    refuse_unless_accepted(name, changes, accept_changes)
+
+    stored, past = StoredRun.of(config), folder.read_past()
+    task = create_task(config, past=past)
+    refuse(name, list(hierarchy_differences(folder.read_hierarchy(), task.hierarchy)))
+    is_stopped = step < before.config["steps"]
+    other_data = _other_data(name, task.partition, steps_left=steps_left, is_stopped=is_stopped)
+    if past.is_unrecorded and "data" in before.parts and steps_left:
+        other_data.append("it keeps no record of how config.data divided its examples")
+    refuse_unless_accepted(name, other_data, accept_changes)
+    accepted = [f"from step {step:,} on, {change}" for change in changes + other_data]
+    if accepted:
+        _log.info("Going on as asked: %s.", "; ".join(accepted))
+    return task, dataclasses.replace(
+        stored,
+        started_with=before.started_with,
+        sources=before.sources | sources,
+        accepted_changes=before.accepted_changes + accepted,
+    )
+
+
+def _other_data(
+    name: str, partition: Partition, *, steps_left: bool, is_stopped: bool
+) -> list[str]:
+    """The changes to the data that make a different experiment of the run."""
+    check_known_examples(name, partition)
+    if not (changes := ", ".join(partition.changes)):
+        return []
+    if not steps_left:
+        raise DifferentRunError(
+            f"The data of the finished run {name} have changed: {changes}. Score it with "
+            "`hierjax eval`, or choose another --workdir."
+        )
+    trained = partition.training_changes
+    if trained.in_words and not (is_stopped and trained.is_repair):
+        return trained.in_words
+    warn(f"The data have changed: {changes}. The run goes on with what is there.")
+    return []
+
+
+def _source_digests(config: GradientConfig) -> dict[str, str]:
+    """Of the local weights that a run starts from, as far as they are at hand."""
+    digests = {}
+    weights = getattr(getattr(config, "model", None), "weights", "")
+    if isinstance(weights, str) and os.path.isabs(weights):
+        file = weights if os.path.isfile(weights) else os.path.join(weights, "model.safetensors")
+        if os.path.isfile(file):
+            with open(file, "rb") as stream:
+                digests["model.weights"] = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    if config.init_from and (checksum := RunFolder(config.init_from).checkpoints.latest_checksum()):
+        digests["init_from"] = checksum
+    return digests
