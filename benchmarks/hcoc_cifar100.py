@@ -57,7 +57,7 @@ def main() -> None:
     names, flat = np.array(real.classes), load_run(args.workdir / "flat" / "seed0").model
     probs = jax.nn.softmax(flat(train.features))
     tree = discover_hierarchy(probs, train.labels, classes=real.classes, overlap=1.0)
-    hcoc = HCOCClassifier(random_state=0).fit(train.features, names[train.labels])
+    hcoc = HCOCClassifier(max_depth=3, random_state=0).fit(train.features, names[train.labels])
     hierarchies = {
         "real": real,
         "hcoc": hj.load_hierarchy(hcoc.hierarchy_, classes=real.classes),

@@ -38,7 +38,7 @@ def auto(train: LabelledRows, test: LabelledRows) -> None:
 
 
 def peers(train: LabelledRows, test: LabelledRows) -> None:
-    hcoc = HCOCClassifier(random_state=0)
+    hcoc = HCOCClassifier(max_depth=3, random_state=0)
     models: dict[str, Any] = {
         "HCOC": hcoc,
         "HCOC's root alone (max_depth=1)": HCOCClassifier(max_depth=1, random_state=0),
@@ -90,7 +90,7 @@ def rare(train: LabelledRows, test: LabelledRows) -> None:
     train = train.take(np.setdiff1d(np.arange(len(train.labels)), np.concatenate(surplus)))
     print("\n| class_weight | Balanced accuracy % |\n|---|---|")
     for class_weight in (None, "balanced"):
-        model = HCOCClassifier(class_weight=class_weight, random_state=0)
+        model = HCOCClassifier(max_depth=3, class_weight=class_weight, random_state=0)
         predicted = model.fit(train.features, train.labels).predict(test.features)
         print(f"| {class_weight} | {100 * balanced_accuracy_score(test.labels, predicted):.1f} |")
 

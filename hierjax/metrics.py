@@ -95,7 +95,8 @@ def level_accuracy(
     groups = level_predictions(probs, hierarchy, scores=scores)
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, groups.shape[:-1], num_ids)
-    return _level_accuracy(checks.as_array(probs, "probs"), groups, labels, hierarchy, num_ids)
+    probs = checks.check_scores(probs, hierarchy, "probs")
+    return _level_accuracy(probs, groups, labels, hierarchy, num_ids)
 
 
 def operating_curve(

@@ -7,6 +7,7 @@ import pytest
 # Compiling is most of the suite's time. The tests of runs do without XLA's slower optimisations;
 # those of kernels, the notebook and the wheel compile as a user's program does.
 QUICKLY_COMPILED = {"cli", "estimators", "evaluation", "models", "release", "report", "training"}
+QUICKLY_COMPILED |= {"storage"}
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +35,7 @@ def _compile_effort(request):
 @pytest.fixture
 def without_pages(monkeypatch):
     """Drawing report.html takes longer than training a tiny model."""
-    monkeypatch.setattr("hierjax.report.write_report", lambda *args, **options: None)
+    monkeypatch.setattr("hierjax.report._page", lambda *args: "<footer>Report by hierjax")
 
 
 @pytest.fixture(scope="session")

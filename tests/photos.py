@@ -42,3 +42,13 @@ def tiny_classifier(root, **changes):
     config.optimizer.name, config.optimizer.schedule = "sgd", "constant"
     config.optimizer.learning_rate = 0.1
     return config
+
+
+def scene(number, size=64):
+    """A smooth picture with colours of its own, which stands for a photograph."""
+    rng = np.random.default_rng([7, number])
+    patches = rng.uniform(30, 220, (3, 3))[rng.integers(0, 3, (4, 4))] + rng.normal(
+        0, 15, (4, 4, 3)
+    )
+    small = Image.fromarray(patches.clip(0, 255).astype(np.uint8))
+    return small.resize((size, size), Image.Resampling.BICUBIC)

@@ -5,6 +5,7 @@ import numpy as np
 from hierjax.config.common import HierarchyConfig
 from hierjax.config.hcoc import HCOCDataConfig
 from hierjax.data.boxes import partition_boxes
+from hierjax.data.holdout.partition import NEW_RUN
 from hierjax.data.tables import TableData
 from hierjax.io.boxes.sources import read_box_splits
 
@@ -17,7 +18,7 @@ def read_splits(config):
     train, evaluation = read_box_splits(config)
     if evaluation is not None:
         return train, evaluation
-    divided = partition_boxes(train, None, config, None)
+    divided = partition_boxes(train, None, config, NEW_RUN)
     return train.of_images(np.sort(divided.train)), train.of_images(np.sort(divided.evaluation))
 
 

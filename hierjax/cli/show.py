@@ -54,5 +54,8 @@ def run(args: argparse.Namespace) -> None:
     if any(line.endswith((" folded)", " more")) for line in tree):
         print("Unfold it with --node NAME or --lines N.")
     print("", *shape_lines(hierarchy), sep="\n")
-    if notes := [*(str(warning.message) for warning in caught), *oddities(hierarchy)]:
+    notes = [str(warning.message) for warning in caught]
+    if not hierarchy._graph.is_ordered:
+        notes.append("It fixes no class order, so another model's scores need --classes.")
+    if notes := [*notes, *oddities(hierarchy)]:
         print("\nWorth a look:", *(f"- {printable(note)}" for note in notes), sep="\n")

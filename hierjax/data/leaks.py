@@ -97,14 +97,15 @@ def _relation_to_label(
 
 
 def _numbers_rows(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether distinct numbers count the rows: whole ones that are in order or leave few gaps."""
+    """Whether distinct numbers count the rows: whole, and with few gaps or sorted by label."""
     steps = np.diff(values)
-    is_counter = np.ptp(values) < 2 * len(values) or (steps > 0).all() or (steps < 0).all()
-    if not (is_counter and (values == values.round()).all()):
+    is_dense = np.ptp(values) < 1.5 * len(values)
+    if not ((is_dense or (steps > 0).all() or (steps < 0).all()) and (values % 1 == 0).all()):
         return False
     in_order = labels[np.argsort(values)]
     follows_label = np.mean(in_order[1:] != in_order[:-1]) < _error_of_guess(labels) / 2
-    return follows_label or not (_DAYS[0] < values.min() and values.max() < _DAYS[1])
+    are_dates = _DAYS[0] < values.min() and values.max() < _DAYS[1]
+    return bool(follows_label or (is_dense and not are_dates))
 
 
 def _determines(keys: np.ndarray, labels: np.ndarray) -> bool:

@@ -114,6 +114,7 @@ class _Grower:
     def _grow_by_risk(self, root: _Trainee, tried: Layers | None, held: np.ndarray) -> None:
         """Tries each level briefly without the held rows. What stays goes on with all rows."""
         level = [root] if len(held) else []  # Few rows can show no gain.
+        root.gas = root.gas if level else None
         if tried is not None and root.gas is None:
             self._take(root, tried)
         elif level:

@@ -52,7 +52,7 @@ def one_spelling(labels: Sequence[str], listed: Container[str] = ()) -> list[str
     merged = {}
     for label in sorted(counts, key=lambda x: (x not in listed, -counts[x], x)):
         if has_words(label):
-            first = usual.setdefault(loose(label), label)
+            first = usual.setdefault(loose(label.rstrip(".")), label)
             if first != label and label not in listed:
                 merged[label] = first
     if merged:

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.errors import InputError, suggest
+from hierjax.errors import InputError, suggest, warn
 from hierjax.io.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 from hierjax.io.text import printable
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 _ROWS_TO_TELL = 50
+_ROWS_OF_NOTES = 20  # A sheet of one column with no more rows than this yields to a table.
 
 
 def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
@@ -30,7 +31,7 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
                     openpyxl.load_workbook(stream, read_only=True, data_only=cached)
                     for cached in (True, False)
                 )
-            widths = {sheet.title: _filled_width(sheet) for sheet in values.worksheets}
+            widths = {sheet.title: _filled_widths(sheet) for sheet in values.worksheets}
             for title in _chosen(path, widths):
                 formulas[title].reset_dimensions()
                 pairs = zip(values[title].rows, formulas[title].values, strict=True)
@@ -42,29 +43,32 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
             raise InputError(f"{path} is not a readable .xlsx workbook ({error}).") from None
 
 
-def _chosen(path: PathLike, widths: dict[str, int]) -> list[str]:
+def _chosen(path: PathLike, widths: dict[str, list[int]]) -> list[str]:
     """The sheet to read, unless all are blank."""
     if named := sheet_of(path):
         if not (titles := [title for title in widths if title.lower() == named.lower()]):
             raise InputError(f"{file_of(path)} has no sheet {named!r}.{suggest(named, widths)}")
         return titles
-    # A sheet of notes has one column, and yields to a table.
-    titles = [x for x in widths if widths[x] > 1] or [x for x in widths if widths[x]]
+    filled = [title for title in widths if widths[title]]
+    notes = [x for x in filled if max(widths[x]) == 1 and len(widths[x]) <= _ROWS_OF_NOTES]
+    titles = [title for title in filled if title not in notes] or filled
     if len(titles) > 1:
         ways = " or ".join(shlex.quote(f"{path}#{title}") for title in titles)
         raise InputError(
             f"{path} has {len(titles)} sheets with data. Put the rows in one sheet, or name the "
             f"one to read: {ways}."
         )
+    if len(filled) > len(titles):
+        warn(f"{path}: the sheet {titles[0]!r} was read, and {notes[0]!r} was taken for notes.")
     return titles
 
 
-def _filled_width(sheet: Any) -> int:
-    """The most cells in one of the first rows that are not blank. A hidden sheet has none."""
+def _filled_widths(sheet: Any) -> list[int]:
+    """The number of cells in each of the first rows that are not blank. A hidden sheet has none."""
     sheet.reset_dimensions()  # Some programs record a wrong size.
     widths = filter(None, (len(row) - row.count(None) for row in sheet.values))
     is_visible = sheet.sheet_state == "visible"
-    return max(itertools.islice(widths, _ROWS_TO_TELL), default=0) if is_visible else 0
+    return list(itertools.islice(widths, _ROWS_TO_TELL)) if is_visible else []
 
 
 def _cell_text(cell: Any, source: object) -> str:

@@ -56,7 +56,7 @@ def check_output(folder: PathLike, names: Sequence[str]) -> None:
     top = as_path(folder)
     for place in [top, *(top / name for name in names if names[1:])]:
         for kind in (RUN, SWEEP):
-            if kind.is_in(place):
+            if kind.is_in(place) or (place / kind.document).exists():
                 raise InputError(
                     f"{place} is {kind.noun}, with its own report. Choose another --output."
                 )

@@ -55,7 +55,7 @@ def replacing(
                 _commit(home, aside, changed)
             finally:
                 if not _is_committed(aside):
-                    aside.rmtree(missing_ok=True)
+                    _remove(aside)
             _finish(home, aside)
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror or error}.") from error
@@ -163,7 +163,7 @@ def _finish(home: Any, aside: Any) -> None:
         if plan.exists():
             _commit(home, aside, json.loads(plan.read_text()))
             break
-    aside.rmtree(missing_ok=True)
+    _remove(aside)
 
 
 def _move(source: Any, destination: Any) -> None:
@@ -173,6 +173,11 @@ def _move(source: Any, destination: Any) -> None:
     elif source.is_dir():  # A bucket moves one object at a time.
         for file in list(_files_in(source)):
             (source / file).replace(destination / file)
-        source.rmtree(missing_ok=True)
+        _remove(source)
     else:
         source.replace(destination)
+
+
+def _remove(folder: Any) -> None:
+    if folder.exists():  # In a bucket, a folder goes with its last file.
+        folder.rmtree()

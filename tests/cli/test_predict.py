@@ -18,6 +18,7 @@ from hierjax.data.new_inputs import named_images
 from hierjax.io import read_table
 from hierjax.training.answers import Answer
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import StoredRun
 
 NAMES = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no"]
 
@@ -25,8 +26,12 @@ NAMES = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no"]
 @pytest.fixture(autouse=True)
 def _runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    RunFolder("classifier").write_run(ClassificationConfig())
-    RunFolder("detector").write_run(DetectionConfig())
+    for name, config in {
+        "classifier": ClassificationConfig(),
+        "detector": DetectionConfig(),
+    }.items():
+        with RunFolder(name).describing(StoredRun.of(config), Hierarchy.flat(NAMES), None):
+            pass
     for name in ("photos/a/1.png", "photos/b/1.png"):
         (tmp_path / name).parent.mkdir(parents=True)
         Image.new("RGB", (120, 80)).save(name)
@@ -37,7 +42,9 @@ def _runs(tmp_path, monkeypatch):
             box = box if workdir == "detector" else None
             return [Answer(first, name, 0.25, name, threshold + 0.125, box) for name in NAMES]
 
-        return SimpleNamespace(predict=answers, hierarchy=Hierarchy.flat(NAMES))
+        return SimpleNamespace(
+            predict=answers, hierarchy=Hierarchy.flat(NAMES), config=ClassificationConfig()
+        )
 
     monkeypatch.setattr("hierjax.training.run.load_run", load_run)
 

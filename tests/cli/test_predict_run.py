@@ -64,7 +64,7 @@ def test_an_accuracy_is_calibrated_on_the_runs_saved_evaluation(photos, monkeypa
     assert [file.split("/")[-2] for file in files] == [
         run.hierarchy.names[label] for label in results.arrays["labels"]
     ]
-    probs, labels = run.probabilities(files), results.arrays["labels"]
+    probs, labels = run.probabilities([root / file for file in files]), results.arrays["labels"]
     threshold = hj.calibrate_threshold(probs, labels, run.hierarchy, 0.9)
     softer = run.evaluate(temperature=2).arrays["confidence"]
     np.testing.assert_allclose(softer, probs.max(1) ** 0.5 / np.sqrt(probs).sum(1), rtol=1e-4)

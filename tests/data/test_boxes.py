@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.config.detection import BoxDataConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.data.boxes import BoxExamples, single_image_batch
@@ -87,9 +87,9 @@ def test_labels_are_nodes_and_padding_is_minus_one(annotations):
     assert np.argwhere(batch["crowd"]).tolist() == [[0, 2]]
 
 
-def test_objects_beyond_the_cap_are_counted_and_crowds_go_first(annotations):
-    with pytest.warns(InputWarning, match=r"1 object\(s\) in 1 image.*max_objects=3"):
-        batch = load(examples(annotations, max_objects=2), [0])
+def test_the_cap_is_the_datas_unless_one_is_set_and_then_crowds_go_first(annotations):
+    assert (load(examples(annotations), [0])["labels"] >= 0).sum() == 3
+    batch = load(examples(annotations, max_objects=2), [0])
     assert (batch["labels"].tolist(), batch["crowd"].any()) == ([[5, 7]], False)
 
 

@@ -103,7 +103,10 @@ def test_coarse_labels_help_and_do_not_drown_the_fine_ones():
     assert models[0].classes_.tolist() == NAMES.tolist()
     alone = linear().fit(features[fine], labels[fine])
     assert models[0].score(rest[0], groups(rest[1])) > alone.score(rest[0], groups(rest[1]))
-    weights = np.where(np.isin(mixed, NAMES), 982 / 18, 1)
+    branches, is_fine, weights = groups(labels[:1000]), np.isin(mixed, NAMES), np.ones(1000)
+    for branch in set(branches):  # Each half of a branch gets half of its rows' weight.
+        for half in (is_fine & (branches == branch), ~is_fine & (branches == branch)):
+            weights[half] = np.sum(branches == branch) / 2 / half.sum()
     by_hand = linear(balance_coarse=False).fit(features[:1000], mixed, weights)
     balanced, plain, same = (model.predict_proba(rest[0]) for model in (*models, by_hand))
     np.testing.assert_allclose(balanced, same, atol=0.01)
@@ -140,7 +143,7 @@ def test_an_accuracy_is_kept_on_new_rows_by_climbing(fitted, tmp_path, monkeypat
     nodes = hj.confident_node(fitted.predict_proba(X), hierarchy, threshold)
     calibrated = copy.copy(fitted).calibrate(NEW, TRUE)
     assert calibrated.predict(X, accuracy=0.97).tolist() == [hierarchy.names[n] for n in nodes]
-    with pytest.raises(hj.InputError, match="takes 999 rows"):
+    with pytest.raises(hj.InputError, match="takes 999 unrelated rows"):
         linear(accuracy=0.999).fit(X, Y)
 
 

@@ -229,11 +229,12 @@ def test_a_coarse_box_is_a_crowd_below_its_level_and_an_object_from_there():
     assert aps(ground_truth, [cat], hierarchy=taxonomy) == [1, round(51 / 101, 6)]
 
 
-@pytest.mark.parametrize(("field", "text"), [("supercategory", "Pet."), ("name", "CAT")])
-def test_labels_that_differ_only_in_spelling_are_pointed_out(field, text):
-    ground_truth = truth(box(CAT, HERE))
-    ground_truth["categories"][1][field] = text
-    with pytest.warns(hj.InputWarning, match=f"only in spelling.* and '{text}'"):
+def test_a_group_in_two_spellings_is_one_and_such_a_class_is_refused():
+    ground_truth, found = truth(box(CAT, HERE)), [box(DOG, HERE, score=1)]
+    ground_truth["categories"][1]["supercategory"] = "Pet."
+    assert evaluate_detections(ground_truth, found)[1]["AP"] == pytest.approx(1)
+    ground_truth["categories"][1]["name"] = "CAT"
+    with pytest.raises(hj.InputError, match=r"only in spelling.* and 'CAT'"):
         evaluate_detections(ground_truth, [])
 
 
@@ -266,8 +267,8 @@ def test_a_bad_record_is_named(tmp_path, record, message):
     ("bbox", "message"),
     [([300, 200, 380, 290], "x0, y0, x1, y1"), ([0.1, 0.1, 0.2, 0.2], "fractions")],
 )
-def test_boxes_in_another_convention_are_pointed_out(bbox, message):
-    with pytest.warns(hj.InputWarning, match=message):
+def test_boxes_in_another_convention_are_refused(bbox, message):
+    with pytest.raises(hj.InputError, match=message):
         evaluate_detections(truth(box(CAT, HERE)), [box(CAT, bbox, score=1)])
 
 

@@ -220,7 +220,6 @@ def figures(*args, **options):
     return level["AP50"], level["tide_counts"], level["detections"]
 
 
-@pytest.mark.filterwarnings("ignore:VOC gives its classes no numbers")
 @pytest.mark.parametrize("save_truth", TRUTHS)
 @pytest.mark.parametrize("kind", RESULTS)
 def test_random_boxes_score_the_same_in_every_format(tmp_path, save_truth, kind):
@@ -230,20 +229,27 @@ def test_random_boxes_score_the_same_in_every_format(tmp_path, save_truth, kind)
         expected = figures(problem.coco(), problem.records(problem.found))
         labels, (results, said) = save_truth(problem, root / "data"), RESULTS[kind](problem, root)
         assert holds_boxes([results], labels)
+        given = {}
+        is_numbered = kind in ("from 0", "from 1", "yolo", "pose", "segments")
+        if save_truth is voc_truth and is_numbered:  # VOC does not number its classes.
+            given = {"category_ids": said.pop("category_ids", "from0")}
+            said |= given
         assert figures(labels, results, **said) == expected
         try:
-            assert figures(labels, results) == expected
+            assert figures(labels, results, **given) == expected
             unaided += 1
         except (hj.InputError, hj.InputWarning) as doubt:
             assert re.search("--(category-ids|image-ids|results-format)", str(doubt))  # noqa: PT017
     assert unaided
 
 
-def test_numbers_count_through_vocs_sorted_classes_but_not_in_silence(tmp_path):
+def test_numbers_count_through_vocs_sorted_classes_only_when_told(tmp_path):
     problem = Problem(0)
     labels, (results, _) = voc_truth(problem, tmp_path / "voc"), RESULTS["yolo"](problem, tmp_path)
-    with pytest.warns(hj.InputWarning, match="sorted order"):
-        assert figures(labels, results) == figures(labels, results, classes=problem.names)
+    with pytest.raises(hj.InputError, match="sorted order"):
+        figures(labels, results)
+    in_order = figures(labels, results, category_ids="from0")
+    assert in_order == figures(labels, results, classes=problem.names)
 
 
 @pytest.mark.parametrize("part", ["", "labels", "labels/val"])
@@ -318,12 +324,13 @@ def test_results_for_the_namesakes_in_another_split_are_refused(tmp_path):
         evaluate_detections(yolo_truth(problem, tmp_path), [row | {"probability": 1, "box": HERE}])
 
 
-def test_shifted_category_ids_get_a_note():
+def test_shifted_category_ids_are_refused_unless_their_numbering_is_stated():
     document = truth(box(CAT, HERE), box(DOG, THERE))
     found = [box(DOG, HERE, score=1), box(VAN, THERE, score=1)]
-    assert "shifted by one: 100%" in detection_results(document, found).notes[-1]
+    with pytest.raises(hj.InputError, match=r"shifted by one: 100%.*--category-ids"):
+        detection_results(document, found)
     with pytest.warns(hj.InputWarning, match="shifted by one"):
-        evaluate_detections(document, found)
+        evaluate_detections(document, found, category_ids="ids")
 
 
 def test_results_for_a_part_of_the_images_get_a_note():

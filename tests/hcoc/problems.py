@@ -13,7 +13,7 @@ EXCEPTIONS = dict.fromkeys(
 
 
 def small_model(**parameters):
-    return HCOCClassifier(**{**SMALL, "random_state": 0, **parameters})
+    return HCOCClassifier(**{**SMALL, "max_depth": None, "random_state": 0, **parameters})
 
 
 def planted(groups=4, size=3, rows=40, seed=0):

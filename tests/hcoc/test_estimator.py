@@ -139,11 +139,12 @@ def test_any_label_type_comes_back(names):
     assert (small_model(max_depth=1).fit(features, labels).predict(features) == labels).all()
 
 
+@pytest.mark.parametrize("depth", [None, "auto"])
 @pytest.mark.parametrize("clustering", ["sahn", "bayesian", "gng"])
-def test_twenty_rows_with_a_lone_example_and_a_constant_column(clustering):
+def test_twenty_rows_with_a_lone_example_and_a_constant_column(clustering, depth):
     labels = np.array([0] * 7 + [1] * 6 + [2] * 6 + [3])
     features = np.column_stack([np.eye(4)[labels], np.full(20, 7.0)])
-    model = small_model(clustering=clustering).fit(features, labels)
+    model = small_model(clustering=clustering, max_depth=depth).fit(features, labels)
     assert model.score(features, labels) == 1
     moved = features + np.array([0, 0, 0, 0, 100])
     np.testing.assert_array_equal(model.predict_proba(moved), model.predict_proba(features))
@@ -200,13 +201,10 @@ def test_a_bad_column_is_named(features, message):
         small_model().fit(features, [0, 1, 0, 1])
 
 
-@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize(
     ("features", "message"),
     [
-        (frame()[["mass"]], "missing:\n- width"),
-        (frame(height=1), "unseen at fit time:\n- height"),
-        (frame()[["width", "mass"]], "same order"),
+        (frame()[["mass"]], "no column 'width'"),
         (np.zeros((1, 1)), "column 'width' is the first one missing"),
         (np.zeros((1, 3)), "column 2 is the first one too many"),
     ],
@@ -215,6 +213,12 @@ def test_wrong_columns_are_named_at_prediction(features, message):
     model = small_model().fit(frame(), [0, 1, 0, 1])
     with pytest.raises(hj.InputError, match=message):
         model.predict(features)
+
+
+def test_a_frames_columns_are_found_by_name():
+    model = small_model().fit(frame(), [0, 1, 0, 1])
+    shuffled = frame(height=1)[["height", "width", "mass"]]
+    np.testing.assert_array_equal(model.predict_proba(shuffled), model.predict_proba(frame()))
 
 
 @pytest.mark.parametrize(

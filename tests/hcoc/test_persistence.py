@@ -71,10 +71,10 @@ def test_saving_replaces_a_model_and_nothing_else(fitted, tmp_path):
 
 
 def test_a_newer_or_missing_model_is_refused(fitted, tmp_path):
-    with pytest.raises(hj.InputError, match="does not exist"):
+    with pytest.raises(hj.InputError, match=r"has no model\.json"):
         HCOCClassifier.load(tmp_path)
     fitted[0].save(tmp_path)
     document = json.loads((tmp_path / "model.json").read_text())
-    (tmp_path / "model.json").write_text(json.dumps(document | {"version": 3}))
+    (tmp_path / "model.json").write_text(json.dumps(document | {"version": 99}))
     with pytest.raises(hj.InputError, match="Upgrade hierjax"):
         HCOCClassifier.load(tmp_path)

@@ -152,9 +152,10 @@ def test_a_newer_or_damaged_saved_file_is_refused(tmp_path, change, message):
     [("Golden_Retriever", "golden retriever"), ("hotdog", "hot dog"), ("0295", "295"),
      ("epicea", "épicéa")],
 )  # fmt: skip
-def test_another_spelling_matches_and_says_so(given, known):
-    with pytest.warns(hj.InputWarning, match=f"'{given}' to '{known}'"):
-        hierarchy = hj.Hierarchy.from_dict({"a": [known], "b": ["z"]}, classes=["z", given])
+def test_another_spelling_matches_and_says_so(given, known, caplog):
+    caplog.set_level("INFO", "hierjax")
+    hierarchy = hj.Hierarchy.from_dict({"a": [known], "b": ["z"]}, classes=["z", given])
+    assert f"'{given}' to '{known}'" in caplog.text
     assert hierarchy.classes == ("z", given)
     assert hierarchy.levels[1].names == ("b", "a")
 

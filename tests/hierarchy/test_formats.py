@@ -214,14 +214,17 @@ def test_the_direction_of_a_dag(load):
     edges = "r a\nr b\na x\nb x\na y\n"
     assert load(edges).classes == ("x", "y")
     assert load(edges, format="child-parent").classes == ("r",)
-    with pytest.warns(hj.InputWarning, match="upside down"):
+    with pytest.raises(hj.InputError, match="upside down"):
         load("a r\nb r\nx a\nx b\ny a\n")
 
 
-def test_only_a_source_without_an_order_warns(load):
-    with pytest.warns(hj.InputWarning, match="taxonomy.csv fixes no class order"):
-        load(text(EDGES), classes=None)
-    assert load(text(TABLES["numbered"]), classes=None) == EXPECTED
+def test_only_a_source_with_an_order_can_meet_scores(load):
+    unordered, numbered = (load(text(x), classes=None) for x in (EDGES, TABLES["numbered"]))
+    probs = [[1.0] + [0.0] * (EXPECTED.num_classes - 1)]
+    with pytest.raises(hj.InputError, match="does not number its classes"):
+        hj.expected_distance(probs, unordered)
+    assert numbered == EXPECTED
+    assert hj.expected_distance(probs, numbered)[0, 0] == 0
 
 
 def test_classes_from_a_file(load, tmp_path):
@@ -241,13 +244,17 @@ def test_odd_names_stay_text(load):
         (text([["Reich", "Gruppe", "Art"], *PATHS]), "line 1 .* If it is a header"),
         (text([*PATHS, ["Plant", "tree", "elm"]]), "'plant' and 'Plant'"),
         (text([*EDGES, ["Tree", "elm"]]), "'tree' and 'Tree'"),
-        (text([["Taxonomy"], *PATHS]), "line 1 .* read as a class"),
-        (text([[*row, "x"] for row in [HEADER, *PATHS]]), "'x' was not read as a rank"),
+        (text([["Taxonomy"], *PATHS]), "line 1 .* stands alone"),
     ],
 )
-def test_a_doubtful_reading_is_told(load, content, message):
-    with pytest.warns(hj.InputWarning, match=message):
+def test_a_doubtful_reading_is_refused(load, content, message):
+    with pytest.raises(hj.InputError, match=message):
         load(content)
+
+
+def test_a_column_that_is_no_rank_is_told(load):
+    with pytest.warns(hj.InputWarning, match="'x' was not read as a rank"):
+        assert load(text([[*row, "x"] for row in [HEADER, *PATHS]])) == EXPECTED
 
 
 @pytest.mark.parametrize(

@@ -123,8 +123,8 @@ def test_numbers_that_tell_classes_apart_or_group_them_are_a_rank(load):
     assert load(text([HEADER, *rows])).levels[2].names == ("0", "1")
 
 
-def test_a_lone_first_row_is_told(load):
-    with pytest.warns(hj.InputWarning, match=r"line 1 .* read as a class"):
+def test_a_lone_first_row_is_refused(load):
+    with pytest.raises(hj.InputError, match=r"line 1 .* stands alone"):
         load(text([["Taxonomy"], *PATHS, ["plant", "moss"]]))
 
 

@@ -77,8 +77,9 @@ def test_codes_before_paths(load):
 
 def test_groups_named_by_numbers_make_no_header_of_the_first_row(load):
     text = "van,minibus\n911,targa\n911,carrera\n"
-    with pytest.warns(hj.InputWarning, match="read as data"):
-        assert load(text).classes == ("minibus", "targa", "carrera")
+    with pytest.raises(hj.InputError, match="If it is a header"):
+        load(text)
+    assert load(text, format="parent-child").classes == ("minibus", "targa", "carrera")
 
 
 def test_numbered_levels_head_names_that_are_words_of_headers(load):
@@ -133,7 +134,7 @@ def test_a_code_beside_the_scientific_name_is_no_rank(load):
 @pytest.mark.parametrize("name", ["classes.txt", "classes.csv"])
 def test_numbers_of_a_class_list_that_may_be_counts(tmp_path, name):
     (path := tmp_path / name).write_text("saw,50\ndrill,12\ncheese,99\n")
-    with pytest.warns(hj.InputWarning, match="may be counts"):
+    with pytest.raises(hj.InputError, match="may be counts"):
         hj.load_hierarchy(GROUPS, classes=path)
     path.write_text("name,count\n" + path.read_text())
     assert hj.load_hierarchy(GROUPS, classes=path).classes == ("saw", "drill", "cheese")

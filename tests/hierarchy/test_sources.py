@@ -183,13 +183,24 @@ def test_the_advice_of_a_refusal_leads_to_each_reading(read, text, message, ways
             "disagree on line 5",
             PETS,
         ),
-        ("a,x~b,y~c,z", "no two rows share a name", "a(x) b(y) c(z)"),
-        ("a > b > x~a > c > y~b > z", "'b' starts some rows", "a(b (a)(x) c(y)) b (root)(z)"),
     ],
 )
 def test_a_reading_that_the_data_put_in_doubt(read, text, message, tree):
     with pytest.warns(hj.InputWarning, match=message):
         assert read(text)[0] == tree
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "tree"),
+    [
+        ("a,x~b,y~c,z", "parent-child", "a(x) b(y) c(z)"),
+        ("a > b > x~a > c > y~b > z", "lineage", "a(b (a)(x) c(y)) b (root)(z)"),
+    ],
+)
+def test_a_reading_that_may_be_wrong_needs_its_format(read, text, format, tree):
+    with pytest.raises(hj.InputError, match=f"format='{format}'"):
+        read(text)
+    assert read(text, format=format)[0] == tree
 
 
 @pytest.mark.parametrize(

@@ -224,13 +224,6 @@ def test_an_ambiguous_or_unknown_split_lists_the_choices(tmp_path):
         read(tmp_path, train_split="train2017", eval_split="dev")
 
 
-def test_evaluating_on_training_images_is_pointed_out(tmp_path):
-    write_coco(tmp_path / "train.json", tmp_path / "images", range(4))
-    write_coco(tmp_path / "val.json", tmp_path / "images", range(2, 6))
-    with pytest.warns(InputWarning, match=r"2 evaluation image\(s\) are training images"):
-        read(tmp_path)
-
-
 def edit_coco(root, change):
     file = write_boxes(root) / "annotations/instances_train.json"
     document = json.loads(file.read_text())
@@ -393,9 +386,9 @@ def test_yolo_labels_for_all_outrank_a_json_file_for_val_and_take_its_names(tmp_
         read(tmp_path)
 
 
-def test_training_on_the_only_split_is_pointed_out_if_that_is_val(tmp_path):
+def test_training_on_the_only_split_must_be_asked_for_if_that_is_val(tmp_path):
     official_coco(tmp_path, "val", range(5))
-    with pytest.warns(InputWarning, match="its val split is trained on"):
+    with pytest.raises(InputError, match=r"--config\.data\.train_split="):
         read(tmp_path)
     assert read(tmp_path, train_split="val")[0].image_ids
 
@@ -403,11 +396,14 @@ def test_training_on_the_only_split_is_pointed_out_if_that_is_val(tmp_path):
 def test_the_format_decides_in_a_folder_that_holds_two(tmp_path):
     yolo_beside_images(tmp_path, "train", range(5))
     write_coco(tmp_path / "train.json", tmp_path / "train", range(3))
-    with pytest.warns(InputWarning, match="--config.data.format=yolo"):
-        assert_holds(read(tmp_path, eval_split="train")[0], range(3))
+    with pytest.raises(InputError, match=r"they differ.*--config\.data\.format=yolo"):
+        read(tmp_path, eval_split="train")
+    assert_holds(read(tmp_path, eval_split="train", format="coco")[0], range(3))
     assert_holds(read(tmp_path, eval_split="train", format="yolo")[0], range(5))
     with pytest.raises(InputError, match="Did you mean 'yolo'"):
         read(tmp_path, format="yolov8")
+    write_coco(tmp_path / "train.json", tmp_path / "train", range(5))
+    assert_holds(read(tmp_path, eval_split="train")[0], range(5))
 
 
 @pytest.mark.parametrize("base", ["../night", "{root}/night"])

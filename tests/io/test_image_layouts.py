@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.config.classification import ImageDataConfig
 from hierjax.io.images.layouts import read_image_splits
 from tests.photos import COLOURS, write_class_folders
@@ -49,14 +49,16 @@ def test_folders_as_people_keep_them(photos, tmp_path):
     shutil.copytree(photos / "train", tmp_path / "Train")
     shutil.copytree(photos / "val", tmp_path / "Validation")
     oak = tmp_path / "Train" / "oak"
-    for junk in (".DS_Store", "._oak2.png", "Thumbs.db", "notes.heic"):
+    for junk in (".DS_Store", "._oak2.png", "Thumbs.db", "notes.txt"):
         (oak / junk).write_text("junk")
     (tmp_path / "Train" / ".ipynb_checkpoints").mkdir()
     (oak / "trip").mkdir()
     Image.fromarray(solid("oak")).save(oak / "trip" / "IMG_1.JPG")
-    with pytest.warns(InputWarning, match=r"Left out 1 file.*notes\.heic"):
-        train, val = census(tmp_path)
+    train, val = census(tmp_path)
     assert (train["oak"], val.total()) == (11, 21)
+    (oak / "IMG_2.HEIC").write_text("a photo")
+    with pytest.raises(InputError, match=r"1 file.*IMG_2\.HEIC.*Convert"):
+        census(tmp_path)
 
 
 def test_folders_within_classes_are_named_as_left_out(photos, tmp_path, caplog):
@@ -86,7 +88,8 @@ def test_a_class_called_train_is_no_split(tmp_path):
 )
 def test_a_list_of_files_is_a_split(photos, tmp_path, listing):
     (tmp_path / "list.csv").write_bytes(listing.encode())
-    assert census(photos, eval_split=str(tmp_path / "list.csv"))[1] == {"oak": 1, "crow": 1}
+    _, listed = census(photos, eval_split=str(tmp_path / "list.csv"), keep_copies=True)
+    assert listed == {"oak": 1, "crow": 1}
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_shards_with_numbers_or_names(tmp_path):
     with pytest.raises(InputError, match=r"classes\.txt"):
         census(tmp_path)
     (tmp_path / "classes.txt").write_text("pine\ncrow\n")
-    assert census(tmp_path) == [{"pine": 2, "crow": 2}, {"crow": 1}]
+    assert census(tmp_path, keep_copies=True) == [{"pine": 2, "crow": 2}, {"crow": 1}]
     np.savez(tmp_path / "val.npz", images=[solid("crow")], labels=[2])
     with pytest.raises(InputError, match=r"val\.npz has the label 2"):
         census(tmp_path)
@@ -173,7 +176,7 @@ def test_a_prepared_tfds_data_set_by_folder_and_by_name(tmp_path, monkeypatch):
         def _generate_examples(self, count):
             for number in range(count):
                 name, file = list(COLOURS)[number % 4], io.BytesIO()
-                Image.fromarray(solid(name)).save(file, "png")
+                Image.fromarray(solid(name) + np.uint8(count + number)).save(file, "png")
                 yield number, {"photo": io.BytesIO(file.getvalue()), "kind": name}
 
     by_name = census("", dataset="tiny_colours", eval_split="test")
@@ -196,12 +199,13 @@ def test_minus_100_is_no_label(tmp_path, labels):
     assert labels_of(tmp_path) == ["1", None, "0"]
 
 
-def test_a_split_in_two_layouts_is_pointed_out_and_the_format_decides(tmp_path):
+def test_a_split_in_two_layouts_that_differ_needs_the_format(tmp_path):
     write_class_folders(tmp_path / "train", 4)
     image = next(tmp_path.glob("train/oak/*"))
     (tmp_path / "train.csv").write_text(f"file,label\n{image.name},elm\n")
-    with pytest.warns(InputWarning, match=r"train\.csv as list.*config\.data\.format"):
-        assert sorted(labels_of(tmp_path)) == sorted(COLOURS)
+    with pytest.raises(InputError, match=r"train\.csv as list differ.*'oak' and 'elm'.*format="):
+        labels_of(tmp_path)
+    assert sorted(labels_of(tmp_path, format="folders")) == sorted(COLOURS)
     assert labels_of(tmp_path, format="list") == ["elm"]
     with pytest.raises(InputError, match=r"(?s)no split 'train'.*\.npz"):
         labels_of(tmp_path, format="shards")
@@ -210,14 +214,17 @@ def test_a_split_in_two_layouts_is_pointed_out_and_the_format_decides(tmp_path):
 @pytest.mark.parametrize(
     ("listing", "message"),
     [
-        ("file,label,set\na.png,oak,train\nb.png,oak,test\n", "column 'set' is not read"),
-        ("a.png,oak\na.png,elm\n", "more than once"),
+        (
+            "file,label,set\na.png,oak,train\nb.png,oak,test\nc.png,oak,\n",
+            "'set' gives each .* but ''",
+        ),
+        ("a.png,oak\na.png,elm\n", "as 'oak' and as 'elm'"),
     ],
 )
-def test_a_list_that_would_train_on_the_wrong_rows_is_pointed_out(tmp_path, listing, message):
-    for name, text in {"a.png": "", "b.png": "", "train.csv": listing}.items():
+def test_a_list_that_would_train_on_the_wrong_rows_is_refused(tmp_path, listing, message):
+    for name, text in {"a.png": "", "b.png": "", "c.png": "", "train.csv": listing}.items():
         (tmp_path / name).write_text(text)
-    with pytest.warns(InputWarning, match=message):
+    with pytest.raises(InputError, match=message):
         labels_of(tmp_path)
 
 

@@ -62,3 +62,34 @@ def test_the_centre_crop_is_the_middle_of_the_image():
         Image.fromarray(pixels), ImageDataConfig(image_size=4, eval_crop=0.5)
     )
     np.testing.assert_array_equal(crop, pixels[2:6, 4:8])
+
+
+RAMP = np.tile(np.linspace(0, 1, 64), (8, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "is_clear"),
+    [
+        (np.float32, 1, True),
+        (np.uint16, 65_535, True),
+        (np.int32, 65_535, True),
+        (np.float32, 255, False),
+        (np.uint16, 4095, False),
+        (np.int32, 255, False),
+        (np.int32, 2**20, False),
+    ],
+)
+def test_a_deep_image_has_its_full_range_or_names_the_setting(tmp_path, dtype, white, is_clear):
+    Image.fromarray((white * RAMP).astype(dtype)).save(tmp_path / "deep.tif")
+    level = 0
+    if not is_clear:
+        with pytest.raises(InputError, match=f"white_level={white}"):
+            load_image(tmp_path / "deep.tif")
+        level = white
+    pixels = np.asarray(load_image(tmp_path / "deep.tif", white_level=level))
+    np.testing.assert_allclose(pixels[..., 0], 255 * RAMP, atol=1)
+
+
+def test_a_white_level_gives_all_images_one_scale(tmp_path):
+    Image.fromarray((1000 * RAMP).astype(np.uint16)).save(tmp_path / "dark.png")
+    assert np.asarray(load_image(tmp_path / "dark.png", white_level=4095)).max() == 62

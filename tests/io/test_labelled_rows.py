@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pytest
 
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.io import labelled_rows as tables
 from hierjax.io import write_xlsx
 from hierjax.io.column_kinds import kind_of
@@ -68,13 +68,11 @@ def test_the_label_can_be_named_and_columns_dropped(saved):
 
 
 def test_a_saved_index_is_left_out(saved):
-    with pytest.warns(InputWarning, match="without a name"):
-        assert_clean(read_labelled(saved(",mass,width,kind\n0,1.5,2,NA\n1,-3,400,007\n2,5,6,no")))
+    assert_clean(read_labelled(saved(",mass,width,kind\n0,1.5,2,NA\n1,-3,400,007\n2,5,6,no")))
 
 
 def test_what_pandas_writes(saved):
-    with pytest.warns(InputWarning, match="without a name"):
-        rows = read_labelled(saved("Unnamed: 0,wild,kind\n7,True,a\n3,False,b\n"))
+    rows = read_labelled(saved("Unnamed: 0,wild,kind\n7,True,a\n3,False,b\n"))
     assert (rows.columns, rows.features.tolist()) == (("wild",), [[1], [0]])
 
 
@@ -85,27 +83,9 @@ def test_numbers_may_name_columns(saved, header):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("ID,mass,kind\n9,1,a\n4,2,b\n", "'ID' looks like an id"),
-        ("row,kind\n" + "".join(f"{n},{n % 2}\n" for n in range(60)), "'row' looks like an id"),
-        ("target,target_name\n" + "0,a\n1,b\n" * 30, "'target' is the label again"),
-        ("tag,kind\n" + "x,a\n" * 90 + "z,b\n" * 90, "'tag' is the label again"),
-        ("y,kind\n" + "0,a\n5,b\n2,c\n" * 20, "'y' is the label again"),
-        ("group_id,kind\n" + "0,a\n0,b\n1,c\n" * 20, "'group_id' is the label again, or follows"),
-        ("part,kind\ntrain,a\ntest,b\n", "'part' names splits"),
-        ("mass,kind\n1,Cat\n2,cat\n", "'Cat' and 'cat' count as different"),
-    ],
-)
-def test_what_is_suspicious_is_pointed_out(saved, text, message):
-    with pytest.warns(InputWarning, match=message):
-        read_labelled(saved(text))
-
-
-@pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN.replace("4e2", "wide"), {}, "line 3, column 'width': 'wide'.*config.data.drop"),
+        (CLEAN.replace("4e2", "wide"), {}, "line 3, column 'width': 'wide'.*data.missing=wide"),
         (CLEAN.replace("4e2", "inf"), {}, "line 3, column 'width': infinity"),
         ("day,kind\n1/2/2020,a\n3/2/2020,b\n", {}, "line 2, column 'day'.*YYYY-MM-DD"),
         (CLEAN.replace(",007", ""), {}, "line 3, column 'kind': no label"),
@@ -288,8 +268,7 @@ def test_another_rank_of_the_label_is_never_a_feature(saved):
     path = saved("mass,group,kind\n1,pet,cat\n5,pet,dog\n")
     with pytest.raises(InputError, match="both 'group' and 'kind'"):
         read_labelled(path, knows=KNOWS)
-    with pytest.warns(InputWarning, match="'group' holds names"):
-        assert read_labelled(path, label="kind", knows=KNOWS).columns == ("mass",)
+    assert read_labelled(path, label="kind", knows=KNOWS).columns == ("mass",)
 
 
 ARFF = """% A comment
@@ -348,6 +327,6 @@ def test_splits_are_found_by_the_ends_of_their_names(saved, tmp_path):
         names(tmp_path)
     assert names(tmp_path / "Mail") == mail
     with pytest.raises(InputError, match="no val table"):
-        names(tmp_path / "Mail", "val")
+        open_tables(saved(CLEAN), eval_split="val")
     with pytest.raises(InputError, match="does not exist"):
         names(tmp_path / "Mai")

@@ -81,7 +81,7 @@ def test_a_sheet_reads_as_it_shows(tmp_path):
     sheet.append([7, 3.0, 0.5, True, "=1+1", None, "NA"])
     sheet["A1"].number_format = "000"
     workbook.save(tmp_path / "book.xlsx")
-    with pytest.warns(InputWarning, match="Only 'Data' was read"):
+    with pytest.warns(InputWarning, match="sheet 'Data' was read"):
         (row,) = files.read_table(tmp_path / "book.xlsx").rows
     assert row.cells == ["007", "3", "0.5", "TRUE", "=1+1", "", "NA"]
 

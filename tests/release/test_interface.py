@@ -11,7 +11,10 @@ from tests.release import pin
 
 INTERFACE = json.loads((pin.HERE / "53394c6.json").read_text())
 # Defaults that have changed on purpose: the released value, and today's. See CHANGELOG.md.
-CHANGED = {}
+CHANGED = {
+    "max_depth": [("None", "'auto'"), ("-1", "'auto'")],
+    "max_objects": [("100", "0")],
+}
 
 
 def is_as_released(name, released, today):

@@ -2,20 +2,21 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
+import pandas
 import pytest
 
 import hierjax as hj
 from hierjax import InputError, InputWarning
 from hierjax.cli import main
-from hierjax.config.stored import from_dict
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation import Results, compare
 from hierjax.hcoc import HCOCClassifier
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
-from hierjax.training.stored_run import StoredRun
+from hierjax.training.run_folder import RunFolder
 from tests.release import examples
 from tests.release.examples import FITTED, STEPPED, config_of
 from tests.training.processes import final_state
@@ -61,7 +62,9 @@ def test_a_finished_run_evaluates_and_predicts_as_it_did(stored, name):
 @pytest.mark.filterwarnings("ignore:.* keeps no record of its hold-out")
 @pytest.mark.parametrize(("release", "name"), each(STEPPED))
 def test_a_stopped_run_resumes_as_it_was_trained(stored, name):
-    train(config_of(name, stored), stored / f"{name}-half")
+    # Code can be compared only under the Python that ran it.
+    is_in_doubt = name == "own_parts" and sys.version_info[:2] != (3, 11)
+    train(config_of(name, stored), stored / f"{name}-half", accept_changes=is_in_doubt)
     assert_same_training(stored / f"{name}-half", stored / name)
 
 
@@ -76,22 +79,39 @@ def test_the_same_config_gives_the_same_run(stored, name):
 
 
 @pytest.mark.parametrize("release", [FIRST])
-def test_a_hold_out_without_a_record_is_doubted_where_it_cannot_be_confirmed(stored, capsys):
-    with pytest.warns(InputWarning, match="keeps no record"):
+def test_a_hold_out_without_a_record_is_refused_where_it_cannot_be_confirmed(stored, capsys):
+    with pytest.raises(InputError, match=r"keeps no record.*Resume it first"):
         load_run(stored / "classifier-half").evaluate()
-    with pytest.warns(InputWarning, match="keeps no record of its hold-out"):
-        train(config_of("focal", stored), stored / "focal-half")
     header, *rows = (stored / "table.csv").read_text().splitlines(keepends=True)
     (stored / "table.csv").write_text("".join([header, *sorted(rows)]))
     before = (stored / "hcoc" / "metrics.json").read_text()
-    assert main(["eval", f"--workdir={stored}/hcoc"]) == 0
-    assert "do not confirm this hold-out" in capsys.readouterr().err
+    assert main(["eval", f"--workdir={stored}/hcoc"]) == 2
+    assert "no saved figures confirm this hold-out" in capsys.readouterr().err
     assert (stored / "hcoc" / "metrics.json").read_text() == before
-    for file in (stored / "photos/train/oak").iterdir():
-        shutil.copy(stored / "photos/train/pine/pine7.png", file)
-    identical = pytest.warns(InputWarning, match="identical")
-    with identical, pytest.raises(InputError, match="other figures than it saved"):
+    oaks = sorted((stored / "photos/train/oak").iterdir())
+    for file, pine in zip(oaks, sorted((stored / "photos/train/pine").iterdir()), strict=True):
+        shutil.copy(pine, file)
+    with pytest.raises(InputError, match="Restore its data"):
         train(config_of("classifier", stored), stored / "classifier")
+
+
+@pytest.mark.parametrize("release", [LATEST])
+def test_the_copies_in_a_stored_hold_out_are_neither_scored_nor_calibrated_on(stored):
+    record, run = np.load(stored / "copies/examples.npz"), load_run(stored / "copies")
+    contents, is_held = record["identities"][:, 0], record["roles"] == 1
+    unseen = np.sum(~np.isin(contents[is_held], contents[~is_held]))
+    assert len(run.evaluate().arrays["labels"]) == unseen < 19 < is_held.sum()
+    with pytest.warns(InputWarning, match="only the root is safe"):
+        answers = run.predict(examples.inputs_of("copies", stored), accuracy=0.95)
+    assert {answer.node for answer in answers} == {"root"}
+
+
+@pytest.mark.parametrize("release", [LATEST])
+def test_the_model_of_a_stored_table_run_finds_columns_by_name(stored):
+    frame = pandas.read_csv(stored / "table_rows.csv")
+    probs = HierarchicalClassifier.load(stored / "table/model").predict_proba(frame.iloc[:, ::-1])
+    expected = load_run(stored / "table").probabilities(stored / "table_rows.csv")
+    np.testing.assert_allclose(probs, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("release", [FIRST])
@@ -150,12 +170,15 @@ def test_an_evaluation_opens_and_compares_with_a_new_one(stored):
 
 
 @pytest.mark.parametrize("name", FIRST_RECIPES)
-def test_a_run_that_began_with_an_old_recipe_goes_on_with_it(name):
-    released, config = FIRST_RECIPES[name], load_config(name)
-    with pytest.warns(hj.InputWarning, match="began with config"):
-        StoredRun(1, config.task, released).check_resumable("run", config, steps_left=True)
-    assert config == from_dict(type(config), released)
+def test_a_run_that_began_with_an_old_recipe_goes_on_with_it(name, tmp_path):
+    config = load_config(name)
+    document = {"format_version": 1, "task": config.task, "config": FIRST_RECIPES[name]}
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    stored = RunFolder(tmp_path).read_run()
+    assert stored.check_resumable("run", config, steps_left=True) == []
+    assert config == stored.restore("run", None)[0]
     assert config.model.weights == "imagenet"
+    assert not getattr(config, "balance_coarse", False)
 
 
 def test_the_stored_examples_stay_small():

@@ -8,9 +8,12 @@ from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
 from hierjax import Hierarchy, InputError
+from hierjax.io import write_text
+from hierjax.storage.folder import replacing
 from hierjax.training import load_config
 from hierjax.training.logs import Log, read_log
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import StoredRun
 
 
 class Bucket(MemoryFileSystem):
@@ -30,10 +33,25 @@ def folder(monkeypatch):
     return RunFolder("gs://bucket/run")
 
 
+def describe(folder, config, hierarchy):
+    with folder.describing(StoredRun.of(config), hierarchy, None):
+        pass
+
+
+def test_a_subfolder_is_replaced_whole_and_other_files_stay(folder):
+    for names in (["a", "b/c"], ["d"]):
+        with replacing(folder.path, ["model", "marker"]) as aside:
+            for name in names:
+                write_text(aside / "model" / name, name)
+        write_text(folder.path / "notes.txt", "mine")
+    assert sorted(path.name for path in folder.path.iterdir()) == ["model", "notes.txt"]
+    assert [path.read_text() for path in (folder.path / "model").iterdir()] == ["d"]
+
+
 def test_the_description_and_the_log_are_stored(folder):
     config, hierarchy = load_config("quickstart"), Hierarchy.flat(["a", "b"])
-    folder.write_run(config)
-    folder.write_hierarchy(hierarchy)
+    describe(folder, load_config("quickstart:flat"), Hierarchy.flat(["x"]))
+    describe(folder, config, hierarchy)
     assert (folder.read_run().restore("", None)[0], folder.read_hierarchy()) == (config, hierarchy)
     for start in (0, 1):
         log = Log(folder.path, start)
@@ -51,7 +69,7 @@ def test_the_description_and_the_log_are_stored(folder):
 
 
 def test_files_are_read_as_tensorflow_opens_them(folder, monkeypatch):
-    folder.write_run(load_config("quickstart"))
+    describe(folder, load_config("quickstart"), Hierarchy.flat(["a"]))
     usual = backend.fsspec_backend.open
 
     @contextlib.contextmanager

@@ -67,8 +67,7 @@ def test_evaluation_labels_are_matched_by_name(photos, tmp_path):
     shutil.copytree(photos / "val" / "pine", tmp_path / "val" / "Pine")
     shutil.copy(photos / "taxonomy.csv", tmp_path)
     task = ClassificationTask(tiny_classifier(tmp_path))
-    with pytest.warns(InputWarning, match="Pine"):
-        (label,) = task.eval_examples.load(BatchRequest(np.arange(1)))["labels"]
+    (label,) = task.eval_examples.load(BatchRequest(np.arange(1)))["labels"]
     assert task.hierarchy.classes[label] == "pine"
 
 

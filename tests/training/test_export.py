@@ -13,12 +13,12 @@ from hierjax.models.classifier import pooled_features
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_run
-from tests.release import pin
+from tests.release import examples
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return pin.unpack("a0b402e", tmp_path_factory.mktemp("stored"))
+    return examples.unpack("a0b402e", tmp_path_factory.mktemp("stored"))
 
 
 def export(workdir, output):

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 from sklearn.metrics import log_loss
 
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.cli import main
 from hierjax.config.fields import settings
 from hierjax.config.hcoc import HCOCConfig, HCOCModelConfig
@@ -52,6 +52,7 @@ def test_the_configs_defaults_and_choices_are_the_estimators():
     defaults = HCOCClassifier().get_params()
     del (
         defaults["hierarchy"],
+        defaults["classes"],
         defaults["random_state"],
         defaults["accuracy"],
         defaults["column_kinds"],
@@ -123,14 +124,13 @@ def test_a_test_label_is_matched_by_name_or_refused_before_training(
     trained, table, tmp_path, monkeypatch
 ):
     write_tables(tmp_path, table[0], table[1].replace({"kind": {"no": "No"}}))
-    with pytest.warns(InputWarning, match="'No'"):
-        results = train(small_config(tmp_path, evaluation="restricted"), tmp_path / "run")
+    results = train(small_config(tmp_path, evaluation="restricted"), tmp_path / "run")
     assert results.metrics == trained[1].metrics
     write_tables(tmp_path, table[0], table[1].replace({"kind": {"no": "yes"}}))
     monkeypatch.setattr(HCOCClassifier, "fit", None)
     with pytest.raises(InputError, match=r"training lacks.*'yes'"):
         train(small_config(tmp_path), tmp_path / "other")
-    with pytest.raises(InputError, match="no trained model"):
+    with pytest.raises(InputError, match="not a run folder"):
         load_run(tmp_path / "other")
 
 

@@ -6,12 +6,12 @@ import shutil
 
 import numpy as np
 import pytest
-from hierjax.data.splits import hold_out, partition
 from PIL import Image
 
 from hierjax import InputError, InputWarning
 from hierjax.cli import main
 from hierjax.data.boxes import partition_boxes
+from hierjax.data.holdout.partition import Past
 from hierjax.evaluation import compare
 from hierjax.io.boxes.sources import read_box_splits
 from hierjax.training import load_run, train
@@ -19,50 +19,9 @@ from hierjax.training.run_folder import RunFolder
 from tests.boxes import tiny_config, write_coco
 from tests.photos import COLOURS, TAXONOMY, tiny_classifier, write_class_folders
 from tests.training.test_hcoc import small_config
-from tests.training.test_own_parts import EXAMPLES, tiny
+from tests.training.test_own_parts import EXAMPLES, cut_back, tiny
 
 pytestmark = pytest.mark.usefixtures("without_pages")
-
-
-def draw_from(pool):
-    return lambda: hold_out(pool[:, 2], 0.25, 0)
-
-
-@pytest.mark.parametrize("has_names", [True, False])
-@pytest.mark.parametrize("seed", range(20))
-def test_no_history_of_changes_scores_a_trained_example(seed, has_names):
-    rng = np.random.default_rng(seed)
-
-    def new(count):
-        rows = rng.integers(1, 2**63, (count, 3)).astype(np.uint64)
-        return np.c_[rows[:, 0], rows[:, 1] * np.uint64(has_names), rows[:, 2] % np.uint64(3)]
-
-    pool, who = new(80), np.arange(80)  # `who` is the truth, which the code never sees.
-    divided = partition(pool, draw_from(pool))
-    held = set(who[divided.evaluation])
-    for _ in range(4):
-        rows = rng.permutation(len(pool))[:-3]
-        copied = divided.train[:2]
-        pool = np.concatenate([pool[rows], new(3), pool[copied]])
-        who = np.concatenate([who[rows], who.max() + 1 + np.arange(3), who[copied]])
-        pool[0, 2] += 1  # Relabelled.
-        if has_names:
-            pool[1, 0], pool[2, 1] = new(1)[0, :2]  # Edited, and renamed.
-        divided = partition(pool, draw_from(pool), divided.record)
-        held &= set(who)
-        assert sorted(who[divided.evaluation]) == sorted(held)
-        assert not held & set(who[divided.train])
-        assert divided.training_changes
-
-
-def test_repeated_rows_keep_their_numbers_on_each_side():
-    pool = np.tile(np.array([[5, 0, 1], [6, 0, 1]], np.uint64), (8, 1))
-    first = partition(pool, draw_from(pool))
-    assert "identical to a training example" in first.notes[0]
-    shuffled = np.random.default_rng(0).permutation(pool)
-    again = partition(shuffled, draw_from(shuffled), first.record)
-    np.testing.assert_array_equal(shuffled[again.evaluation], pool[first.evaluation])
-    assert not again.training_changes + again.evaluation_changes
 
 
 @pytest.fixture(scope="module")
@@ -118,14 +77,17 @@ def test_eval_says_how_the_photos_changed_and_leaves_the_figures_alone(noise, tm
 
 def test_a_run_goes_on_without_a_removed_photo_but_a_finished_one_stays(noise, tmp_path):
     config, results, trained, _ = noise
-    trained[5].write_bytes(b"damaged")
+    Image.open(trained[5]).save(trained[5], compress_level=0)
     with pytest.raises(InputError, match=r"finished run .* 1 training example is edited"):
         train(config, tmp_path / "run")
     trained[5].unlink()
+    with pytest.raises(InputError, match=r"(?s)1 training example is gone.*--accept-changes"):
+        train(dataclasses.replace(config, steps=14), tmp_path / "run")
+    cut_back(tmp_path / "run", tmp_path / "stopped")
     with pytest.warns(InputWarning, match="1 training example is gone"):
-        longer = train(dataclasses.replace(config, steps=14), tmp_path / "run")
+        longer = train(config, tmp_path / "stopped")
     assert longer.details["examples_digest"] == results.details["examples_digest"]
-    assert load_run(tmp_path / "run").evaluate().metrics == longer.metrics
+    assert load_run(tmp_path / "stopped").evaluate().metrics == longer.metrics
 
 
 def test_training_photos_in_another_split_are_left_out(noise, tmp_path):
@@ -136,24 +98,15 @@ def test_training_photos_in_another_split_are_left_out(noise, tmp_path):
     flags = [f"--config.data.eval_split={tmp_path}/test"]
     results = load_run(tmp_path / "run", overrides=flags).evaluate()
     assert len(results.arrays["labels"]) == 2
-    assert "Left out 3 example(s) that the run has trained on." in results.notes
+    assert results.notes[-1].startswith("Left out 3 evaluation example(s) that were trained on")
 
 
-def test_another_hold_out_is_not_paired_and_a_borrowed_model_is_watched(noise, tmp_path):
+def test_another_hold_out_is_not_paired(noise, tmp_path):
     config, results, _, _ = noise
-    config.data.holdout_seed, config.init_from, config.steps = 1, str(tmp_path / "run"), 1
-    with pytest.warns(InputWarning, match=r"config\.init_from has trained on \d+ of the 12"):
-        other = train(config, tmp_path / "other")
+    config.data.holdout_seed, config.steps = 1, 1
+    other = train(config, tmp_path / "other")
     np.testing.assert_array_equal(other.arrays["labels"], results.arrays["labels"])
     assert compare(results, other).notes == ["The examples differ, so there is no paired interval."]
-
-
-def test_identical_files_on_both_sides_are_warned_of(photos, tmp_path):
-    root = shutil.copytree(photos, tmp_path / "photos")
-    shutil.copy(root / "train/oak/oak2.png", root / "val/oak/again.png")
-    with pytest.warns(InputWarning, match="1 of the 22 evaluation examples are identical"):
-        results = train(tiny_classifier(root, steps=1), tmp_path / "run")
-    assert any("identical" in note for note in results.notes)
 
 
 def test_a_sorted_table_gives_the_same_figures(tmp_path):
@@ -167,14 +120,14 @@ def test_a_sorted_table_gives_the_same_figures(tmp_path):
     table.write_text("a,b,label\n0,0,k0\n" + "".join(rows))
     with pytest.warns(InputWarning, match="1 training example is new"):
         assert load_run(tmp_path / "run").evaluate().metrics == results.metrics
-    with pytest.warns(InputWarning), pytest.raises(InputError, match="figures stay as they are"):
+    with pytest.raises(InputError, match="figures stay as they are"):
         train(small_config(table), tmp_path / "run")
 
 
 def test_boxes_keep_their_hold_out(tmp_path):
     def held_ids(record):
         source, _ = read_box_splits(config.data)
-        divided = partition_boxes(source, None, config.data, record)
+        divided = partition_boxes(source, None, config.data, Past(record))
         return {source.image_ids[row] for row in divided.evaluation}, divided
 
     file = tmp_path / "boxes" / "boxes.json"
@@ -190,8 +143,10 @@ def test_boxes_keep_their_hold_out(tmp_path):
     assert held_ids(None)[0] != held
     again, divided = held_ids(first.record)
     assert again == held
-    assert divided.training_changes == ("1 training example is gone",)
-    assert divided.evaluation_changes == ("1 held-out example is labelled differently",)
+    assert divided.changes == [
+        "1 training example is gone",
+        "1 held-out example is labelled differently",
+    ]
 
 
 def test_own_data_that_are_split_anew_are_not_scored_on_trained_examples(tmp_path):

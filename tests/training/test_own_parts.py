@@ -19,8 +19,8 @@ import hierjax as hj
 from hierjax import InputError, InputWarning
 from hierjax.cli import main
 from hierjax.config.classification import ClassificationConfig
+from hierjax.config.fingerprints import fingerprints
 from hierjax.config.parsing import apply_overrides
-from hierjax.config.stored import fingerprints
 from hierjax.evaluation import Results, compare
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
@@ -29,7 +29,7 @@ from tests.photos import tiny_classifier
 from tests.training.processes import LOOPBACK, ROOT, assert_same_run, final_state, run, two_hosts
 
 EXPERIMENTS = Path(__file__).with_name("experiments")
-PETS = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]})
+PETS = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
 ROWS = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
 EXAMPLES = [(row, PETS.classes[row.argmax()]) for row in ROWS]
 flat_loss = optax.softmax_cross_entropy_with_integer_labels

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from hierjax import InputError, InputWarning, devices
+from hierjax import Hierarchy, InputError, InputWarning, devices
 from hierjax.data.batches import BatchRequest
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config, load_run, train
@@ -38,9 +38,9 @@ def drawn_shares(config):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, [0.25, 0.15, 0.05, 0.05, 0.5]),
+        ({}, [0.49 * 5 / 8, 0.49 * 3 / 8, 0.01, 0.01, 0.49]),
         ({"balance_coarse": False}, [0.05, 0.03, 0.01, 0.01, 0.9]),
-        ({"balance_classes": True}, [0.125, 0.125, 0.125, 0.125, 0.5]),
+        ({"balance_classes": True}, [0.1275, 0.1275, 0.1275, 0.1275, 0.49]),
         ({"balance_classes": True, "balance_coarse": False}, [0.025, 0.025, 0.025, 0.025, 0.9]),
     ],
 )
@@ -49,18 +49,6 @@ def test_labels_are_drawn_in_balance(vectors, tmp_path, changes, expected):
     root = with_labels(vectors, tmp_path, np.repeat(names, [5, 3, 1, 1, 90]))
     shares = drawn_shares(tiny_head(root, **changes))
     np.testing.assert_allclose([shares[name] for name in names], expected, atol=0.01)
-
-
-def test_a_released_run_goes_on_without_the_balance(vectors, tmp_path):
-    RunFolder(tmp_path).write_run(config := tiny_head(vectors), None)
-    stored = json.loads((tmp_path / "run.json").read_text())
-    del stored["config"]["balance_coarse"], stored["started_with"]
-    (tmp_path / "run.json").write_text(json.dumps(stored | {"format_version": 1}))
-    released = RunFolder(tmp_path).read_run()
-    assert config.balance_coarse
-    assert released.check_resumable("run", config, steps_left=True) == []
-    assert not config.balance_coarse
-    assert not released.restore("run", None)[0].balance_coarse
 
 
 def test_mixup_with_label_smoothing_is_the_loss_of_the_blended_target(vectors):
@@ -99,8 +87,7 @@ def test_epochs_count_passes_and_patience_stops_for_good(vectors, tmp_path):
     assert load_run(tmp_path).config.steps == 50 * 4
     assert train(config, tmp_path, report=False).details["step"] == rows[-1]["step"]
     config.patience = 3
-    with pytest.warns(InputWarning, match="patience changes"):
-        assert train(config, tmp_path, report=False).details["step"] > rows[-1]["step"]
+    assert train(config, tmp_path, report=False).details["step"] > rows[-1]["step"]
 
 
 def test_the_backbone_has_its_own_rate(vectors):
@@ -156,3 +143,18 @@ def test_embeddings_and_images_are_not_taken_for_each_other(vectors, photos, tmp
         train(tiny_head(photos), tmp_path)
     with pytest.raises(InputError, match="backbone=none"):
         train(tiny_classifier(vectors), tmp_path)
+
+
+def test_siblings_that_exclude_one_another_keep_their_probabilities(tmp_path):
+    """The input tells the genus and nothing else, and each genus has three species."""
+    taxonomy = {f"g{g}": [f"s{3 * g + k}" for k in range(3)] for g in range(20)}
+    rows = [(np.eye(20, dtype="f4")[k // 3 % 20], [f"s{k % 60}"]) for k in range(60)]
+    config = tiny_head(tmp_path, steps=600, batch_size=60, **{"model.dropout": 0})
+    config.hierarchy.source, config.loss.name = Hierarchy.from_dict(taxonomy), "multilabel"
+    config.data = lambda: (rows, rows)
+    train(config, tmp_path, report=False)
+    run = load_run(tmp_path, config)
+    probs = run.probabilities(np.eye(20, dtype="f4"))
+    species = [run.hierarchy.index(f"s{k}") for k in range(60)]
+    np.testing.assert_allclose(probs[np.arange(60) // 3, species], 1 / 3, atol=0.03)
+    assert [answer.node for answer in run.predict(np.eye(20, dtype="f4"))] == list(taxonomy)

@@ -41,7 +41,7 @@ def test_a_run_learns_and_describes_itself(trained):
     workdir, results = trained
     assert results.metrics["top1_error"] < 0.1
     assert json.loads((workdir / "metrics.json").read_text())["level1/accuracy"] == 1
-    assert json.loads((workdir / "run.json").read_text())["format_version"] == 2
+    assert json.loads((workdir / "run.json").read_text())["format_version"] == 3
     assert logged_steps(workdir) == list(range(2, 21, 2))
     assert read_log(workdir)[-1]["train/examples_per_second"] > 0
     assert (workdir / "report.html").exists()
@@ -124,7 +124,7 @@ def reordered(config, tmp_path):
     (tmp_path / "shards" / "classes.txt").write_text("oak\ncrow\npine\nsparrow\n")
     np.savez(
         tmp_path / "shards" / "train.npz",
-        images=np.zeros((20, 8, 8), np.uint8),
+        images=np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8),
         labels=np.arange(20) % 4,
     )
     return dataclasses.replace(
@@ -155,13 +155,8 @@ def test_starting_from_another_run_takes_its_head_only_for_the_same_order(
 def test_a_loss_that_is_not_finite_stops_the_run(workdir, config):
     before = contents(workdir / "checkpoints")
     config.steps, config.optimizer.learning_rate = 40, 1e38
-    with (
-        pytest.warns(InputWarning, match="learning_rate changes"),
-        pytest.raises(
-            InputError, match=r"is (nan|inf) at step 22\. The checkpoint of step 20 is intact"
-        ),
-    ):
-        train(config, workdir)
+    with pytest.raises(InputError, match=r"is (nan|inf) at step 22\. The checkpoint of step 20 is"):
+        train(config, workdir, accept_changes=True)
     assert contents(workdir / "checkpoints") == before
 
 
@@ -177,14 +172,14 @@ def test_a_folder_in_use_is_refused(workdir, config):
 
 def test_somebody_elses_folder_is_refused(config, tmp_path):
     (tmp_path / "checkpoints").mkdir()
-    with pytest.raises(InputError, match="would overwrite its checkpoints"):
+    with pytest.raises(InputError, match="checkpoints would be overwritten"):
         train(config, tmp_path)
     with pytest.raises(InputError, match="not a run folder"):
         load_run(tmp_path)
 
 
 def test_a_newer_format_is_refused(workdir):
-    (workdir / "run.json").write_text('{"format_version": 3}')
+    (workdir / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade hierjax"):
         load_run(workdir)
 

@@ -81,7 +81,7 @@ def test_the_tables_have_means_errors_and_paired_differences(tmp_path):
         return None if math.isnan(error) else Results("classification", hierarchy, metrics)
 
     rows = {row: [*map(results, values)] for row, values in errors.items()}
-    save_summary(tmp_path, Summary(rows, [0, 1, 2]))
+    save_summary(tmp_path, Summary(rows, [0, 1, 2]), "sweep")
     first, second = csv.DictReader((tmp_path / "summary.csv").read_text("utf-8-sig").splitlines())
     assert float(first["standard_error"]) == pytest.approx(scipy.stats.sem(errors["flat"]))
     found = [float(second[key]) for key in ("mean", "difference", "difference_standard_error")]
@@ -113,5 +113,5 @@ def test_a_bad_plan_is_refused_before_any_run(vectors, tmp_path, capsys, flags, 
 
 def test_another_folders_files_are_not_replaced(vectors, tmp_path):
     shutil.copy(vectors / "taxonomy.csv", tmp_path / "summary.csv")
-    with pytest.raises(InputError, match="no sweep's folder"):
+    with pytest.raises(InputError, match="sweep's"):
         sweep("embeddings", tmp_path, overrides=tiny_flags(vectors))

@@ -178,7 +178,7 @@ def partition(
         unseen_share(train.classes, groups.ids) if is_drawn_by_class else 0.0,  # type: ignore[arg-type]
         f"{hash_of(pool.identities[scored, CONTENT]):016x}",
         history.changes(TRAINED, trained) if past.record else Changes(),
-        history.changes(HELD_OUT, held) if past.record else Changes(),
+        history.changes(HELD_OUT, held) if past.record and evaluation is not train else Changes(),
     )
     return dataclasses.replace(divided, notes=_notes(divided, evaluation is train))
 

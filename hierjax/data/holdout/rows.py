@@ -15,6 +15,7 @@ from scipy import sparse, special
 from hierjax.data.holdout.clusters import Space, by_label, cluster_links, typical_distance
 
 _WIDTH = 256  # Wider rows are projected to this many columns.
+_FEW_ENTRIES = 0.2  # A fuller matrix is no bag of words, even if it is stored as sparse.
 _SAMPLE = 4096
 _BLOCK_ROWS = 512
 _COMPARED_COLUMNS = 64
@@ -22,6 +23,7 @@ _SHARE_OF_TYPICAL, _SHARE_OF_TYPICAL_TEXT = 0.3, 0.05
 _ISOLATION = 0.6
 _CHANCE_NEIGHBOURS = 0.02
 _FALSE_DISCOVERIES = 0.1
+_LARGEST = 1e18
 _GAP = 1e37  # Stands for NaN, far from every number.
 
 
@@ -36,7 +38,8 @@ class Rows:
     def of(cls, table: Any, kinds: Sequence[str] = ()) -> "Rows":
         """From a matrix of numbers, or from cells whose columns have these `kinds`."""
         count = table.shape[0]
-        if sparse.issparse(table) and table.shape[1] > _WIDTH:
+        is_wide = sparse.issparse(table) and table.shape[1] > _WIDTH
+        if is_wide and table.nnz < _FEW_ENTRIES * count * table.shape[1]:
             terms = sparse.csr_array(table, dtype=np.float32, copy=True)
             terms.data = np.nan_to_num(terms.data)
             terms.eliminate_zeros()
@@ -44,9 +47,7 @@ class Rows:
         table = table.toarray() if sparse.issparse(table) else table
         worded = [place for place, kind in enumerate(kinds) if kind != "number"]
         if not worded:
-            return cls(
-                np.asarray(table, np.float32), sparse.csr_array((count, 1), dtype=np.float32)
-            )
+            return cls(_bounded(table), sparse.csr_array((count, 1), dtype=np.float32))
 
         from sklearn.feature_extraction.text import HashingVectorizer  # Embeddings do without.
 
@@ -61,7 +62,7 @@ class Rows:
 
         hashing = HashingVectorizer(analyzer=terms_of, binary=True, norm=None, dtype=np.float32)
         terms = sparse.csr_array(hashing.transform(table[:, worded].tolist()))
-        return cls(np.delete(table, worded, axis=1).astype(np.float32), terms)
+        return cls(_bounded(np.delete(table, worded, axis=1)), terms)
 
     def take(self, rows: np.ndarray) -> "Rows":
         is_all = len(rows) == len(self.numbers) and (np.diff(rows) == 1).all()
@@ -177,6 +178,13 @@ class _Chance:
         counts = np.bincount(terms[self._distinct].indices, minlength=terms.shape[1])
         shared = terms[first].multiply(terms[second]) != 0
         return shared @ np.log(np.maximum(counts, 1) / len(self._distinct))
+
+
+def _bounded(table: np.ndarray) -> np.ndarray:
+    """In float32, within a range where differences and their squares stay finite."""
+    with np.errstate(over="ignore"):
+        numbers = np.asarray(table, np.float32)
+    return numbers.clip(-_LARGEST, _LARGEST) if (np.abs(numbers) > _LARGEST).any() else numbers
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

@@ -190,7 +190,10 @@ def test_a_stem_pairs_rows_even_where_both_columns_have_one_heading(score):
 
 def test_examples_without_a_partner_or_a_label_are_counted(score):
     truth = TRUTH.assign(label=["", "-1", "-100", *NAMES[3:]])
-    results = score({"p.csv": csv(FRAME.assign(id=IDS)[:50]), "y.csv": csv(truth)})
+    files = {"p.csv": csv(FRAME.assign(id=IDS)[:50]), "y.csv": csv(truth)}
+    with pytest.raises(hj.InputError, match=r"10 of the 60 .* no prediction.*--subset"):
+        score(files)
+    results = score(files, subset=True)
     assert results.metrics["top1_error"] == plain_figures(LOGITS[3:50], LABELS[3:50])["top1_error"]
     assert "Left out 10 of 60 labels" in " ".join(results.notes)
     assert "Left out 3 of the examples" in " ".join(results.notes)
@@ -379,11 +382,10 @@ def test_stated_scores_are_believed_or_doubted_aloud(score):
 
 
 @pytest.mark.parametrize("spelling", ["Sea_Bass", "sea.bass"])
-def test_loose_spellings_match_aloud(score, spelling):
-    with pytest.warns(hj.InputWarning, match=f"'{spelling}' to 'sea bass'"):
-        assert_right(
-            score({"p.csv": csv(FRAME), "y.txt": lines(NAMES).replace("sea bass", spelling)})
-        )
+def test_loose_spellings_match_aloud(score, spelling, caplog):
+    caplog.set_level("INFO", "hierjax")
+    assert_right(score({"p.csv": csv(FRAME), "y.txt": lines(NAMES).replace("sea bass", spelling)}))
+    assert f"'{spelling}' to 'sea bass'" in caplog.text
 
 
 ODD = ["file", "label", "target", "id", "NA", "nan", "no", "007", "=1+1", "a, b"]

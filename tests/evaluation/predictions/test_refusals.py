@@ -214,16 +214,14 @@ def test_a_first_column_that_may_be_ids_or_the_best_class(score):
     with pytest.raises(hj.InputError, match="--pair-by 'column 1'"):
         score(files, **LISTED)
     assert score(files, pair_by=["column 1"], **LISTED).metrics["top1_error"] == 0
-    with pytest.warns(hj.InputWarning, match="out of order"):
-        unnamed = score(files | {"y.csv": "3\n2\n4"}, pair_by=["column 1"], **LISTED)
-    assert unnamed.metrics["top1_error"] == 0
+    with pytest.raises(hj.InputError, match="out of order"):
+        score(files | {"y.csv": "3\n2\n4"}, pair_by=["column 1"], **LISTED)
     ranked = score(files, prediction_format="ranking", **LISTED)
     assert ranked.arrays["predicted"].tolist() == [2, 1, 0]
 
 
 def test_another_files_length_tells_whether_a_first_zero_is_a_header(score):
-    with pytest.warns(hj.InputWarning, match="Took y.csv, line 1 for the header"):
-        results = score({**HEADED, "y.csv": SERIES["y.csv"]})
+    results = score({**HEADED, "y.csv": SERIES["y.csv"]})
     assert results.arrays["labels"].tolist() == LABELS.tolist()
     results = score({**HEADED, "y.csv": lines([0, *LABELS[1:]])})
     assert results.arrays["labels"].tolist() == [0, *LABELS[1:]]
@@ -265,9 +263,9 @@ def test_names_win_over_numbers_of_another_order_but_not_in_silence(score, heade
     assert results.metrics["top1_error"] == EXPECTED["top1_error"]
 
 
-def test_row_numbers_out_of_order_in_one_file_alone_are_suspected(score):
+def test_row_numbers_out_of_order_in_one_file_alone_are_refused(score):
     files = {"p.npz": {"logits": LOGITS, "indices": np.arange(60)[::-1]}, **NAMED}
-    with pytest.warns(hj.InputWarning, match="out of order"):
+    with pytest.raises(hj.InputError, match="out of order"):
         score(files, **LISTED)
     assert (
         score(files, pair_by=["position"], **LISTED).metrics["top1_error"] == EXPECTED["top1_error"]
@@ -303,7 +301,7 @@ def test_an_unknown_first_line_is_a_header_but_not_in_silence(score):
 
 
 def test_labels_beside_the_scores_expose_rows_in_another_order(score):
-    with pytest.warns(hj.InputWarning, match="same examples"):
+    with pytest.raises(hj.InputError, match="same examples"):
         score({"p.csv": csv(FRAME.assign(label=NAMES)), "y.npy": NAMES[::-1]})
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.cli.main import main
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.options import Options
@@ -130,9 +130,11 @@ def test_shards_whose_names_sort_unlike_their_numbers(score, tmp_path):
     (tmp_path / "val").mkdir()
     for number, name in [(2, "owl"), (10, "cod")]:
         np.savez(f"val/{number}.npz", images=np.zeros((1, 2, 2), np.uint8), labels=[name])
-    (tmp_path / "p.txt").write_text("cod\nowl")
-    with pytest.warns(InputWarning, match="10 before 2"):
-        (results,) = evaluate_predictions(["p.txt"], Options("val", "tree.csv"))
+    (tmp_path / "p.txt").write_text("owl\ncod")
+    with pytest.raises(InputError, match="Pad the numbers"):
+        evaluate_predictions(["p.txt"], Options("val", "tree.csv"))
+    (tmp_path / "val/2.npz").rename("val/02.npz")
+    (results,) = evaluate_predictions(["p.txt"], Options("val", "tree.csv"))
     assert results.metrics["top1_error"] == 0
 
 
@@ -178,7 +180,7 @@ def test_predicts_answers_for_a_table_pair_by_line(score):
     answers = (
         "input,label,probability,node,node_probability\ny.csv:4,oak,1,oak,1\ny.csv:2,owl,1,owl,1"
     )
-    results = score({"p.csv": answers, "y.csv": "size,label\n7,owl\n9,cod\n8,oak"})
+    results = score({"p.csv": answers, "y.csv": "size,label\n7,owl\n9,cod\n8,oak"}, subset=True)
     assert results.arrays["indices"].tolist() == [0, 2]
     assert results.metrics["top1_error"] == 0
 
@@ -308,7 +310,7 @@ def test_true_labels_beside_an_output_are_not_scored_as_predictions(score, label
     assert found.metrics["top1_error"] == pytest.approx(EXPECTED["top1_error"])
 
 
-def test_a_label_that_is_always_right_is_doubted(score):
+def test_a_label_that_is_always_right_is_refused(score):
     table = csv(TRUTH.assign(response=[f"It is a {name}." for name in BEST]))
-    with pytest.warns(InputWarning, match="may hold the true labels"):
+    with pytest.raises(InputError, match="may hold the true labels"):
         score({"p.csv": table, "y.csv": csv(SHUFFLED)})
