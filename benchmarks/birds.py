@@ -70,6 +70,7 @@ def main() -> None:
     print(describe_machine())
     taxonomy = args.folder / "taxonomy.csv"
     flags = [f"--config.data.path={args.folder}", f"--config.hierarchy.source={taxonomy}"]
+    flags.append("--config.data.keep_copies=True")  # A published split is scored as it is.
     for name in args.parts:
         print_summary(PARTS[name](args.workdir / name, overrides=flags, seeds=args.seeds))
 

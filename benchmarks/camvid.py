@@ -56,6 +56,7 @@ def main() -> None:
     print(describe_machine())
     flags = [f"--config.data.path={args.path}", "--config.data.eval_split=test"]
     flags.append(f"--config.hierarchy.source={args.path / 'taxonomy.csv'}")
+    flags.append("--config.data.keep_copies=True")  # A published split is scored as it is.
     print("\n| Loss | mIoU % at level 0 | At level 1 | Time, s | CPU, s |\n|---|---|---|---|---|")
     runs = {}
     for name in ("flat", "leaf_focused"):

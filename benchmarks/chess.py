@@ -23,6 +23,7 @@ FIGURES = ("AP", "AP50", "AP75", "tide/Cls")
 
 def experiment(variant: str) -> Any:
     config = load_config(f"small_detector:{variant}")
+    config.data.keep_copies = True  # A published split is scored as it is.
     pieces = {piece: [f"black-{piece}", f"white-{piece}"] for piece in PIECES}
     config.hierarchy.source = hj.Hierarchy.from_dict(pieces, classes="file")
     return config

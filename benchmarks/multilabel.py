@@ -3,7 +3,8 @@
     python -m benchmarks.multilabel PATH [--sets cellcycle_GO ...]
 
 PATH holds the ARFF files of HMC_data/ in github.com/EGiunchiglia/C-HMCNN, whose README has the
-published figures (Giunchiglia and Lukasiewicz, 2020). As there, training takes train and valid.
+published figures (Giunchiglia and Lukasiewicz, 2020). As there, training takes train and valid,
+and test rows that repeat a training row are scored.
 """
 
 import argparse
@@ -30,7 +31,7 @@ def main() -> None:
     print("|---" * 8 + "|")
     for name in args.sets:
         flags = [f"--config.data.path={args.path / name}", f"--config.seed={args.seed}"]
-        task = TableTask(load_config("table", flags))
+        task = TableTask(load_config("table", [*flags, "--config.data.keep_copies=True"]))
         start, cpu = time.perf_counter(), time.process_time()
         model = task.fit()
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu

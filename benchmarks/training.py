@@ -33,6 +33,7 @@ from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_config
 from hierjax.training.logs import read_log
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.stored_run import StoredRun
 from hierjax.training.task import create_task
 from hierjax.training.train_step import create_train_state, make_train_step
 from hierjax.training.trainer import Trainer
@@ -118,7 +119,7 @@ def compare_loop(name: str, config: GradientConfig, *, rounds: int, length: int)
     jax.block_until_ready(take_step())
     bare, looped = [], []
     with tempfile.TemporaryDirectory() as workdir:
-        trainer = Trainer(config, task, RunFolder(workdir))
+        trainer = Trainer(config, task, RunFolder(workdir), StoredRun.of(config))
         for _ in range(rounds):
             start = time.perf_counter()
             for _ in range(length):

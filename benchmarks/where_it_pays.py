@@ -51,7 +51,7 @@ class Data:
 def image_features(name: str, folder: Path, taxonomy: str) -> Data:
     config: Any = load_config(name)
     config.data.path, config.data.eval_split = str(folder), "test"
-    config.hierarchy.source = taxonomy
+    config.hierarchy.source, config.data.keep_copies = taxonomy, True
     task = ClassificationTask(config)
     names, splits = np.array(task.hierarchy.classes), (task.train_examples, task.eval_examples)
     return Data(task.hierarchy, *((x.features, names[x.labels]) for x in splits))

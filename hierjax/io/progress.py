@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import tqdm
-import tqdm.auto
 
 _SECONDS_BETWEEN_LINES = 10
 _FILES_PER_TASK = 64
@@ -36,10 +35,12 @@ def progress(
 
     The bar of one that `is_aside` appears only after a second, and goes when it is done.
     """
+    from tqdm import auto  # In a notebook without widgets, importing it prints a warning.
+
     options |= {"desc": description, "total": total, "unit": unit}
     options |= {"leave": False, "delay": 1} if is_aside else {}
-    if sys.stderr.isatty() or tqdm.auto.notebook_tqdm is not tqdm.std.tqdm:
-        return tqdm.auto.tqdm(dynamic_ncols=True, **options)
+    if sys.stderr.isatty() or auto.notebook_tqdm is not tqdm.tqdm:
+        return auto.tqdm(dynamic_ncols=True, **options)
     return _Lines(
         bar_format="{desc}: {n:,} of {total:,} {unit}s in {elapsed}, {remaining} left{postfix}",
         mininterval=_SECONDS_BETWEEN_LINES / 10,

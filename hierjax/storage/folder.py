@@ -167,15 +167,16 @@ def _finish(home: Any, aside: Any) -> None:
 
 
 def _move(source: Any, destination: Any) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
     if not is_remote(source):
+        destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
     elif source.is_dir():  # A bucket moves one object at a time.
         for file in list(_files_in(source)):
-            (source / file).replace(destination / file)
+            _move(source / file, destination / file)
         _remove(source)
-    else:
-        source.replace(destination)
+    else:  # `replace` wants the destination's folder, which a bucket lacks until it has a file.
+        source.copy(destination, overwrite=True)
+        source.unlink()
 
 
 def _remove(folder: Any) -> None:

@@ -64,7 +64,8 @@ def check_logits(outputs: Any, width: int) -> None:
     if not isinstance(outputs, jax.Array) or outputs.shape[-1:] != (width,):
         raise InputError(
             f"config.model must give {width} logits per label, but gives {shape_of(outputs)}. "
-            "For other outputs, config.probabilities must say how they become probabilities."
+            "A parameter num_outputs gets that number. For other outputs, "
+            "config.probabilities must say how they become probabilities."
         )
 
 

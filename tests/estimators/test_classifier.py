@@ -258,3 +258,16 @@ def test_on_a_dense_bag_of_words_the_linear_model_is_trained_as_a_sparse_one():
     assert model.settings_[0]["noise"] == 0
     ours, theirs = (log_loss(labels[400:], x.predict_proba(features[400:])) for x in (model, peer))
     assert ours < theirs + 0.05
+
+
+@pytest.mark.parametrize("genera", [2, 40])
+def test_species_that_exclude_one_another_share_their_genus_however_rare_it_is(genera):
+    taxonomy = {f"g{g}": [f"s{3 * g + k}" for k in range(3)] for g in range(genera)}
+    species = np.arange(60 * genera) % (3 * genera)
+    features = np.eye(genera)[species // 3]  # They tell the genus, and nothing more.
+    model = HierarchicalClassifier(
+        taxonomy, hidden_layer_sizes=(), noise=0.0, weight_decay=0.0, random_state=0
+    ).fit(features, [[f"s{k}"] for k in species])
+    probs = pd.DataFrame(model.predict_node_proba(np.eye(genera)), columns=model.nodes_)
+    assert probs.loc[0, ["s0", "s1", "s2"]].tolist() == pytest.approx([1 / 3] * 3, abs=0.04)
+    assert probs.loc[0, "g0"] > 0.9

@@ -176,7 +176,9 @@ def test_a_prepared_tfds_data_set_by_folder_and_by_name(tmp_path, monkeypatch):
         def _generate_examples(self, count):
             for number in range(count):
                 name, file = list(COLOURS)[number % 4], io.BytesIO()
-                Image.fromarray(solid(name) + np.uint8(count + number)).save(file, "png")
+                Image.fromarray(solid(name) + np.uint8(number // 4 + 8 * (count < 20))).save(
+                    file, "png"
+                )
                 yield number, {"photo": io.BytesIO(file.getvalue()), "kind": name}
 
     by_name = census("", dataset="tiny_colours", eval_split="test")

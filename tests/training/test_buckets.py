@@ -23,6 +23,9 @@ class Bucket(MemoryFileSystem):
     def _strip_protocol(cls, path):
         return super()._strip_protocol(str(path).removeprefix("gs://"))
 
+    def makedirs(self, path, exist_ok=False):
+        """A bucket has no empty folders."""
+
 
 @pytest.fixture
 def folder(monkeypatch):

@@ -74,4 +74,4 @@ def test_only_an_earlier_export_is_overwritten(stored, tmp_path, capsys):
     for _ in range(2):
         export(stored / "classifier", tmp_path)
     assert main(["export", f"--workdir={stored}/classifier", f"--output={stored}/classifier"]) == 2
-    assert "Choose a new folder" in capsys.readouterr().err
+    assert "is not an export" in capsys.readouterr().err

@@ -16,7 +16,7 @@ from flax import nnx
 from sklearn.metrics import average_precision_score, jaccard_score
 
 import hierjax as hj
-from hierjax import InputError, InputWarning
+from hierjax import InputError
 from hierjax.cli import main
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.fingerprints import fingerprints
@@ -269,10 +269,13 @@ def test_other_code_or_constants_do_not_pass_for_the_finished_run(tmp_path):
 
     train(with_rate(0.1), tmp_path)
     train(with_rate(0.1), tmp_path)
-    with pytest.raises(InputError, match=r"config\.optimizer has other code or constants"):
+    with pytest.raises(InputError, match=r"config\.optimizer has other code or values"):
         train(with_rate(0.2), tmp_path)
-    with pytest.warns(InputWarning, match=r"steps that are left, config\.optimizer has other"):
+    with pytest.raises(InputError, match=r"(?s)config\.optimizer has other.*--accept-changes"):
         train(with_rate(0.2, steps=12), tmp_path)
+    results = train(with_rate(0.2, steps=12), tmp_path, accept_changes=True)
+    assert "config.optimizer has other code" in (tmp_path / "run.json").read_text()
+    assert any("config.optimizer has other code" in note for note in results.notes)
 
 
 def test_a_fingerprint_follows_what_a_part_computes():
@@ -284,7 +287,7 @@ def test_a_fingerprint_follows_what_a_part_computes():
             return self.weight * flat_loss(logits, labels)
 
     def code(loss):
-        return fingerprints(tiny(loss=loss))["loss"]["code"]
+        return fingerprints(tiny(loss=loss))["loss"]["digest"]
 
     for make in (
         Weighted,
@@ -370,8 +373,7 @@ def test_own_sigmoids_are_united_and_other_sums_are_refused(tmp_path):
     assert any("union" in note for note in results.notes)
     with pytest.raises(InputError, match="probabilities must give 0 to 1"):
         train(tiny(probabilities=lambda z, h: z), tmp_path / "logits")
-    with pytest.warns(InputWarning, match="probabilities has other code"):
-        mended = train(tiny(probabilities=lambda z, h: jax.nn.sigmoid(z)), tmp_path / "logits")
+    mended = train(tiny(probabilities=lambda z, h: jax.nn.sigmoid(z)), tmp_path / "logits")
     assert mended.metrics == results.metrics
 
 
@@ -391,15 +393,16 @@ def test_inputs_may_be_trees_and_labels_lists_of_names(tmp_path):
 
     classes = np.array(PETS.classes)
     examples = [({"row": row, "sign": 1}, list(classes[row > 0])) for row in ROWS]
-    config = tiny(data=split(examples), model=lambda h, rngs: OfDict(3, 3, rngs=rngs), steps=40)
+    config = tiny(data=split(examples), steps=40)
+    config.model = lambda hierarchy, rngs: OfDict(3, hierarchy.num_classes, rngs=rngs)
     config.loss.name = "multilabel"
     results, restored = train(config, tmp_path), load_run(tmp_path, config)
     answers = restored.predict({"row": np.array([3.0, -3, 3]), "sign": 1})
     assert sorted(answer.node for answer in answers) == sorted(classes[::2])
     probs = restored.probabilities([inputs for inputs, _ in examples[40:]])
-    present = (ROWS[40:] > 0)[:, [PETS.index(name) for name in restored.hierarchy.classes]]
-    assert restored.hierarchy.classes == ("manx", "pug", "rex")
-    scores = np.c_[probs, 1 - (1 - probs[:, 0]) * (1 - probs[:, 2]), probs[:, 1]]
+    present = (ROWS[40:] > 0)[:, [PETS.index(name) for name in ("manx", "pug", "rex")]]
+    assert restored.hierarchy.classes == ("manx", "pug", "rex", "cat")
+    scores = np.c_[probs[:, :3], 1 - (1 - probs[:, [0, 2, 3]]).prod(axis=1), probs[:, 1]]
     truth = np.c_[present, present[:, 0] | present[:, 2], present[:, 1]]
     expected = average_precision_score(truth.ravel(), scores.ravel())
     assert results.metrics["auprc"] == pytest.approx(expected)
