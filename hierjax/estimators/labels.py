@@ -28,7 +28,7 @@ from hierjax.label_sets import (
 
 Y_FORMATS = ("names", "paths", "lists")
 
-_LEAST_GAP, _MOST_OVERLAP = 0.02, 0.1
+_LEAST_GAP = 0.02
 _CONTAINERS = list | tuple | set | frozenset | np.ndarray
 
 
@@ -238,21 +238,20 @@ def _beyond_the_union(named: sets.Sets, hierarchy: Hierarchy) -> np.ndarray:
     """[nodes]: the share of rows under a node that independent children would not account for.
 
     Children that exclude one another, as one genre to a text, unite to less than their parent. A
-    class of its own makes up for that. In a rare node that gap is small over all rows, but not over
-    those in which a model finds the node. So children that hardly ever meet count as exclusive too.
+    class of its own makes up for that. They are compared within the node's rows, which is where a
+    model that finds the node has to divide them. Children that meet as often as chance has it over
+    all rows need no such class.
     """
-    counts = closed_upward(named, hierarchy).sum(axis=0)
-    children, shares = sets.children(hierarchy), counts / (named.shape[0] + 1)
-    gaps = shares + np.expm1(children @ np.log1p(-shares))
-    gaps[gaps <= _LEAST_GAP] = 0
-
-    parents = sets.owners(children)
+    counts, children = closed_upward(named, hierarchy).sum(axis=0), sets.children(hierarchy)
+    total, parents = named.shape[0] + 1, sets.owners(children)
     absent = np.log1p(-counts[children.indices] / (counts[parents] + 1))
-    within = np.exp(np.bincount(parents, absent, len(counts))) - 1 / (counts + 1)
-    are_apart = (children @ counts < (1 + _MOST_OVERLAP) * counts) & (within > _LEAST_GAP)
-    gaps = np.where(are_apart, within * shares, gaps)
+    gaps = np.exp(np.bincount(parents, absent, len(counts))) - 1 / (counts + 1)
+
+    meetings = children @ counts - counts
+    by_chance = children @ counts + total * np.expm1(children @ np.log1p(-counts / total))
+    are_independent = (by_chance > 5) & (np.square(meetings - by_chance) < 4 * by_chance)
     gaps[: hierarchy.root + 1] = 0
-    return gaps
+    return np.where((gaps > _LEAST_GAP) & ~are_independent, gaps * counts / total, 0)
 
 
 def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
