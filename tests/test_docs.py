@@ -11,7 +11,7 @@ from hierjax.cli.main import parse
 from hierjax.config.parsing import apply_overrides, load_config
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = {"python train.py": ["train"], "python eval.py": ["eval"], "hierjax": []}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
