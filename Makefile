@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 PEERS ?= $(VENV)/peers
 CONDA ?= micromamba
 
-.PHONY: demo test lint compare
+.PHONY: demo test test-quick lint compare
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --config configs/quickstart.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest tests --quick -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,28 @@ import pytest
 # those of kernels, the notebook and the wheel compile as a user's program does.
 QUICKLY_COMPILED = {"cli", "estimators", "evaluation", "models", "release", "report", "training"}
 QUICKLY_COMPILED |= {"storage"}
+# Here a test's cases are file formats and settings, which cost next to nothing.
+WITH_EVERY_CASE = {"config", "data", "hierarchy", "io", "predictions"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="leave out slow tests, those on real data, and all but one case of those that compile",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--quick"):
+        return
+    kept = {}
+    for item in items:
+        if not (item.get_closest_marker("slow") or "shared" in item.fixturenames):
+            is_cheap = item.path.parent.name in WITH_EVERY_CASE
+            kept.setdefault(item.nodeid if is_cheap else item.nodeid.partition("[")[0], item)
+    config.hook.pytest_deselected(items=list({*items} - {*kept.values()}))
+    items[:] = kept.values()
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +49,8 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _compile_effort(request):
-    jax.config.update(
-        "jax_disable_most_optimizations", request.path.parent.name in QUICKLY_COMPILED
-    )
+    is_quick = request.config.getoption("--quick") or request.path.parent.name in QUICKLY_COMPILED
+    jax.config.update("jax_disable_most_optimizations", is_quick)
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def test_the_threshold_equals_a_search_over_all_thresholds(dag, scores):
         assert found == safe[math.ceil(61 * accuracy) - 1]
 
 
+@pytest.mark.slow
 def test_unlabelled_examples_are_left_out_and_any_leading_axes_work_under_jit():
     hierarchy, labels = plain.random_hierarchy(0), np.where(np.arange(60) < 39, LABELS, -1)
     expected = hj.calibrate_threshold(PROBS[:39], LABELS[:39], hierarchy, 0.8)

@@ -1,8 +1,11 @@
 """The command that users paste into a bug report must tell right from wrong."""
 
+import pytest
+
 from benchmarks import device, made_up, workloads
 
 
+@pytest.mark.slow
 def test_a_wrong_value_or_gradient_is_marked_and_fails_the_command(monkeypatch, capsys):
     tree, (logits, labels) = made_up.tree((10, 4)), made_up.batch(16, 10)
     right = workloads.multilevel("right", tree, logits, labels)

@@ -19,6 +19,7 @@ assert hcoc_accuracy > 0.75
 """
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_its_models_learn(tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(NOTEBOOK, as_version=4)

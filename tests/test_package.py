@@ -54,6 +54,7 @@ def site(tmp_path_factory):
     return site
 
 
+@pytest.mark.slow
 def test_the_array_functions_need_only_what_jax_brings(site, tmp_path):
     for name in ("jax", "jaxlib", "numpy", "scipy", "ml_dtypes", "opt_einsum"):
         installed = importlib.metadata.distribution(name)
@@ -69,6 +70,7 @@ hj.detection.multilevel_nms(logits[:, :4], jax.nn.sigmoid(logits), hierarchy, nu
     python("-S", "-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout(site, tmp_path):
     script = """
 import hierjax.cli, hierjax.config.parsing as parsing

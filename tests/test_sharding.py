@@ -73,6 +73,7 @@ PER_IMAGE = {
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="see the conventions in docs/api.md")
+@pytest.mark.slow
 def test_sharded_batches_give_the_same_results():
     command = [sys.executable, "-m", "tests.test_sharding"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])

@@ -12,6 +12,7 @@ from hierjax.io import progress
 from hierjax.training import load_config
 
 
+@pytest.mark.slow
 def test_the_version_and_each_help_load_no_heavy_package():
     script = """
 import contextlib, sys

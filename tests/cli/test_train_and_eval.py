@@ -12,6 +12,7 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_quickstart_trains_and_two_runs_are_compared(tmp_path, capsys):
     short = ["--config.steps=60", "--config.model.widths=8,16", "--config.optimizer.warmup_steps=0"]
     jax.config.update("jax_compilation_cache_dir", None)  # One that is set up stays.

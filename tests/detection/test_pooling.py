@@ -61,6 +61,7 @@ def test_roi_align_equals_its_definition(maps, size, samples):
     np.testing.assert_allclose(pooled, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_many_boxes_keep_their_order_and_no_box_is_no_row(maps):
     order = np.random.default_rng(0).integers(len(BOXES), size=150)
     few, many = (roi_align(maps, boxes, STRIDES, samples=0) for boxes in (BOXES, BOXES[order]))

@@ -120,6 +120,7 @@ def test_multilevel_nms_equals_its_definition_in_a_jitted_batch(hierarchy, softm
         assert (found.labels[~found.valid] == -1).all()
 
 
+@pytest.mark.slow
 def test_two_weak_siblings_make_one_confident_parent():
     classes, groups = multilevel_nms([[0, 0, 9, 9]], [[0.04, 0.04, 0, 0, 0]], TREE, num_levels=2)
     assert not classes.valid.any()

@@ -73,6 +73,7 @@ def test_the_training_rows_among_others_are_left_out():
     np.testing.assert_array_equal(model.predict(later, accuracy=0.9), expected)
 
 
+@pytest.mark.slow
 def test_a_table_of_few_different_rows_can_be_calibrated():
     flags = np.random.default_rng(0).integers(0, 2, (400, 2))
     labels = NAMES[2 * flags[:, 0] + flags[:, 1]]
@@ -81,6 +82,7 @@ def test_a_table_of_few_different_rows_can_be_calibrated():
 
 
 @pytest.mark.parametrize("y_format", ["names", "paths"])
+@pytest.mark.slow
 def test_hard_rows_with_coarse_labels_count_in_the_guarantee(y_format):
     def mixed(seed):
         features, labels = rows(1000, seed, width=4, signal=5)

@@ -164,6 +164,7 @@ def test_the_found_hierarchy_holds_the_trees_clusters(fitted):
     assert groups_of(model.hierarchy_.levels[-1]) == clusters
 
 
+@pytest.mark.slow
 def test_the_found_hierarchy_serves_the_rest_of_the_library(fitted, tmp_path):
     model, features, labels = fitted
     found, probs = model.hierarchy_, model.predict_proba(features).astype(np.float32)

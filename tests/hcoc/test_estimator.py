@@ -46,6 +46,7 @@ def test_the_defaults_need_no_scaling():
     assert model.score(test, test_labels) > 0.95
 
 
+@pytest.mark.slow
 def test_the_decay_suits_noisy_labels_and_irrelevant_columns():
     problem = make_classification(
         2000, 16, n_informative=3, n_redundant=0, n_classes=4, flip_y=0.2, random_state=0
@@ -64,6 +65,7 @@ def test_the_decay_suits_noisy_labels_and_irrelevant_columns():
     assert scores[0] > scores[1] > scores[2]
 
 
+@pytest.mark.slow
 def test_a_tree_of_small_nodes_beats_its_root_and_overlap_helps():
     rng = np.random.default_rng(0)
     features = rng.uniform(-1, 1, (3000, 8))
@@ -87,6 +89,7 @@ def test_mistake_focus_moves_the_children_towards_the_roots_mistakes():
     assert gains[1] > gains[0] + 0.02
 
 
+@pytest.mark.slow
 def test_balancing_helps_rare_classes_and_equals_sample_weights():
     features, labels, _, _ = planted(rows=100)
     rows = np.concatenate([np.flatnonzero(labels == k)[: 6 if k % 2 else 60] for k in range(12)])

@@ -77,6 +77,7 @@ def test_other_rows_columns_classes_and_steps_compile_nothing(caplog):
         assert "Compiling" in caplog.text
 
 
+@pytest.mark.slow
 def test_three_devices_give_the_tree_of_one(tmp_path):
     script = (
         "import sys, jax, numpy; from tests.hcoc.problems import planted, small_model;"

@@ -125,6 +125,7 @@ def test_smoothing_one_level_is_optaxs(mixed):
     assert_close(loss, optax.softmax_cross_entropy(logits, optax.smooth_labels(targets, 0.2)))
 
 
+@pytest.mark.slow
 def test_smoothing_spares_masked_classes_and_padding_and_takes_coarse_labels():
     dag = plain.random_hierarchy(6, num_classes=12, dag=True)
     labels = np.arange(-1, dag.num_nodes)

@@ -32,6 +32,7 @@ def test_every_class_node_and_background_equal_the_definition(hierarchy):
 
 @METHODS
 @pytest.mark.parametrize("gamma", [0, 0.5, 2])
+@pytest.mark.slow
 def test_extreme_and_masked_logits_are_exact(method, gamma):
     labels = np.tile(np.arange(-1, 12), 8)
     logits = plain.hard_logits(len(labels), 12)
@@ -74,6 +75,7 @@ def test_equals_the_reference(shared, method):
     assert_close(jax.grad(lambda z: loss(z).sum())(reference["logits"]), reference["grad"])
 
 
+@pytest.mark.slow
 def test_one_level_is_the_flat_loss():
     logits = 3 * np.random.default_rng(0).normal(size=(13, 12)).astype("f")
     labels = np.arange(-1, 12)

@@ -46,6 +46,7 @@ def value_and_gradient(loss, logits):
 
 
 @pytest.mark.parametrize(("loss", "definition", "hierarchy", "labels"), CASES.values(), ids=CASES)
+@pytest.mark.slow
 def test_formula_twin_and_definition_agree(loss, definition, hierarchy, labels):
     logits = plain.hard_logits(len(labels), 12)
     for row in range(0, len(labels), 5):

@@ -38,6 +38,7 @@ def test_chunks_cover_every_row_once(rows):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("branch", "rows"), [("cpu", 11), ("default", 10)])
+@pytest.mark.slow
 def test_either_platforms_code_equals_the_definition(monkeypatch, kernel, branch, rows):
     monkeypatch.setattr(cross_entropy, "_ROWS_PER_CHUNK", 2)
     monkeypatch.setattr(reductions, "_SCORES_PER_CHUNK", 64)
@@ -64,6 +65,7 @@ def test_either_platforms_code_equals_the_definition(monkeypatch, kernel, branch
 
 @pytest.mark.parametrize("gap", [0, 30, 39, 42, 100])
 @pytest.mark.parametrize("hierarchy", [TREE, DAG], ids=["tree", "dag"])
+@pytest.mark.slow
 def test_cross_entropy_is_exact_on_both_sides_of_its_shortcut(hierarchy, gap):
     weights = (0.5, 0.3, 0.2)
     labels = np.arange(hierarchy.num_nodes)

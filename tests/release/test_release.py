@@ -71,6 +71,7 @@ def test_a_stopped_run_resumes_as_it_was_trained(stored, name):
 @pytest.mark.parametrize(
     ("release", "name"), [(FIRST, "classifier"), (FIRST, "hcoc"), (LATEST, "table")]
 )
+@pytest.mark.slow
 def test_the_same_config_gives_the_same_run(stored, name):
     results = train(config_of(name, stored), stored / "new")
     assert results.metrics["top1_error"] == Results.load(stored / name).metrics["top1_error"]
@@ -79,6 +80,7 @@ def test_the_same_config_gives_the_same_run(stored, name):
 
 
 @pytest.mark.parametrize("release", [FIRST])
+@pytest.mark.slow
 def test_a_hold_out_without_a_record_is_refused_where_it_cannot_be_confirmed(stored, capsys):
     with pytest.raises(InputError, match=r"keeps no record.*Resume it first"):
         load_run(stored / "classifier-half").evaluate()

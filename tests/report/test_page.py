@@ -138,6 +138,7 @@ def test_in_a_browser(report, tmp_path, width):
     assert seen["scripts"] == seen["overflow"] == 0
 
 
+@pytest.mark.slow
 def test_ten_thousand_classes_stay_small_and_legible(tmp_path):
     sizes = {"order": 2500, "family": 50, "genus": 2, "Animalia_Arthropoda_Insecta_species": 1}
     paths = [[f"{rank} {i // size}" for rank, size in sizes.items()] for i in range(10_000)]

@@ -122,6 +122,7 @@ def test_names_stay_text(printed, odd):
     assert {"=1+1 <script> 1 2", "[red] $a_b$ 1 2", "007 NA 1 2"} <= set(lines)
 
 
+@pytest.mark.slow
 def test_flags_and_tables_need_no_heavy_package():
     code = "import hierjax.report, hierjax.cli.evaluate, hierjax.cli.predict, sys"
     code += "; print(*sys.modules)"

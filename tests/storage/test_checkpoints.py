@@ -40,6 +40,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_does_not_start_again_in_silence(
         checkpoints.load_latest()
 
 
+@pytest.mark.slow
 def test_only_the_failed_tasks_of_orbax_go_unreported(tmp_path, caplog):
     save_tree(tmp_path / "tree", {"x": np.zeros(1)})
 

@@ -50,6 +50,7 @@ def test_steps_lower_for_tpu_and_cuda(photos, boxes, kind):
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.slow
 def test_a_detector_on_two_hosts_matches_one(boxes, tmp_path, detector):
     flags = [
         "--config.optimizer.name=sgd",

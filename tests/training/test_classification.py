@@ -47,6 +47,7 @@ def test_every_loss_teaches_a_head_its_labels(photos, variant):
     np.testing.assert_array_equal(probs.argmax(-1), batch["labels"])
 
 
+@pytest.mark.slow
 def test_a_folder_on_an_inner_node_is_a_coarse_label(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "photos")
     for seed, split in enumerate(("train", "val")):

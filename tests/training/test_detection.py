@@ -84,6 +84,7 @@ def test_answers_name_each_object_once_in_the_pixels_of_the_given_image(trained)
     assert run.predict(image, threshold=1.0) == []
 
 
+@pytest.mark.slow
 def test_padding_and_crowds_are_neither_object_nor_background():
     objects = Objects(
         jnp.array([[0, 0, 10, 10], [20, 0, 50, 30], [0, 0, 0, 0]], float),
@@ -121,6 +122,7 @@ class FixedOutputs:
 
 
 @pytest.mark.parametrize("previous", [0.0, 50.0])
+@pytest.mark.slow
 def test_the_flat_retinanet_loss_equals_its_definition(boxes, previous):
     task = DetectionTask(tiny_config("retinanet", boxes, "--config.loss.weighting=flat"))
     batch = task.train_examples.load(BatchRequest(np.arange(2), training=True))
@@ -149,6 +151,7 @@ def test_the_flat_retinanet_loss_equals_its_definition(boxes, previous):
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.slow
 def test_bfloat16_keeps_losses_and_weights_in_float32_even_on_empty_images(boxes, detector):
     task = DetectionTask(tiny_config(detector, boxes, "--config.compute_dtype=bfloat16"))
     model_def = ModelDef(task.create_model)
@@ -176,6 +179,7 @@ def test_bfloat16_keeps_losses_and_weights_in_float32_even_on_empty_images(boxes
     ("name", "millions"),
     [("retinanet_coco", 37.9), ("faster_rcnn_coco", 41.7)],
 )
+@pytest.mark.slow
 def test_the_full_size_detectors_have_the_parameters_of_detectron2(name, millions):
     task = DetectionTask(load_config(name), hj.load_hierarchy("coco"))
     model_def = ModelDef(task.create_model)

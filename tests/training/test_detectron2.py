@@ -35,6 +35,7 @@ def read(detector, file, classes, *flags):
     return read_detectron2_weights(config.model, shapes, classes)
 
 
+@pytest.mark.slow
 def test_a_detector_computes_what_detectron2_did(case):
     detector, folder, _, theirs = case
     found = ours.thinned(ours.outputs(folder, detector, "small", theirs))
@@ -58,6 +59,7 @@ def test_classes_are_matched_by_name_and_new_ones_start_untrained(case):
         assert (weights["deltas.kernel"][:, :4] == theirs[36:40].T).all()
 
 
+@pytest.mark.slow
 def test_weights_of_another_network_are_refused(case):
     detector, folder, _, _ = case
     other = "faster_rcnn" if detector == "retinanet" else "retinanet"
@@ -73,6 +75,7 @@ def test_the_wrong_kind_of_resnet_is_noticed(case):
         read(detector, folder / "model.safetensors", ["person", "car"], flag)
 
 
+@pytest.mark.slow
 def test_a_pickle_is_never_opened_and_the_message_converts_it(tmp_path, capsys):
     ours.write_data(tmp_path / "data/train")
     pickle = tmp_path / "my model.pkl"

@@ -31,6 +31,7 @@ def on_four_devices(photos, tmp_path_factory):
     return config, workdir, output
 
 
+@pytest.mark.slow
 def test_one_device_matches_four(on_four_devices, tmp_path):
     config, reference, _ = on_four_devices
     train(config, tmp_path / "one")
@@ -45,6 +46,7 @@ def test_each_step_compiles_once(on_four_devices, per_device):
     assert len([line for line in compiles if not re.match(r"WARNING:\d{4}-", line)]) == 1
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_and_one_host_goes_on(on_four_devices, tmp_path):
     config, reference, _ = on_four_devices
     workdir = tmp_path / "hosts"
@@ -60,6 +62,7 @@ def test_two_hosts_stop_together_and_one_host_goes_on(on_four_devices, tmp_path)
     assert_same_run(workdir, reference, 1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_go_on_from_one_and_match_it(on_four_devices, tmp_path):
     config, reference, _ = on_four_devices
     workdir = tmp_path / "hosts"
@@ -70,6 +73,7 @@ def test_two_hosts_go_on_from_one_and_match_it(on_four_devices, tmp_path):
     assert_same_run(workdir, reference, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_refusal_reaches_every_host(on_four_devices):
     config, reference, _ = on_four_devices
     with two_hosts([*train_command(config, reference), "--config.seed=1"]) as hosts:
@@ -113,6 +117,7 @@ def test_21_examples_score_the_same_on_any_devices(on_four_devices, tmp_path, de
     assert Results.load(tmp_path).arrays["indices"].tolist() == list(range(21))
 
 
+@pytest.mark.slow
 def test_a_batch_that_the_devices_do_not_divide_is_refused(photos, tmp_path):
     output = run(train_command(tiny_classifier(photos), tmp_path / "run"), status=2, devices=3)
     assert "multiple of 3, such as 9" in output

@@ -109,6 +109,7 @@ def test_another_hold_out_is_not_paired(noise, tmp_path):
     assert compare(results, other).notes == ["The examples differ, so there is no paired interval."]
 
 
+@pytest.mark.slow
 def test_a_sorted_table_gives_the_same_figures(tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{a},{b},k{rng.integers(3)}\n" for a, b in rng.normal(size=(90, 2))]

@@ -125,6 +125,7 @@ def test_a_run_on_a_table_notices_an_edited_taxonomy(name, vectors, tmp_path):
         model.calibrate(trained, trained.label)
 
 
+@pytest.mark.slow
 def test_the_name_of_a_metric_does_not_change_the_answers(finished, vectors, tmp_path):
     config = tiny_head(vectors, checkpoint_every=6)
     config.metrics = {"incoherent": lambda probs, labels, hierarchy: probs.max(-1)}

@@ -89,6 +89,7 @@ def custom(tmp_path_factory):
     return folder, command
 
 
+@pytest.mark.slow
 def test_a_setting_of_a_part_is_stored_and_compared(custom, capsys):
     folder, command = custom
     assert json.loads((folder / "run/run.json").read_text())["config"]["loss"] == {"strength": 0.2}
@@ -131,6 +132,7 @@ def test_predict_takes_inputs_as_the_data_gave_them(custom, capsys):
         restored.predict(rows[:, 1:])
 
 
+@pytest.mark.slow
 def test_own_parts_give_the_same_run_on_any_devices_and_hosts(tmp_path):
     source = (ROOT / "configs" / "custom.py").read_text().replace("Dropout(0.2", "Dropout(0.0")
     source = source.replace("optax.lion", "optax.sgd").replace("steps=600", "steps=6")
@@ -143,6 +145,7 @@ def test_own_parts_give_the_same_run_on_any_devices_and_hosts(tmp_path):
     assert_same_run(tmp_path / "four", tmp_path / "one", 1e-5)
 
 
+@pytest.mark.slow
 def test_dropout_differs_between_steps_and_devices(tmp_path):
     (tmp_path / "mine.py").write_text("""
 import jax, optax
@@ -230,6 +233,7 @@ def test_an_exception_in_the_users_code_keeps_its_traceback(part, tmp_path, caps
 
 
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_no_loss_or_metric_sees_an_example_without_a_label(tmp_path):
     def data():
         return [
@@ -256,6 +260,7 @@ def test_no_loss_or_metric_sees_an_example_without_a_label(tmp_path):
     ids=["random", "takes the loss", "starts from the weights", "line search", "by name"],
 )
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_any_optax_transformation_resumes_exactly(optimizer, tmp_path):
     train(tiny(optimizer=optimizer), tmp_path / "whole")
     train(tiny(optimizer=optimizer), cut_back(tmp_path / "whole", tmp_path / "resumed"))
@@ -300,6 +305,7 @@ def test_a_fingerprint_follows_what_a_part_computes():
 
 
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_labels_may_become_a_tuple_and_a_model_may_ask_for_rngs(tmp_path):
     def mixup(inputs, labels, key):
         share = jax.random.uniform(key, minval=0.8)
@@ -368,6 +374,7 @@ def test_a_flag_reaches_a_function_that_closes_over_the_config(tmp_path):
 
 
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_own_sigmoids_are_united_and_other_sums_are_refused(tmp_path):
     results = train(tiny(probabilities=lambda z, h: jax.nn.sigmoid(z)), tmp_path / "sigmoid")
     assert any("union" in note for note in results.notes)
@@ -378,6 +385,7 @@ def test_own_sigmoids_are_united_and_other_sums_are_refused(tmp_path):
 
 
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_own_metrics_are_compared_by_their_own_values(tmp_path):
     first, second = (
         train(tiny(metrics={"confidence": lambda p, y, h, x=x: x + 0 * y}), tmp_path / str(x))
@@ -441,6 +449,7 @@ class Strided(nnx.Module):
 
 @pytest.mark.parametrize("detector", ["retinanet", "faster_rcnn"])
 @pytest.mark.usefixtures("without_pages")
+@pytest.mark.slow
 def test_a_detector_takes_its_own_backbone_class_loss_and_optimiser(detector, tmp_path):
     def focal(logits, labels, hierarchy):
         return optax.sigmoid_focal_loss(logits, jax.nn.one_hot(labels, 4), alpha=0.25).sum(-1)
@@ -457,6 +466,7 @@ def test_a_detector_takes_its_own_backbone_class_loss_and_optimiser(detector, tm
         train(config, tmp_path / "wrong")
 
 
+@pytest.mark.slow
 def test_the_built_in_parts_answer_the_same_calls(photos):
     config = tiny_classifier(photos)
     training, evaluation = config.data()

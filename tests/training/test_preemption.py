@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hierjax.training.run_folder import RunFolder
@@ -16,6 +17,7 @@ from tests.training.processes import (
 )
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(photos, tmp_path):
     config = tiny_classifier(
         photos, steps=90, checkpoint_every=5, log_every=3, eval_every=10, data_threads=2
@@ -66,6 +68,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(photos, 
     assert [event.step for event in board.Scalars("train/loss")] == logged_steps(workdir)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_damages_nothing(photos, tmp_path):
     config = tiny_classifier(photos, steps=4, keep_checkpoints=1)
     config.model.widths = (64,)

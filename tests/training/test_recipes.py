@@ -145,6 +145,7 @@ def test_embeddings_and_images_are_not_taken_for_each_other(vectors, photos, tmp
         train(tiny_classifier(vectors), tmp_path)
 
 
+@pytest.mark.slow
 def test_siblings_that_exclude_one_another_keep_their_probabilities(tmp_path):
     """The input tells the genus and nothing else, and each genus has three species."""
     taxonomy = {f"g{g}": [f"s{3 * g + k}" for k in range(3)] for g in range(20)}

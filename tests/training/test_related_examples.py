@@ -143,6 +143,7 @@ def test_a_run_that_starts_from_another_is_not_scored_on_its_examples(head, tmp_
         train(config, tmp_path / "third")
 
 
+@pytest.mark.slow
 def test_the_classes_that_a_long_tail_lacks_count_as_wrong(tmp_path):
     rng, labels = np.random.default_rng(0), np.r_[np.arange(480) % 4, 4 + np.arange(60)]
     features = 4 * rng.normal(size=(64, 8))[labels] + rng.normal(size=(540, 8))
@@ -164,6 +165,7 @@ class Jittered(list):
         return inputs + np.float32(np.random.default_rng().normal(0, 0.01)), label
 
 
+@pytest.mark.slow
 def test_a_random_source_is_scored_only_on_the_hold_out_that_it_had(tmp_path):
     examples = list(EXAMPLES)
     config = tiny(data=lambda: (Jittered(examples[:40]), examples[40:]))

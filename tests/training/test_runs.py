@@ -138,6 +138,7 @@ def test_another_class_order_is_refused(workdir, reordered):
 
 
 @pytest.mark.parametrize("same_order", [True, False])
+@pytest.mark.slow
 def test_starting_from_another_run_takes_its_head_only_for_the_same_order(
     trained, config, reordered, tmp_path, same_order
 ):
@@ -152,6 +153,7 @@ def test_starting_from_another_run_takes_its_head_only_for_the_same_order(
     assert (state["params.head.kernel"] == donor["params.head.kernel"]).all() == same_order
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_stops_the_run(workdir, config):
     before = contents(workdir / "checkpoints")
     config.steps, config.optimizer.learning_rate = 40, 1e38
@@ -191,6 +193,7 @@ def test_an_unreadable_image_is_named(photos, tmp_path):
         train(tiny_classifier(root), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_float32_weights_and_the_profiler_leaves_a_trace(photos, tmp_path):
     results = train(
         tiny_classifier(photos, steps=20, compute_dtype="bfloat16"), tmp_path, profile=True

@@ -68,6 +68,7 @@ def test_an_arff_file_with_several_labels_all_the_way(tmp_path, capsys):
     assert "--config table" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_segmentation_example_learns_colours(tmp_path):
     rng, colours = np.random.default_rng(0), 255 * np.eye(3, dtype=np.uint8)
     for split, count in (("train", 8), ("val", 4)):

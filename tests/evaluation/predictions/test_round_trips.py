@@ -132,6 +132,7 @@ def write(rng, data):
 SEEDS = range(250)
 
 
+@pytest.mark.slow
 def test_every_spelling_reads_back_the_same_or_is_refused(read):
     refused = 0
     for seed in SEEDS:
@@ -152,6 +153,7 @@ SPLINTERS = [*'",;\t\n #%-.0[]{}:', "", "nan", "1e999", "9" * 30, "null", "[]", 
 
 
 @pytest.mark.filterwarnings("ignore:Reading `.npy`")
+@pytest.mark.slow
 def test_damaged_files_raise_only_input_errors(read):
     refused = 0
     for seed in SEEDS:
