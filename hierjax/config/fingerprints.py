@@ -4,15 +4,19 @@ It covers the code that is running, which in a notebook need not be that in any 
 value that the code refers to. Comments, docstrings and layout do not count.
 """
 
+import ast
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
+import importlib.util
 import inspect
 import os
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -125,7 +129,25 @@ def _of_function(function: Any) -> list[Any]:
     for module in [x for x in used if inspect.ismodule(x) and not _is_library(x.__name__)]:
         used += [vars(module).get(name) for name in names]
     constants = [x for x in code.co_consts if x is not None and x != function.__doc__]
+    if {"environ", "getenv"}.intersection(names):
+        used += [os.environ.get(x) for x in constants if isinstance(x, str) and x.isidentifier()]
+    used += _imported_by(code)
     return [code.co_code, code.co_names, constants, *_bound_values(function), *used]
+
+
+def _imported_by(code: types.CodeType) -> Iterator[str]:
+    """The user's modules that a function imports when it runs, which it may not have done yet."""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME" and step.argval:
+            top, *inner = step.argval.split(".")
+            file = getattr(importlib.util.find_spec(top), "origin", None) or ""
+            if file.endswith(".py") and not _is_library(top, file):
+                path = (
+                    Path(file).parent.joinpath(*inner).with_suffix(".py") if inner else Path(file)
+                )
+                yield ast.dump(ast.parse(path.read_bytes())) if path.exists() else ""
+        elif isinstance(step.argval, types.CodeType):
+            yield from _imported_by(step.argval)
 
 
 def _bound_values(function: Any) -> list[Any]:
@@ -141,8 +163,8 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _is_library(module: str | None) -> bool:
+def _is_library(module: str | None, file: str = "") -> bool:
     """A library's code changes with its version, which is no change to the experiment."""
     package = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+    file = file or getattr(sys.modules.get(str(module)), "__file__", None) or ""
     return package == "hierjax" or package in sys.stdlib_module_names or "-packages" in file

@@ -12,8 +12,11 @@ from hierjax.io.labelled_rows import LabelledRows
 
 _ENOUGH_ROWS = 30
 _FEW_EXCEPTIONS = 0.02  # Of the errors that guessing the commonest label makes.
+_SOME_EXCEPTIONS = 0.25  # For a column like a patient's name.
+_FILE_NAME = re.compile(r".*\w\.[A-Za-z][A-Za-z\d]{2,3}")
 _ID_HEADING = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*)|.*[a-z0-9](Id|ID)")
-_DAYS = (3_650, 36_500)  # Dates are read as days since 1970, and those of a diary count up too.
+# Years, and dates, which are read as days since 1970. Those of a diary count up too.
+_YEARS, _DAYS = (1_500, 2_100), (3_650, 36_500)
 
 
 def check_features(
@@ -47,9 +50,11 @@ def check_features(
         cells = np.append(rows.features[:, place], scored.features[:, place])
         values = cells.astype(np.float64) if kind == "number" else _as_codes(cells)
         names_rank = is_header_word(column, wholly=True) or bool(knows and knows(column))
-        if _ID_HEADING.fullmatch(column) or _is_id(kind, values[: len(rows.labels)], labels):
+        if _reads_as_id(column, kind, cells, values) or _is_id(
+            kind, values[: len(rows.labels)], labels
+        ):
             found[column] = "is an id"
-        elif fault := _relation_to_label(values, labels, groups, names_rank):
+        elif fault := _relation_to_label(values, labels, groups, kind, names_rank):
             found[column] = fault
     if found:
         columns = list(found)
@@ -71,7 +76,15 @@ def _as_codes(cells: np.ndarray) -> np.ndarray:
 def _filled(values: np.ndarray) -> np.ndarray:
     """The rows that have a value, or none if they are too few to judge a column by."""
     filled = np.flatnonzero(~np.isnan(values))
-    return filled if len(filled) >= max(_ENOUGH_ROWS, len(values) / 2) else filled[:0]
+    return filled if len(filled) >= max(_ENOUGH_ROWS, len(values) / 5) else filled[:0]
+
+
+def _reads_as_id(heading: str, kind: str, cells: np.ndarray, values: np.ndarray) -> bool:
+    """File names are ids. So is a column that is called one, unless it holds flags or amounts."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if _ID_HEADING.fullmatch(heading):
+        return len(distinct) > 2 and not (distinct % 1).any()
+    return kind == "text" and all(map(_FILE_NAME.fullmatch, cells))
 
 
 def _is_id(kind: str, values: np.ndarray, labels: np.ndarray) -> bool:
@@ -82,7 +95,7 @@ def _is_id(kind: str, values: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _relation_to_label(
-    values: np.ndarray, labels: np.ndarray, groups: np.ndarray, names_rank: bool
+    values: np.ndarray, labels: np.ndarray, groups: np.ndarray, kind: str, names_rank: bool
 ) -> str:
     filled = _filled(values)
     distinct, places = np.unique(values[filled], return_inverse=True)
@@ -93,22 +106,30 @@ def _relation_to_label(
     places, labels = places[firsts], labels[filled[firsts]]
     if _determines(places, labels):
         return "determines the label"
+    has_many = kind == "category" and len(distinct) >= _ENOUGH_ROWS
+    if (
+        has_many
+        and len(distinct) > 3 * len(np.unique(labels))
+        and _determines(places, labels, _SOME_EXCEPTIONS)
+    ):
+        return "has many values, and nearly determines the label"
     return "is a coarser label" if names_rank and _determines(labels, places) else ""
 
 
 def _numbers_rows(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether distinct numbers count the rows: whole, and with few gaps or sorted by label."""
-    steps = np.diff(values)
-    is_dense = np.ptp(values) < 1.5 * len(values)
-    if not ((is_dense or (steps > 0).all() or (steps < 0).all()) and (values % 1 == 0).all()):
-        return False
-    in_order = labels[np.argsort(values)]
-    follows_label = np.mean(in_order[1:] != in_order[:-1]) < _error_of_guess(labels) / 2
-    are_dates = _DAYS[0] < values.min() and values.max() < _DAYS[1]
-    return bool(follows_label or (is_dense and not are_dates))
+    """Whether distinct numbers count the rows, or tell the order in which classes were taken."""
+    steps, in_order = np.diff(values), labels[np.argsort(values)]
+    are_whole, is_sorted = not (values % 1).any(), (steps > 0).all() or (steps < 0).all()
+    are_times = any(low < values.min() and values.max() < high for low, high in (_YEARS, _DAYS))
+    is_dense = are_whole and np.ptp(values) < 1.5 * len(values)
+    changes = np.sum(in_order[1:] != in_order[:-1])
+    if is_dense or (is_sorted and (are_whole or are_times)):
+        follows_label = changes < len(values) * _error_of_guess(labels) / 2
+        return bool(follows_label or (is_dense and not are_times))
+    return are_whole and 0 < changes < len(np.unique(in_order)) <= len(values) / 10
 
 
-def _determines(keys: np.ndarray, labels: np.ndarray) -> bool:
+def _determines(keys: np.ndarray, labels: np.ndarray, exceptions: float = _FEW_EXCEPTIONS) -> bool:
     """Whether the other rows with a row's key tell its label, for most rows and almost always."""
     pairs, counts = np.unique(keys * (labels.max() + 1) + labels, return_counts=True)
     agreeing = np.zeros(keys.max() + 1, int)
@@ -116,8 +137,9 @@ def _determines(keys: np.ndarray, labels: np.ndarray) -> bool:
     repeats = len(keys) - np.count_nonzero(agreeing)
     # Each repeat of a key is a test. Chance must not be able to pass them all.
     expected = repeats * _error_of_guess(labels[np.bincount(keys)[keys] > 1]) if repeats else 0
-    is_tested = 3 * repeats >= len(keys) and expected >= _ENOUGH_ROWS / 3
-    return bool(is_tested and len(keys) - agreeing.sum() <= _FEW_EXCEPTIONS * expected)
+    is_copy = len(pairs) == np.count_nonzero(agreeing) == len(np.unique(labels))
+    is_tested = 3 * repeats >= len(keys) and expected >= _ENOUGH_ROWS / (10 if is_copy else 3)
+    return bool(is_tested and len(keys) - agreeing.sum() <= exceptions * expected)
 
 
 def _error_of_guess(labels: np.ndarray) -> float:

@@ -237,7 +237,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
             **own,
         }
         arrays = {"weights": weights, **self._encoding.arrays}
-        arrays |= {"rows": self._trained_rows.contents, "groups": self._trained_rows.keys}
+        arrays |= {"rows": self._trained_rows.identities, "groups": self._trained_rows.keys}
         with self._FORMAT.writing(path) as folder:
             self.hierarchy_.save(folder / "hierarchy.json")
             save_tree(folder / "arrays", arrays | ({} if safe is None else {"safe": safe}))
@@ -250,8 +250,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
         folder, document = as_path(path), cls._FORMAT.read(path)
         arrays = load_tree(folder / "arrays")
-        digests = (arrays.pop(name, np.zeros(1, np.uint64)) for name in ("rows", "groups"))
-        trained_rows = related.TrainedRows(*digests)
+        none = np.zeros((1, 3), np.uint64)
+        trained_rows = related.TrainedRows(arrays.pop("rows", none), arrays.pop("groups", none[0]))
         weights, safe = arrays.pop("weights"), arrays.pop("safe", None)
         hierarchy = load_hierarchy(folder / "hierarchy.json")
         classes = np.array(document["classes"], document["label_type"])

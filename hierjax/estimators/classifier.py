@@ -44,6 +44,7 @@ class HierarchicalClassifier(TableClassifier):
       hierarchy: Anything that `load_hierarchy` reads. None is flat, or what the paths in `y` say.
       classes: The name of each label, if `y` holds numbers from 0. scikit-learn's wrappers, such
         as `VotingClassifier`, renumber `y` like that, so give them `classes=numpy.unique(y)`.
+        Outside a wrapper, numbers that are all in this list stand for themselves.
       y_format: "names", "lists" for several labels per row, or "paths" for rows that run from the
         top of the hierarchy to one label, as HiClass takes them. None tells names from lists.
       level_weights: Those of `multilevel_cross_entropy`, or the name of a preset. "flat" trains

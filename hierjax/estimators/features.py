@@ -31,6 +31,8 @@ _TOKEN = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u3
 
 def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     """A CSR matrix, or an array of floats or of cells. With `reset`, its columns are noted."""
+    if reset and _has_own_numbers(X):  # scikit-learn notes only names that are text.
+        X = X.rename(columns=str)
     cells = X = X if reset else _in_fitted_order(model, X)
     if hasattr(X, "columns"):
         is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in X.dtypes)
@@ -53,10 +55,20 @@ def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     return table
 
 
+def _has_own_numbers(X: Any) -> bool:
+    """Whether a frame's columns are numbered otherwise than 0, 1, 2, ..."""
+    columns = [*getattr(X, "columns", ())]
+    return all(isinstance(x, int | np.integer) for x in columns) and columns != [
+        *range(len(columns))
+    ]
+
+
 def _in_fitted_order(model: Any, X: Any) -> Any:
     """The columns of a data frame that the model was fitted on, found by their names."""
     names = [*getattr(model, "feature_names_in_", ())]
     columns = {str(column): column for column in getattr(X, "columns", ())}
+    if not names and _has_own_numbers(X) and sorted(X.columns) == [*range(len(columns))]:
+        return X[sorted(X.columns)]
     if not (names and columns) or (names == [*X.columns]):
         return X
     if missing := [name for name in names if name not in columns]:

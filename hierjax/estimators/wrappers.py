@@ -31,6 +31,8 @@ def named(y: Any, classes: Sequence[Any]) -> Any:
     if not are_numbers(y):
         return y
     numbers = np.asarray(y, int)
+    if {*map(str, numbers)} <= {*map(str, classes)} and not _is_called_by_renumbering_wrapper():
+        return numbers.astype(str)  # They are labels themselves.
     if (outside := numbers[(numbers < 0) | (numbers >= len(classes))]).size:
         raise InputError(
             f"With classes=, a number in y is a place in that list, from 0 to {len(classes) - 1}, "

@@ -54,6 +54,7 @@ class HCOCClassifier(TableClassifier):
         name. Labels are matched to it by name.
       classes: The name of each label, if `y` holds numbers from 0. scikit-learn's wrappers, such
         as `VotingClassifier`, renumber `y` like that, so give them `classes=numpy.unique(y)`.
+        Outside a wrapper, numbers that are all in this list stand for themselves.
       hidden_layer_sizes: The widths of each node's hidden layers.
       steps: Training steps per node. None is 30 times the square root of a node's rows.
       batch_size: Examples per node and step.

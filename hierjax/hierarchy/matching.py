@@ -42,16 +42,21 @@ def has_words(label: str) -> bool:
 def one_spelling(labels: Sequence[str], listed: Container[str] = ()) -> list[str]:
     """The labels, with `Owl` and `owl` as one: spelt as `listed` has it, or else as most are.
 
-    Labels that are both `listed` stay apart, as do numbers and short codes like `A` and `a`.
+    Labels that are both `listed` stay apart, as do numbers. So do short codes like `A` and `a`,
+    unless the longer labels show that letter case means nothing.
 
-    >>> one_spelling(["Owl", "owl", "owl", "A", "a", "Crane", "crane"], ["Crane", "crane"])
-    ['owl', 'owl', 'owl', 'A', 'a', 'Crane', 'crane']
+    >>> one_spelling(["Owl", "owl", "owl", "Crane", "crane"], ["Crane", "crane"])
+    ['owl', 'owl', 'owl', 'Crane', 'crane']
+    >>> one_spelling(["A", "a", "owl"]), one_spelling(["No", "no", "no", "yes"])
+    (['A', 'a', 'owl'], ['no', 'no', 'no', 'yes'])
     """
     counts = collections.Counter(labels)
     usual: dict[str, str] = {}
     merged = {}
+    words = [label.lower() for label in counts if has_words(label) and label not in listed]
+    ignores_case = len(set(words)) < len(words) or "yes" in words
     for label in sorted(counts, key=lambda x: (x not in listed, -counts[x], x)):
-        if has_words(label):
+        if has_words(label) or (ignores_case and label.isalpha()):
             first = usual.setdefault(loose(label.rstrip(".")), label)
             if first != label and label not in listed:
                 merged[label] = first

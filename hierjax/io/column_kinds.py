@@ -21,6 +21,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\
 _AMOUNT = re.compile(r"[-+<>~(]?[$€£¥]? ?\d[\d.,' \u00a0\u202f]*([-)%$€£¥]| [^\W\d]{1,3})?")
 # Day and month may stand either way round, so these are refused as numbers, and not guessed.
 _OTHER_DATE = re.compile(r"\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}( \d\d?:[\d:]+( ?[AP]M)?)?")
+_CLOCK = re.compile(r"\d\d?(:[0-5]\d){1,2}")
 _WITH_UNIT = re.compile(r"[-+<>~≤≥]?=? ?\d[\d.,]* ?((?:[^\W\d]|[%°/]){0,6}[23]?)")
 _FEW_VALUES, _FEW_UNITS = 20, 4
 _EPOCH, _DAY = datetime.datetime.fromtimestamp(0, datetime.UTC), datetime.timedelta(days=1)
@@ -38,12 +39,15 @@ def as_categories(cells: Sequence[str]) -> list[str]:
 
 
 def as_numbers(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
-    """Floats, with NaN for "". True is 1, and an ISO date counts the days since 1970."""
+    """Floats, with NaN for "". True is 1, 12:30 is 12.5, and a date counts days since 1970."""
     if any(cells) and all(map(_DATE.fullmatch, filter(None, cells))):
         try:
             return np.array([_days(cell) if cell else np.nan for cell in cells])
         except ValueError as error:
             raise InputError(f"{where(0)} starts a column with a wrong date: {error}.") from None
+    if any(cells) and all(map(_CLOCK.fullmatch, filter(None, cells))):
+        parts = (enumerate((cell or "nan").split(":")) for cell in cells)
+        return np.array([sum(float(x) / 60**place for place, x in time) for time in parts])
     if cells and _OTHER_DATE.fullmatch(cells[0]):
         raise InputError(f"{where(0)}: write a date such as {cells[0]!r} as YYYY-MM-DD.")
     return parse_numbers([_FLAGS.get(cell.lower(), cell) or "nan" for cell in cells], where)
@@ -67,6 +71,8 @@ def kind_of(cells: Sequence[str]) -> str:
         return "number"
     words = {cell: count for cell, count in counts.items() if not _is_amount(cell)}
     is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()  # As 2, 4, 5more.
+    if len(words) == 1 and len(counts) > _FEW_VALUES / 2 and not re.search(r"\d", min(words)):
+        is_code = False  # A long scale with one word, such as ND.
     has_stray = sum(words.values()) <= max(len(words) < len(counts), counts.total() // 10)
     if not is_code and (has_stray or _are_measurements(counts)):
         return "number"
@@ -91,4 +97,4 @@ def _is_number(cell: str) -> bool:
 
 def _is_amount(cell: str) -> bool:
     is_written_out = _AMOUNT.fullmatch(cell) or _OTHER_DATE.fullmatch(cell) or is_vector(cell)
-    return _is_number(cell) or bool(is_written_out)
+    return _is_number(cell) or bool(is_written_out or _CLOCK.fullmatch(cell))

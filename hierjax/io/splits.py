@@ -1,5 +1,6 @@
 """The words for the splits of a data set, and a column that gives each example's split."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,10 @@ from hierjax.io.paths import VALIDATION_NAMES
 ROLES = dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train")
 ROLES |= dict.fromkeys((*VALIDATION_NAMES, "dev"), "val") | {"test": "test", "testing": "test"}
 
-_CELL_ROLES = ROLES | dict.fromkeys(("eval", "evaluation", "holdout"), "val")
+_CELL_ROLES = ROLES | dict.fromkeys(("eval", "evaluation", "holdout", "publictest"), "val")
+_CELL_ROLES["privatetest"] = "test"
+_STRAY_SHARE = 0.1  # With more other words, as in "training, match, test", a column is a feature.
+_HEADINGS = {"split", "set", "subset", "partition", "fold", "usage", "dataset"}
 _FLAGS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0}
 # The headings of columns that say yes or no, each with the split of a no and that of a yes.
 _FLAG_HEADINGS = {
@@ -28,7 +32,12 @@ _FLAG_HEADINGS = {
 def could_be_split(heading: str, cells: Sequence[str]) -> bool:
     """Whether these cells may be the start of a column of splits."""
     words = _FLAGS if column_key(heading) in _FLAG_HEADINGS else _CELL_ROLES
-    return all(cell.lower() in words for cell in cells)
+    return all(_word(cell) in words for cell in cells)
+
+
+def _word(cell: Any) -> str:
+    """`train` for `Train set` or `train_split`."""
+    return re.sub(r"[\s_-]|(set|split|data)$", "", str(cell).strip().lower())
 
 
 def split_column(
@@ -37,15 +46,17 @@ def split_column(
     """The column that marks examples for training and for another split, and each one's role."""
     found = []
     for name, cells in columns.items():
-        words = {cell: str(cell).strip().lower() for cell in set(cells)}
+        words = {cell: _word(cell) for cell in set(cells)}
         role_of = _CELL_ROLES
         if sides := _FLAG_HEADINGS.get(column_key(name)):
             role_of = {word: sides[flag] for word, flag in _FLAGS.items()}
         roles = {role_of.get(word, "") for word in words.values()}
         if "train" not in roles or not roles & {"val", "test"}:
             continue
-        if "" in roles:
-            odd = min(word for word in words.values() if word not in role_of)
+        if strays := [str(cell) for cell in cells if words[cell] not in role_of]:
+            if len(strays) > _STRAY_SHARE * len(cells) and column_key(name) not in _HEADINGS:
+                continue
+            odd = min(strays).strip().lower()
             raise InputError(
                 f"{source}: the column {name!r} gives each example's split, but {odd!r} is none of "
                 "train, val and test. Correct those cells."

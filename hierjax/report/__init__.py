@@ -5,13 +5,13 @@ from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.evaluation.results import DETAILS, Results
-from hierjax.io import PathLike, as_path, write_text
+from hierjax.io import PathLike, as_path, is_remote, write_text
 from hierjax.report.cells import TextTable
 from hierjax.report.named import as_named
 from hierjax.report.sheets import as_csv, sheets_of
 from hierjax.report.terminal import print_results
 from hierjax.storage.folder import replacing
-from hierjax.storage.formats import EVALUATION, REPORT, RUN, SWEEP
+from hierjax.storage.formats import EVALUATION, REPORT, RUN, SWEEP, owner_of
 
 __all__ = ["print_results", "write_report"]
 
@@ -54,6 +54,10 @@ def _page(named: Mapping[str, Results], logs: Mapping[str, Any], *lead: Any) -> 
 def check_output(folder: PathLike, names: Sequence[str]) -> None:
     """Refuses a folder in which the results called `names` would replace more than results."""
     top = as_path(folder)
+    if not is_remote(top) and (owner := owner_of(top)):
+        raise InputError(
+            f"{top} is a part of {owner[0]}, {owner[1].noun}. Choose another --output."
+        )
     for place in [top, *(top / name for name in names if names[1:])]:
         for kind in (RUN, SWEEP):
             if kind.is_in(place) or (place / kind.document).exists():

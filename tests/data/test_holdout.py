@@ -206,3 +206,23 @@ def test_a_chain_of_runs_never_scores_what_any_of_them_trained_on(seed):
         assert not trained & set(first + divided.evaluation)
         trained |= set(first + divided.train)
         record = divided.record
+
+
+@pytest.mark.parametrize("times", [2, 3])
+def test_a_survey_that_was_pasted_again_is_joined_although_rows_could_agree_by_chance(times):
+    answers = np.tile(np.random.default_rng(0).integers(0, 2, (120, 10)), (times, 1))
+    truth = np.unique(answers, axis=0, return_inverse=True)[1]
+    assert_groups(of_rows(answers, np.arange(len(answers)) % 4), truth)
+
+
+def test_a_few_long_still_bursts_are_joined():
+    rng, truth = np.random.default_rng(0), np.arange(300) % 6
+    frames = rng.normal(size=(6, 64))[truth] + 0.05 * rng.normal(size=(300, 64))
+    assert_groups(of_rows(frames, truth % 2), truth)
+
+
+def test_a_run_whose_hold_out_is_gone_draws_no_other():
+    table, labels = np.random.default_rng(0).normal(size=(60, 5)), np.arange(60) % 3
+    past = Past(partition(of_rows(table, labels), None, Rules()).record)
+    with pytest.raises(InputError, match="None of the examples that the run held out"):
+        partition(of_rows(table.round(3), labels), None, Rules(), past)

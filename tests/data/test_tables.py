@@ -46,6 +46,10 @@ LEAKS = {
     "with gaps": np.where(RANDOM.random(ROWS) < 0.2, np.nan, IDS),
     "family": IDS // 2,
     "patient": PATIENTS,
+    "mostly gaps": np.where(RANDOM.random(ROWS) < 0.6, np.nan, IDS),
+    "path": [f"My photos/{label}/IMG {row}.jpg" for row, label in enumerate(LABELS)],
+    "accession": 10**5 * IDS + RANDOM.choice(9999, ROWS, replace=False),
+    "donor": np.where(np.arange(ROWS) % 23, PATIENTS, np.roll(PATIENTS, 1)),
 }
 
 
@@ -68,6 +72,10 @@ HONEST = {
     "price": RANDOM.choice(10**6, ROWS, replace=False),
     "day": pandas.date_range("2024-01-01", periods=ROWS).strftime("%Y-%m-%d"),
     "rare": np.arange(ROWS) == 3,
+    "has_id": RANDOM.integers(0, 2, ROWS),
+    "pipe_ID": RANDOM.normal(size=ROWS),
+    "year": 1780 + np.arange(ROWS),
+    "session": RANDOM.choice(["training", "match", "test", "rest"], ROWS),
 }
 
 
@@ -100,6 +108,18 @@ def test_a_column_of_splits_is_honoured(splits, flags, sizes):
     train, scored, _ = splits(*(f"--config.data.{flag}" for flag in flags), part=marks)
     assert (len(train.labels), len(scored.labels), train.columns) == (*sizes, ("a", "b", "c"))
     assert not {*map(tuple, train.features)} & {*map(tuple, NOISE[200:].to_numpy())}
+
+
+def test_splits_may_be_named_in_other_words(splits):
+    marks = np.repeat(["Training set", "PublicTest", "PrivateTest"], [140, 60, 40])
+    assert [len(part.labels) for part in splits(usage=marks)[:2]] == [200, 40]
+
+
+def test_times_of_day_are_numbers_and_a_word_on_a_long_scale_is_refused(splits):
+    train = splits(at=[f"{row % 24}:{row // 4:02}" for row in range(ROWS)])[0]
+    assert {*train.column("at")} <= {row % 24 + row // 4 / 60 for row in range(ROWS)}
+    with pytest.raises(InputError, match="ND"):
+        splits(grade=np.where(np.arange(ROWS) % 10, RANDOM.integers(0, 13, ROWS).astype(str), "ND"))
 
 
 def test_a_column_that_says_yes_or_no_to_training_is_honoured(splits):

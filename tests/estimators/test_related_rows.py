@@ -55,13 +55,20 @@ def test_training_rows_calibrate_nothing_in_any_form(model, tmp_path):
     model.fit(features, labels, groups=np.arange(120)).save(tmp_path)
     copies = [model, type(model).load(tmp_path), pickle.loads(pickle.dumps(model))]
     for one in copies:
-        for form in (features, features.astype(np.float32), sparse.csr_array(features)):
+        for form in (
+            features,
+            features.round(5),
+            features.astype(np.float32),
+            sparse.csr_array(features),
+        ):
             with pytest.raises(InputError, match="were trained on"):
                 one.calibrate(form[::-2], labels[::-2])
         with pytest.raises(InputError, match="were trained on"):
             one.calibrate(*rows(120, 1), groups=np.arange(120))
     with pytest.raises(InputError, match="were trained on"):
         model.calibrate(features + 0.01, labels)
+    with pytest.raises(InputError, match="needs the groups"):
+        model.calibrate(*rows(120, 1))
     assert features[0].astype(np.float32).tobytes() not in pickle.dumps(model)
 
 
@@ -166,3 +173,27 @@ def test_cross_val_predict_gives_columns_in_the_order_of_the_classes():
     coarse = np.where(np.arange(80) < 8, "bird", y)
     with pytest.raises(InputError, match="coarse labels"):
         WRAPPERS["voting"](linear(classes=np.unique(coarse))).fit(frame, coarse)
+
+
+@pytest.mark.parametrize("count", [40, 250])
+def test_training_rows_of_flags_calibrate_nothing_although_some_repeat_by_chance(count):
+    flags = np.random.default_rng(0).integers(0, 2, (400, 11))
+    labels = np.resize(NAMES, 400)
+    model = linear().fit(flags[:300], labels[:300]).calibrate(flags[300:], labels[300:])
+    with pytest.raises(InputError, match="were trained on"):
+        model.calibrate(flags[:count], labels[:count])
+
+
+def test_numbers_that_are_among_the_classes_are_labels_outside_a_wrapper():
+    features, names = rows(80, 0, width=4, signal=6)
+    y = np.array([1, 2, 3, 3])[np.searchsorted(NAMES, names)]
+    model = linear(NUMBERED, classes=[1, 2, 3, 10]).fit(features, y)
+    assert model.hierarchy_.classes == ("1", "2", "3")
+    assert model.score(features, y) > 0.95
+
+
+@pytest.mark.parametrize("columns", [[0, 1, 2, 3], [7, 3, 2020, 1]])
+def test_numbered_columns_are_matched_by_their_numbers(columns):
+    features, y = rows(80, 0, width=4, signal=6)
+    frame = pandas.DataFrame(features, columns=columns)
+    assert linear().fit(frame, y).score(frame[columns[::-1]], y) > 0.95

@@ -20,7 +20,7 @@ from tests.vectors import NAMES, tiny_flags, tiny_head, write_vectors
 pytestmark = pytest.mark.usefixtures("without_pages")
 
 CONFIG = """
-import dataclasses, types
+import dataclasses, os, types
 import jax.numpy as jnp, numpy as np, optax
 from hierjax.training import load_config
 import neighbour
@@ -46,6 +46,8 @@ EDITS = {
     "a schedule": "S = optax.linear_schedule(X, 0, 9)\ndef loss(z, y, h): return S(0)",
     "an imported list": "neighbour.W[0] = X\ndef loss(z, y, h): return neighbour.W",
     "imported code": "neighbour.W[0] = X\nfrom neighbour import f\ndef loss(z, y, h): return f()",
+    "a late import": "open(neighbour.__file__, 'w').write('K = X')\ndef loss(): import neighbour",
+    "a variable": "os.environ['OWN_RATE'] = 'X'\nloss = lambda *a: os.environ['OWN_RATE']",
 }
 
 
@@ -53,6 +55,7 @@ EDITS = {
 def test_an_edited_value_changes_a_parts_digest_and_a_comment_does_not(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.delitem(sys.modules, "neighbour", raising=False)
+    monkeypatch.setenv("OWN_RATE", "")
     (tmp_path / "neighbour.py").write_text("W = [0]\ndef f(): return W\n")
 
     def digest(value, comment=""):

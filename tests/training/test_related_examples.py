@@ -189,3 +189,23 @@ def test_own_sources_can_name_their_groups(tmp_path):
     trained.groups, scored.groups = np.arange(40), np.arange(35, 55)
     results = train(tiny(data=lambda: (trained, scored)), tmp_path)
     assert results.arrays["ids"].tolist() == list(range(5, 20))
+
+
+def test_embeddings_are_known_again_after_rounding(head, tmp_path):
+    (features, labels), order = noise(200), np.random.default_rng(0).permutation(200)
+    np.savez(tmp_path / "train.npz", features=features, labels=labels)
+    first = train(head(), tmp_path / "first")
+    np.savez(tmp_path / "train.npz", features=features[order].round(4), labels=labels[order])
+    with pytest.warns(InputWarning, match="edited"):
+        assert load_run(tmp_path / "first").evaluate().metrics["top1_error"] == pytest.approx(
+            first.metrics["top1_error"]
+        )
+    second = train(head(init_from=str(tmp_path / "first"), steps=2), tmp_path / "second")
+    assert second.metrics["top1_error"] > 0.6
+
+
+def test_an_array_called_groups_needs_no_setting(head, tmp_path):
+    (features, labels), groups = noise(120), np.arange(120) // 12
+    np.savez(tmp_path / "train.npz", features=features, labels=labels, groups=groups)
+    kept, held = head().data()
+    assert not set(groups[kept.indices]) & set(groups[held.indices])

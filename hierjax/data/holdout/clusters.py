@@ -17,6 +17,7 @@ _BLOCK = 1024  # Up to this many vectors are compared with one another.
 _TREES = 4  # More are divided into blocks this many times, each time at random.
 _SMALL_CLUSTER = 20
 _SHARE_OF_ALL, _SHARE_OF_LABEL = 1 / 8, 3 / 4
+_STILL, _SHARE_IF_STILL = 0.05, 0.4  # The frames of a still scene may be more of their label.
 _PAIRS_PER_LABEL, _SAMPLED_LABELS = 64, 256
 
 
@@ -86,7 +87,9 @@ def cluster_links(
     for rows in members:
         label_sizes[rows] = len(rows)
     # A larger cluster is no burst, but what a class looks like.
-    largest = np.minimum(_SHARE_OF_ALL * count, _SHARE_OF_LABEL * label_sizes[links[:, 0]])
+    of_label = label_sizes[links[:, 0]]
+    largest = np.minimum(_SHARE_OF_ALL * count, _SHARE_OF_LABEL * of_label)
+    largest = np.maximum(largest, _SHARE_IF_STILL * of_label * (heights <= _STILL * radius))
     is_kept = (heights <= radius) & (heights <= isolation * np.append(heights, np.inf)[parents])
     is_kept &= sizes <= np.maximum(largest, _SMALL_CLUSTER)
     for link in np.flatnonzero(parents >= 0)[::-1].tolist():

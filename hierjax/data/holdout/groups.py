@@ -131,7 +131,7 @@ def configured_groups(
 ) -> np.ndarray | None:
     """The keys that `config.data.group` gives: by a column, or by a regular expression on paths."""
     if not group:
-        return None
+        return group_keys(columns["groups"]) if "groups" in columns else None
     named = [name for name in columns if name == group]
     if named := named or [name for name in columns if column_key(name) == column_key(group)]:
         return group_keys(columns[named[0]])

@@ -1,7 +1,7 @@
 """What tells an example from all others, however the data are sorted, extended or moved.
 
-An identity is three 64-bit digests: of the content, of the file's name within the data (0 without
-a file), and of the label.
+An identity is three 64-bit digests: of the content, of the name (a file's within the data, an
+embedding's rough digest, or else 0), and of the label.
 """
 
 import hashlib
@@ -22,6 +22,7 @@ from hierjax.io.progress import in_threads
 CONTENT, NAME, LABEL = 0, 1, 2  # The columns of an identity.
 
 _CELLS_PER_BLOCK = 1 << 16
+_EXTREMES = 4
 
 
 def hash_of(*parts: bytes | str | np.ndarray) -> int:
@@ -48,7 +49,10 @@ def of_images(source: ImageSource, root: str) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(source, FileImages):
         return identities(*_of_files(source.paths, root), of_label[source.labels]), source.labels
     if isinstance(source, ArrayImages):
-        return identities(map(hash_of, source.images), None, of_label[source.labels]), source.labels
+        names = rough_digests(source.images) if source.images.ndim == 2 else None
+        return identities(
+            map(hash_of, source.images), names, of_label[source.labels]
+        ), source.labels
     records: Any = source
 
     def read_all() -> dict[str, np.ndarray]:
@@ -91,6 +95,22 @@ def contents_of(rows: Rows) -> np.ndarray:
         digests[block] = _of_cells(rows.numbers[block], np.arange(width)).sum(axis=1)
     np.add.at(digests, terms.row, _of_cells(terms.data, width + terms.col))
     return digests
+
+
+def rough_digests(vectors: np.ndarray) -> np.ndarray | None:
+    """Names for embeddings, by where their extremes lie, which rounding seldom changes.
+
+    None unless they tell nearly all rows apart.
+    """
+    if vectors.shape[1] < 8 * _EXTREMES:
+        return None
+    digests = []
+    for block in np.array_split(vectors, 1 + vectors.size // _CELLS_PER_BLOCK):
+        order = np.argpartition(block, [_EXTREMES - 1, -_EXTREMES], axis=1)
+        ends = np.c_[order[:, :_EXTREMES], order[:, -_EXTREMES:]]
+        digests.append(_of_cells(np.repeat(np.array([-1, 1], "f4"), _EXTREMES), ends).sum(axis=1))
+    found = np.concatenate(digests)
+    return found if len(np.unique(found)) >= 0.98 * len(found) else None
 
 
 def _of_cells(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -199,6 +199,12 @@ def _hold_out(
         # A new example is trained on, unless that would spoil a held-out one.
         is_kept = (history.role != HELD_OUT) & (is_seen | ~groups.holding(held))
         return np.flatnonzero(is_kept), held
+    if past.record is not None:  # They may be the same examples, saved in another way.
+        raise InputError(
+            "None of the examples that the run held out is among these, so a new hold-out might "
+            "hold what it trained on. Restore its data, name a split of new examples with "
+            "--config.data.eval_split, or train in another --workdir."
+        )
     labels = np.zeros(len(train)) if train.classes is None else train.classes
     if past.is_unrecorded:
         return hold_out(labels, rules.share, rules.seed)

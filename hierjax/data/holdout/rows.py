@@ -19,10 +19,11 @@ _FEW_ENTRIES = 0.2  # A fuller matrix is no bag of words, even if it is stored a
 _SAMPLE = 4096
 _BLOCK_ROWS = 512
 _COMPARED_COLUMNS = 64
-_SHARE_OF_TYPICAL, _SHARE_OF_TYPICAL_TEXT = 0.3, 0.05
+_SHARE_OF_TYPICAL, _SHARE_OF_TYPICAL_TEXT = 0.3, 0.1
 _ISOLATION = 0.6
 _CHANCE_NEIGHBOURS = 0.02
 _FALSE_DISCOVERIES = 0.1
+_FEW_ROWS = 15
 _LARGEST = 1e18
 _GAP = 1e37  # Stands for NaN, far from every number.
 
@@ -81,6 +82,8 @@ class Rows:
 
     def repeat_by_chance(self, distinct: np.ndarray, copies: np.ndarray) -> np.ndarray:
         """Whether chance explains why each of the rows `distinct` is there `copies` times."""
+        if _is_pasted(copies):
+            return copies == 1
         repeated = np.flatnonzero(copies > 1)
         chances = np.ones(len(distinct))
         if len(repeated):
@@ -178,6 +181,21 @@ class _Chance:
         counts = np.bincount(terms[self._distinct].indices, minlength=terms.shape[1])
         shared = terms[first].multiply(terms[second]) != 0
         return shared @ np.log(np.maximum(counts, 1) / len(self._distinct))
+
+
+def _is_pasted(copies: np.ndarray) -> bool:
+    """Whether some number of copies is too common for independent draws from any distribution.
+
+    If N(c) rows were drawn c times each, c! N(c) is expected to be log-convex in c.
+    """
+    counts = np.bincount(copies, minlength=copies.max() + 2)[1:]
+    low, high, times = (
+        counts - 2 * counts**0.5,
+        counts + 2 * counts**0.5 + 3,
+        np.arange(len(counts)),
+    )
+    bound = np.sqrt(high[:-2] * high[2:] * (times[2:] + 1) / times[2:])
+    return bool((low[1:-1] > np.maximum(bound, _FEW_ROWS)).any())
 
 
 def _bounded(table: np.ndarray) -> np.ndarray:
