@@ -1,70 +1,102 @@
-"""The words for the splits of a data set, and a column that gives each example's split."""
+"""The splits of a data set, found by their words in names of files, folders and cells.
 
+A split has one of three roles: "train", "val" or "test".
+"""
+
+import functools
+import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.cells import column_key
-from hierjax.io.paths import VALIDATION_NAMES
+from hierjax.io.cells import as_id, column_key
 
 ROLES = dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train")
-ROLES |= dict.fromkeys((*VALIDATION_NAMES, "dev"), "val") | {"test": "test", "testing": "test"}
+ROLES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+ROLES |= dict.fromkeys(("test", "testing"), "test")
 
 _CELL_ROLES = ROLES | dict.fromkeys(("eval", "evaluation", "holdout", "publictest"), "val")
 _CELL_ROLES["privatetest"] = "test"
-_STRAY_SHARE = 0.1  # With more other words, as in "training, match, test", a column is a feature.
 _HEADINGS = {"split", "set", "subset", "partition", "fold", "usage", "dataset"}
-_FLAGS = {"true": 1, "1": 1, "1.0": 1, "false": 0, "0": 0, "0.0": 0}
-# The headings of columns that say yes or no, each with the split of a no and that of a yes.
+_FLAGS = {"false": 0, "0": 0, "true": 1, "1": 1}
+# The headings of columns that say yes or no, each with the role of a no and that of a yes.
 _FLAG_HEADINGS = {
-    "istrain": ("test", "train"),
-    "istraining": ("test", "train"),
-    "istrainingimage": ("test", "train"),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
+    **dict.fromkeys(("isvalid", "isval"), ("train", "val")),
     "istest": ("train", "test"),
-    "isvalid": ("train", "val"),
-    "isval": ("train", "val"),
 }
 
 
-def could_be_split(heading: str, cells: Sequence[str]) -> bool:
-    """Whether these cells may be the start of a column of splits."""
-    words = _FLAGS if column_key(heading) in _FLAG_HEADINGS else _CELL_ROLES
-    return all(_word(cell) in words for cell in cells)
+@functools.lru_cache(maxsize=1024)
+def split_of(name: str | os.PathLike[str]) -> str:
+    """The role of the last split word in a name or a relative path, or "" if it has none.
+
+    >>> [split_of(x) for x in ("Valid", "instances_train2017.json", "test-dev", "contest")]
+    ['val', 'train', 'test', '']
+    """
+    words = re.findall("[a-z]+", os.fspath(name).lower().replace("test-dev", "test"))
+    return next((ROLES[word] for word in reversed(words) if word in ROLES), "")
+
+
+def names_of_split(split: str, names: Iterable[str]) -> list[str]:
+    """The names that a split may mean: itself if it is there, or else all those with its role.
+
+    Pass the names without their suffixes. If several come back, the user has to choose.
+
+    >>> names_of_split("train", ["Train", "trainval"]), names_of_split("val", ["dev", "a_valid"])
+    (['Train'], ['dev', 'a_valid'])
+    """
+    names, role = list(names), ROLES.get(split.lower())
+    same = [name for name in names if name.lower() == split.lower()]
+    return same or [name for name in names if split_of(name) == role]
+
+
+def could_be_split(heading: str, cells: Iterable[Any]) -> bool:
+    """Whether each of these cells names a split."""
+    return all(_role_in(heading, cell) for cell in set(cells))
+
+
+def split_column(
+    columns: Mapping[str, Collection[Any]],
+    source: object,
+    advice: Callable[[str], str] = lambda name: "",
+) -> tuple[str, np.ndarray] | None:
+    """The column that marks examples for training and for another split, and each one's role.
+
+    `advice(name)` ends a refusal, and says how to make that column an ordinary one.
+    """
+    found = []
+    for name, cells in columns.items():
+        roles = {cell: _role_in(name, cell) for cell in set(cells)}
+        if "train" not in roles.values() or {"val", "test"}.isdisjoint(roles.values()):
+            continue
+        if others := sorted({_word(cell) for cell, role in roles.items() if not role}):
+            is_named = column_key(name) in _HEADINGS or "train" in map(_word, roles)
+            if others[1:] and not is_named:  # As in "training, match, test, rest".
+                continue
+            raise InputError(
+                f"{source}: the column {name!r} gives each example's split, but {others[0]!r} is "
+                f"none of train, val and test. Correct those cells.{advice(name)}"
+            )
+        found.append((name, np.array([roles[cell] for cell in cells])))
+    if len(found) > 1:
+        raise InputError(
+            f"{source}: both {found[0][0]!r} and {found[1][0]!r} give each example's split. "
+            f"Keep one of these columns.{advice(found[1][0])}"
+        )
+    return found[0] if found else None
+
+
+def _role_in(heading: str, cell: Any) -> str:
+    word = _word(cell)
+    if sides := _FLAG_HEADINGS.get(column_key(heading)):
+        return sides[_FLAGS[word]] if word in _FLAGS else ""
+    return _CELL_ROLES.get(word, "")
 
 
 def _word(cell: Any) -> str:
     """`train` for `Train set` or `train_split`."""
-    return re.sub(r"[\s_-]|(set|split|data)$", "", str(cell).strip().lower())
-
-
-def split_column(
-    columns: Mapping[str, Collection[Any]], source: object
-) -> tuple[str, np.ndarray] | None:
-    """The column that marks examples for training and for another split, and each one's role."""
-    found = []
-    for name, cells in columns.items():
-        words = {cell: _word(cell) for cell in set(cells)}
-        role_of = _CELL_ROLES
-        if sides := _FLAG_HEADINGS.get(column_key(name)):
-            role_of = {word: sides[flag] for word, flag in _FLAGS.items()}
-        roles = {role_of.get(word, "") for word in words.values()}
-        if "train" not in roles or not roles & {"val", "test"}:
-            continue
-        if strays := [str(cell) for cell in cells if words[cell] not in role_of]:
-            if len(strays) > _STRAY_SHARE * len(cells) and column_key(name) not in _HEADINGS:
-                continue
-            odd = min(strays).strip().lower()
-            raise InputError(
-                f"{source}: the column {name!r} gives each example's split, but {odd!r} is none of "
-                "train, val and test. Correct those cells."
-            )
-        found.append((name, np.array([role_of[words[cell]] for cell in cells])))
-    if len(found) > 1:
-        raise InputError(
-            f"{source}: both {found[0][0]!r} and {found[1][0]!r} give each example's split. "
-            "Keep one of these columns."
-        )
-    return found[0] if found else None
+    return re.sub(r"[\s_-]|(set|split|data)$", "", as_id(cell).strip().lower())
