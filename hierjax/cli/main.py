@@ -14,6 +14,7 @@ from hierjax import devices
 from hierjax.cli.messages import plain_messages, say
 from hierjax.config.parts import is_from_own_code
 from hierjax.errors import InputError, suggest
+from hierjax.io.specs import called_by
 
 # Only the command that runs is imported, since training alone takes seconds to load.
 _COMMANDS = {
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Trees and class names outgrow most code pages.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
-        with plain_messages():
+        with plain_messages(), called_by("flag"):
             args = parse(list(sys.argv[1:] if argv is None else argv))
             status = args.run(args) or 0
         sys.stdout.flush()

@@ -26,6 +26,8 @@ class HierarchyConfig:
     cut: str = setting("", choices=("", "depth", "height", "steps"), on_resume="free")
     format: str = setting("", on_resume="free")  # The file's format, if it is not to be recognised.
     columns: tuple[str, ...] = setting((), on_resume="free")  # For a table that needs them named.
+    # The row of a table's header, counted from 0, or "none". Empty if it is to be recognised.
+    header: str = setting("", on_resume="free", kw_only=True)
     # What a label on an inner node is, when other labels in the data lie below it.
     inner_labels: str = setting("coarse", choices=("coarse", "class"), on_resume="free")
 

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from hierjax.errors import InputError, check_choice
 from hierjax.hierarchy.cuts import CUTS
+from hierjax.hierarchy.label_index import LabelIndex
 from hierjax.hierarchy.level import Level, content_digest
-from hierjax.hierarchy.matching import find_nodes
 from hierjax.hierarchy.nested import read_nested
 from hierjax.hierarchy.saved import read_saved, to_document
 from hierjax.hierarchy.selection import Classes, Graph, Selection, class_names
@@ -175,13 +175,14 @@ class Hierarchy:
             )
 
     def index(self, name: str) -> int:
-        """The id of the node with this name or display name."""
-        node = self._ids.get(name)
-        return int(match_names([name], self)[0]) if node is None else node
+        """The id of the node with this name, display name or path, such as "bird > crow"."""
+        return self._labels.node(name)
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {name: node for node, name in enumerate(self.names)}
+    def _labels(self) -> LabelIndex:
+        is_class = np.arange(self.num_nodes) < self.num_classes
+        stand_ins = self._graph.stand_ins.tolist()
+        return LabelIndex(self.names, self.display_names, is_class, self._topology, {}, stand_ins)
 
     def parents(self, node: int) -> np.ndarray:
         """The ids of a node's parents, ascending."""
@@ -244,7 +245,7 @@ class Hierarchy:
     @cached_property
     def _with_background(self) -> "Hierarchy":
         name, count = "background", self.num_classes
-        while name in self._ids:
+        while name in self.names:
             name = f"_{name}_"
         edges = np.append(self.edges + (self.edges >= count), [[self.root + 1, count]], axis=0)
         ranks = self._graph.ranks
@@ -287,11 +288,11 @@ def as_taxonomy(hierarchy: Hierarchy) -> Taxonomy:
     return read_saved(to_document(hierarchy._graph, hierarchy.cut))
 
 
-def match_names(names: Iterable[Any], hierarchy: Hierarchy) -> np.ndarray:
-    """The node id of each name or display name. A class wins over an inner node.
+def index_of(hierarchy: Hierarchy) -> LabelIndex:
+    """What finds the hierarchy's node for any label."""
+    return hierarchy._labels
 
-    A name that differs only in letter case, accents or separators matches if that is
-    unambiguous. Any other raises `InputError` with the nearest names.
-    """
-    is_class = np.arange(hierarchy.num_nodes) < hierarchy.num_classes
-    return find_nodes(names, hierarchy.names, hierarchy.display_names, is_class)
+
+def match_names(names: Iterable[Any], hierarchy: Hierarchy) -> np.ndarray:
+    """The node id of each label."""
+    return hierarchy._labels.nodes(names)

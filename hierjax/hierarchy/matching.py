@@ -1,20 +1,64 @@
-"""Finding nodes by the names that users give, however they spell them."""
+"""Which spellings of a name or a number are the same."""
 
 import collections
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
-import numpy as np
+from hierjax.errors import listing
 
-from hierjax.errors import InputError, listing, suggest
+NO_LABEL = "-100"
+"""The label of an example that has none, as PyTorch users write it."""
 
-_MAX_SUGGESTED_FROM = 50_000
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)|-?\d\.\d+e\+\d\d")
+_DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]\d\d)?")
 _DIGIT_OR_DOT = re.compile(r"[\d.]")
 _SHORTEST_WORD = 3
 
 _log = logging.getLogger("hierjax")
+
+
+def whole(label: object) -> str:
+    """A label or an id as text, without the decimals that pandas and NumPy add to a whole number.
+
+    >>> [whole(label) for label in (1.0, "1.0", "1.000e+00", "007", "1.5", "cat")]
+    ['1', '1', '1', '007', '1.5', 'cat']
+    """
+    text = str(label)
+    if not text[-1:].isdecimal() or not (match := _WHOLE_NUMBER.fullmatch(text)):
+        return text
+    return match[1] or (str(int(float(text))) if float(text).is_integer() else text)
+
+
+def as_labels(values: Iterable[object]) -> list[str]:
+    """A column of labels or ids as text, each `whole`.
+
+    Among other decimals, 1.0 is a code like them, and all stay as they are written.
+
+    >>> as_labels([1, "1.0", "cat"]), as_labels(["1", "1.0", "1.1", "1.10"])
+    (['1', '1', 'cat'], ['1', '1.0', '1.1', '1.10'])
+    """
+    texts = list(map(str, values))
+    spelling = {text: whole(text) for text in set(texts)}
+    if any(map(_DECIMAL.fullmatch, spelling.values())):
+        return texts
+    return [spelling[text] for text in texts]
+
+
+def respelt(labels: Sequence[str], known: Iterable[str] = ()) -> list[str]:
+    """Labels with one spelling for each whole number: a `known` one, or the shortest written.
+
+    Unlike `as_labels` it makes up no spelling, so the classes of a stored run keep theirs.
+
+    >>> respelt(["1", "1.0", "2.0", "3", "-100.0"], known=["3.0"])
+    ['1', '1', '2.0', '3.0', '-100']
+    """
+    written = [NO_LABEL, *known, *sorted(set(labels), key=lambda label: (len(label), label))]
+    first: dict[str, str] = {}
+    pairs = zip(written, as_labels(written), strict=True)
+    spelling = {label: first.setdefault(key, label) for label, key in pairs}
+    return [spelling[label] for label in labels]
 
 
 def loose(name: str) -> str:
@@ -80,65 +124,3 @@ def misspelt_twins(
         if names[first] != names[node]:
             pairs.append((first, node))
     return pairs
-
-
-def find_nodes(
-    wanted: Iterable[object],
-    names: Sequence[str],
-    display_names: Sequence[str],
-    is_class: np.ndarray,
-) -> np.ndarray:
-    """The node of each wanted name: as written if there is one, else loosely."""
-    queries = [str(name) for name in wanted]
-    found: dict[str, int] = {}
-
-    def search(spelling: Callable[[str], str]) -> None:
-        missing = {name: spelling(name) for name in queries if name not in found}
-        if not missing:
-            return
-        # Candidates rank by: classes before inner nodes, then names before display names.
-        candidates: dict[str, list[tuple[tuple[bool, int], int]]] = {
-            key: [] for key in missing.values()
-        }
-        for kind, texts in enumerate([names, display_names]):
-            for node, text in enumerate(texts):
-                if (kind == 0 or text != names[node]) and (key := spelling(text)) in candidates:
-                    candidates[key].append(((not is_class[node], kind), node))
-        for name, key in missing.items():
-            if ranked := sorted(candidates[key]):
-                best = [node for rank, node in ranked if rank == ranked[0][0]]
-                if len(best) > 1:
-                    raise _ambiguous(name, [names[node] for node in best])
-                found[name] = best[0]
-
-    search(str)
-    exact = len(found)
-    search(loose)
-    if missing := [name for name in dict.fromkeys(queries) if name not in found]:
-        raise _unknown_names(missing, names, display_names)
-    if inexact := list(found.items())[exact:]:
-        pairs = [f"{name!r} to {display_names[node]!r}" for name, node in inexact]
-        _log.info("Matched names that the taxonomy spells differently: %s.", listing(pairs))
-    return np.array([found[name] for name in queries], np.int32)
-
-
-def _ambiguous(name: str, options: Sequence[str]) -> InputError:
-    return InputError(
-        f"{name!r} could mean several nodes of the taxonomy. "
-        f"Use one of {listing([repr(option) for option in options])}."
-    )
-
-
-def _unknown_names(
-    missing: Sequence[str], names: Sequence[str], display_names: Sequence[str]
-) -> InputError:
-    """The error for names that no node has, with the nearest that exist."""
-    first = missing[0]
-    if len(qualified := [name for name in names if name.startswith(f"{first} (")]) > 1:
-        return _ambiguous(first, qualified)
-    known: Iterable[str] = dict.fromkeys([*names, *display_names])
-    if len(names) > _MAX_SUGGESTED_FROM:
-        known = [name for name in known if name[:2] == first[:2]][:_MAX_SUGGESTED_FROM]
-    hint = suggest(first, known) or f" Its names look like {names[0]!r} and {names[-1]!r}."
-    others = f" It also lacks {listing([*map(repr, missing[1:])])}." if missing[1:] else ""
-    return InputError(f"The taxonomy has no {first!r}.{hint}{others}")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError
-from hierjax.hierarchy.matching import find_nodes, loose
+from hierjax.errors import InputError, check_choice
+from hierjax.hierarchy.label_index import Label, LabelIndex
 from hierjax.hierarchy.names import unique_names
 from hierjax.hierarchy.taxonomy import Taxonomy, as_text
 from hierjax.hierarchy.topology import Topology, frozen, unique_pairs
@@ -42,33 +42,58 @@ class Selection:
         self.is_listed[self.listed] = True
         self.names = unique_names(taxonomy.names, self.is_listed, self.topology.first_parent)
 
+    @functools.cached_property
+    def labels(self) -> LabelIndex:
+        """What finds the taxonomy's node for any label."""
+        taxonomy = self.taxonomy
+        shown = [taxonomy.display_names.get(node, name) for node, name in enumerate(self.names)]
+        return LabelIndex(
+            self.names, shown, self.is_listed, self.topology, taxonomy.aliases, taxonomy.stand_ins
+        )
+
     def find(self, names: Iterable[object]) -> np.ndarray:
-        display = self.taxonomy.display_names
-        display_names = [display.get(node, name) for node, name in enumerate(self.names)]
-        if aliases := self.taxonomy.aliases:
-            free = aliases.keys() - {*self.names, *display_names}
-            names = [
-                self.names[aliases[name]] if name in free else name for name in map(str, names)
-            ]
-        return find_nodes(names, self.names, display_names, self.is_listed)
+        return self.labels.nodes(names)
 
     def knows(self, name: str) -> bool:
-        """Whether some node has this name, in any spelling."""
-        return name in self.spellings or loose(name) in self._loose_spellings
+        return self.labels.has_name(name)
 
-    @functools.cached_property
-    def spellings(self) -> set[str]:
-        return {*self.names, *self.taxonomy.display_names.values(), *self.taxonomy.aliases}
+    @property
+    def spellings(self) -> frozenset[str]:
+        return self.labels.spellings
 
-    @functools.cached_property
-    def _loose_spellings(self) -> set[str]:
-        return set(map(loose, self.spellings))
+    def for_labels(
+        self, labels: Sequence[Label], inner_labels: str = "coarse", *, quiet: bool = False
+    ) -> tuple[Graph, np.ndarray]:
+        """The graph over a data set's distinct labels, and each label's node in it.
+
+        A label that the taxonomy lists as a class is a class. One on an inner node is a coarse
+        label, with an id of K or more, if other labels lie below it and `inner_labels` is "coarse"
+        rather than "class". Otherwise it is a class too. Classes keep the order and spelling of the
+        labels, and of several for one node, such as `Owl` and `owl`, the first. A class that is
+        given by its path has the taxonomy's name.
+        """
+        check_choice(inner_labels, ("coarse", "class"), "inner_labels")
+        if not len(labels):
+            raise InputError("The list of classes is empty.")
+        nodes = self.labels.nodes(labels, quiet=quiet)
+        is_coarse = self.topology.above(nodes)[nodes] & ~self.is_listed[nodes]
+        is_coarse &= inner_labels == "coarse"
+        _, firsts, of_node = np.unique(nodes, return_index=True, return_inverse=True)
+        is_class = ~is_coarse & (firsts[of_node] == np.arange(len(nodes)))
+        names = [self._class_name(labels[i], nodes[i]) for i in np.flatnonzero(is_class)]
+        graph, new_ids = self.keep(nodes[is_class], names, named=nodes[is_coarse])
+        ids = np.where(is_coarse, new_ids[nodes], (np.cumsum(is_class) - 1)[firsts[of_node]])
+        return graph, ids.astype(np.int32)
+
+    def _class_name(self, label: Label, node: int) -> str:
+        return as_text(label) if self.labels.has_name(label) else self.names[node]
 
     def choose(self, classes: Classes) -> Graph:
         """The graph for the `classes=` argument of the loaders."""
         if classes is not None and not isinstance(classes, str):
-            names = class_names(classes)
-            return self.keep(self.find(names), names)[0]
+            labels = class_names(classes)
+            found = self.labels.nodes(labels)
+            return self.keep(found, list(map(self._class_name, labels, found)))[0]
         nodes = self.listed.tolist()
         if classes == "sorted":
             nodes.sort(key=self.names.__getitem__)
@@ -184,14 +209,14 @@ def _number_inner_nodes(
     return inner[np.lexsort((topology.depths[inner], first_class[inner]))]
 
 
-def class_names(classes: Iterable[object]) -> list[str]:
-    """The names of an ordered collection of classes."""
+def class_names(classes: Iterable[object]) -> list[Label]:
+    """The names or paths of an ordered collection of classes."""
     if isinstance(classes, str | Mapping | set | frozenset) or not isinstance(classes, Iterable):
         raise InputError(
             f"The classes must be a list in the order of the logits, not a "
             f"{type(classes).__name__}."
         )
-    names = [as_text(name) for name in classes]
+    names = [name if isinstance(name, tuple) else as_text(name) for name in classes]
     if not names:
         raise InputError("The list of classes is empty.")
     return names

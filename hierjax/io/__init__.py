@@ -4,7 +4,7 @@ from hierjax.io.arrays import read_arrays
 from hierjax.io.cells import as_id, as_labels, as_number, column_key, counts_up, parse_numbers
 from hierjax.io.class_lists import read_names
 from hierjax.io.documents import read_json, read_yaml, write_json
-from hierjax.io.formats import Format, read_format, report_reading
+from hierjax.io.formats import Format, read_format
 from hierjax.io.paths import (
     PathLike,
     absolute,
@@ -16,6 +16,7 @@ from hierjax.io.paths import (
     write_bytes,
     write_text,
 )
+from hierjax.io.resolve import report_reading
 from hierjax.io.rows import SAMPLE_ROWS, SPREADSHEET_SUFFIXES, Row, iter_rows, write_csv
 from hierjax.io.tables import Table, TableHead, find_header, read_table
 from hierjax.io.text import open_text, printable, read_text

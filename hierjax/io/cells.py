@@ -2,21 +2,20 @@
 
 import contextlib
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from hierjax.errors import InputError
+from hierjax.hierarchy.matching import NO_LABEL, as_labels, respelt  # noqa: F401
+from hierjax.hierarchy.matching import whole as as_id
 
 MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 """In lower case, what people and programs write for no value."""
 
-NO_LABEL = "-100"
-"""The label of an example that has none, as PyTorch users write it."""
-
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_DECIMAL = re.compile(r"-?\d+(\.\d+(e[-+]\d\d)?|,0)")
 _VECTOR = re.compile(r"\[[-+.,\deE\s]+\]")
 _FILE_NAME = re.compile(r".+\.(jpe?g|png|tiff?|bmp|webp|gif|npy|wav|flac|ogg|mp[34])", re.I)
 _HEADER_WORDS = """
@@ -67,48 +66,16 @@ def match_all(pattern: re.Pattern[str], cells: Sequence[str]) -> list[re.Match[s
     return matches if len(matches) == len(cells) else []
 
 
-def as_labels(values: Iterable[object]) -> list[str]:
-    """A column of labels or ids as text, with one spelling for each whole number.
-
-    Among other decimals, 1.0 is a code like them, and all stay as they are written.
-
-    >>> as_labels([1, 1.0, "1", "1.0", "1.000e+00", "007", "cat"])
-    ['1', '1', '1', '1', '1', '007', 'cat']
-    >>> as_labels(["1", "1.0", "1.1", "1.10"])
-    ['1', '1.0', '1.1', '1.10']
-    """
-    texts = list(map(str, values))
-    whole = {}
-    for text in filter(_DECIMAL.fullmatch, set(texts)):
-        digits, _, decimals = text.replace(",", ".").partition(".")
-        if "e" in decimals and float(text).is_integer():  # As numpy.savetxt writes it.
-            whole[text] = str(int(float(text)))
-        elif decimals.strip("0"):
-            return texts
-        else:
-            whole[text] = digits
-    return [whole.get(text, text) for text in texts] if whole else texts
-
-
-def respelt(labels: Sequence[str], known: Iterable[str] = ()) -> list[str]:
-    """Labels with one spelling for each whole number: a `known` one, or the shortest written.
-
-    Unlike `as_labels` it makes up no spelling, so the classes of a stored run keep theirs.
-
-    >>> respelt(["1", "1.0", "2.0", "3", "-100.0"], known=["3.0"])
-    ['1', '1', '2.0', '3.0', '-100']
-    """
-    written = [NO_LABEL, *known, *sorted(set(labels), key=lambda label: (len(label), label))]
-    first: dict[str, str] = {}
-    pairs = zip(written, as_labels(written), strict=True)
-    spelling = {label: first.setdefault(key, label) for label, key in pairs}
-    return [spelling[label] for label in labels]
-
-
-def as_id(cell: object) -> str:
-    """`12` for `12.0`, as pandas writes a column of ids with gaps. Other cells stay as they are."""
-    text = str(cell)
-    return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal() else text
+def as_cell(value: object) -> str:
+    """A value of Parquet, JSON or a frame as the text that a CSV file would have for it."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        plain = value.tolist() if isinstance(value, np.ndarray) else value
+        return json.dumps(plain, ensure_ascii=False, default=str)
+    return str(value)
 
 
 def as_number(cell: str) -> float | None:

@@ -3,14 +3,14 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.io.paths import PathLike, suffix_of, write_text
-from hierjax.io.text import read_text
+from hierjax.io.text import open_lines, read_text
 
 MAX_NESTING = 700
 MAX_ALIASED_VALUES = 1_000_000
@@ -18,25 +18,38 @@ MAX_ALIASED_VALUES = 1_000_000
 
 def read_json(path: PathLike, *, unique_keys: bool = False) -> Any:
     """Parses JSON, or JSON lines as a list. `unique_keys` refuses a key that is repeated."""
+    if suffix_of(path) in (".jsonl", ".ndjson"):
+        return [value for _, value in json_lines(path, unique_keys=unique_keys)]
+    return _parser(path, unique_keys)(_unfenced(path), 1)
+
+
+def json_lines(path: PathLike, *, unique_keys: bool = False) -> Iterator[tuple[int, Any]]:
+    """Streams the number and the value of each line that is not blank."""
+    parse = _parser(path, unique_keys)
+    with open_lines(path) as lines:
+        for number, line in enumerate(lines, start=1):
+            if line.strip():
+                yield number, parse(line.rstrip(), number)
+
+
+def _parser(path: PathLike, unique_keys: bool) -> Callable[[str, int], Any]:
+    """What parses a text that starts on some line of this file."""
 
     def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return _mapping(pairs, lambda: str(path))
 
     decoder = json.JSONDecoder(object_pairs_hook=checked if unique_keys else None)
 
-    def parsed(text: str, lines_before: int = 0) -> Any:
+    def parse(text: str, first_line: int) -> Any:
         try:
             return decoder.decode(text)
         except json.JSONDecodeError as error:
-            where = f"{path}, line {lines_before + error.lineno}, column {error.colno}"
+            where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
             raise InputError(f"{where}: not valid JSON ({error.msg}).") from None
         except RecursionError:
             raise _too_nested(path) from None
 
-    text = _unfenced(path)
-    if suffix_of(path) != ".jsonl":
-        return parsed(text)
-    return [parsed(line, place) for place, line in enumerate(text.split("\n")) if line.strip()]
+    return parse
 
 
 def _unfenced(path: PathLike) -> str:

@@ -4,20 +4,16 @@ Each kind of input keeps one table of `Format` entries. Its help, messages and d
 """
 
 import dataclasses
-import logging
 import operator
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from hierjax.errors import InputError, check_choice, listing
+from hierjax.errors import InputError, check_choice
 from hierjax.io.paths import PathLike
+from hierjax.io.resolve import report_reading  # noqa: F401
 
 Source = TypeVar("Source")
 Result = TypeVar("Result")
-
-_log = logging.getLogger("hierjax")
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,15 +79,3 @@ def describe(formats: Sequence[Format[Source, Result]]) -> str:
 def markdown_rows(formats: Sequence[Format[Source, Result]]) -> str:
     """The body of the table in the docs, which a test holds equal to this."""
     return "\n".join(f"| `{entry.name}` | {entry.signature} |" for entry in formats)
-
-
-def report_reading(path: PathLike, how: str, left_out: Iterable[str] = ()) -> None:
-    """Logs one line on how a user's file was read. Commands print it on stderr.
-
-    For example, "taxa.csv: lineage table: order > family > species; left out: author". Call it
-    once for each file, and not for those that hierjax saved. The package's own are passed over.
-    """
-    if os.path.abspath(path).startswith(_PACKAGE):
-        return
-    unused = listing(list(left_out))
-    _log.info("%s: %s%s", path, how, f"; left out: {unused}" if unused else "")

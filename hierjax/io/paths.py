@@ -33,7 +33,17 @@ def sheet_of(path: PathLike) -> str:
 
 
 def suffix_of(path: PathLike) -> str:
-    return os.path.splitext(file_of(path))[1].lower()
+    """The ending in lower case, which is `.csv` for `data.csv.gz` too."""
+    return os.path.splitext(file_of(path).lower().removesuffix(".gz"))[1]
+
+
+def stem_of(path: PathLike) -> str:
+    """The file's name without its ending: `train` for `data/train.csv.gz`."""
+    return os.path.splitext(re.sub(r"(?i)\.gz$", "", os.path.basename(file_of(path))))[0]
+
+
+def is_gzipped(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(".gz")
 
 
 def as_path(path: PathLike) -> Any:

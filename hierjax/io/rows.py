@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 from hierjax.errors import InputError
+from hierjax.io.cells import unquoted
 from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.text import not_utf8, open_lines, printable
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES, sheet_rows
@@ -20,6 +21,7 @@ _NO_TABLES = (*SPREADSHEET_SUFFIXES, ".json", ".jsonl")
 _SEPARATORS = "\t;,|"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _QUOTED = re.compile('"[^"]*"')
+_WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 _QUOTATION = re.compile(r'(?<![^\t])"[^"\t]*"[^"\t\n][^\t\n]*')
 _MARKDOWN_RULE = re.compile(r"\|?( *:?-{2,}:? *\|)+( *:?-{2,}:?)?\s*")
 
@@ -49,6 +51,26 @@ def iter_rows(path: PathLike, *, spaces: bool = False) -> Iterator[Row]:
             yield Row(line, stripped)
         elif any(stripped):
             yield Row.of(line, stripped)
+
+
+def line_rows(path: PathLike) -> Iterator[Row]:
+    """Each line that is not blank as one cell."""
+    with open_lines(path) as text:
+        for line, content in enumerate(map(str.strip, text), start=1):
+            if content:
+                yield Row(line, [unquoted(content)])
+
+
+def spaced_rows(path: PathLike) -> Iterator[Row]:
+    """Each line split at spaces and tabs. A name that holds a space stands in double quotes."""
+    with open_lines(path) as text:
+        for line, content in enumerate(map(str.strip, text), start=1):
+            if content.startswith("# "):
+                yield Row(line, [content])
+            elif '"' in content:
+                yield Row(line, list(map(unquoted, _WORD.findall(content))))
+            elif content:
+                yield Row(line, content.split())
 
 
 def _text_rows(path: PathLike, spaces: bool) -> Iterator[tuple[int, list[str]]]:

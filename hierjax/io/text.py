@@ -1,16 +1,18 @@
 """Reading text, and keeping users' text inert in a terminal."""
 
 import contextlib
+import gzip
 import io
 import itertools
 import re
+import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 from hierjax.errors import InputError
-from hierjax.io.paths import PathLike, open_bytes, suffix_of
+from hierjax.io.paths import PathLike, is_gzipped, open_bytes, suffix_of
 
-_ARCHIVES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_ARCHIVES = (".tar", ".tgz", ".bz2", ".xz", ".zst", ".zip")
 _BINARIES = (".safetensors", ".h5", ".hdf5", ".mat", ".rds", ".parquet", ".feather", ".xls")
 _CODE_FENCE = re.compile(r"```\w*\s*")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,11 +31,15 @@ def not_utf8(path: PathLike) -> InputError:
 @contextlib.contextmanager
 def open_text(path: PathLike) -> Iterator[IO[str]]:
     """Opens UTF-8 text, without its byte-order mark and with every line ending as a newline."""
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
-        try:
-            yield text
-        except UnicodeDecodeError:
-            raise not_utf8(path) from None
+    with open_bytes(path) as stream:
+        unpacked: Any = gzip.GzipFile(fileobj=stream) if is_gzipped(path) else stream
+        with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as text:
+            try:
+                yield text
+            except UnicodeDecodeError:
+                raise not_utf8(path) from None
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise InputError(f"{path} is not a readable gzip file ({error}).") from None
 
 
 @contextlib.contextmanager

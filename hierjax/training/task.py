@@ -15,7 +15,7 @@ from hierjax.data.sources import InputSpec
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.taxonomies.loading import hierarchy_for_data
+from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.answers import Answer, Decision
 
@@ -120,11 +120,10 @@ def fit_hierarchy(
     """
     if not config.source and fallback is None:
         raise InputError("Name the taxonomy, with --config.hierarchy.source=FILE.")
-    return hierarchy_for_data(
+    taxonomy = TaxonomySource(
         config.source or fallback,
-        names,
-        cut=config.cut or None,
-        format=config.format or None,
-        columns=config.columns or None,
-        inner_labels=config.inner_labels,
+        format=config.format,
+        columns=config.columns,
+        header=config.header,
     )
+    return taxonomy.for_labels(names, cut=config.cut or None, inner_labels=config.inner_labels)

@@ -20,6 +20,7 @@ from hierjax.data.batches import training_batches
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.progress import progress
+from hierjax.io.specs import called_by
 from hierjax.models.weights import ModelDef
 from hierjax.report import save_evaluation
 from hierjax.storage.formats import REPORT
@@ -41,6 +42,7 @@ _PROFILED_STEPS = (5, 10)  # Counted from where the run starts, so that compilin
 _log = logging.getLogger("hierjax")
 
 
+@called_by("setting")
 def train(
     config: RunConfig,
     workdir: str | os.PathLike[str],
@@ -88,6 +90,7 @@ def train(
     return results
 
 
+@called_by("setting")
 def saved_results(
     config: RunConfig, workdir: str | os.PathLike[str], *, accept_changes: bool
 ) -> Results | None:

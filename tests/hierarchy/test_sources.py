@@ -275,5 +275,5 @@ def test_our_own_files_are_read_in_silence(tmp_path, caplog):
 
 
 def test_the_manual_lists_the_formats():
-    manual = (pathlib.Path(__file__).parents[2] / "docs/formats.md").read_text("utf-8")
+    manual = (pathlib.Path(__file__).parents[2] / "docs/taxonomy-formats.md").read_text("utf-8")
     assert f"| Signature |\n|---|---|\n{markdown_rows(FORMATS)}\n\n" in manual

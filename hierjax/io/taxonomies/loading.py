@@ -7,13 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.errors import InputError, check_choice, listing
+from hierjax.errors import InputError, listing
 from hierjax.hierarchy.core import Hierarchy
+from hierjax.hierarchy.label_index import Label
 from hierjax.hierarchy.matching import misspelt_twins
 from hierjax.hierarchy.selection import Classes, Selection, class_names
 from hierjax.io.class_lists import read_classes
 from hierjax.io.paths import PathLike, as_path, file_of
 from hierjax.io.taxonomies.formats import read_taxonomy
+
+
+class TaxonomySource:
+    """A taxonomy as the user names it, whose reading the labels of a data set help to settle."""
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        format: str | None = None,
+        columns: Sequence[str] | None = None,
+        header: int | str | None = "auto",
+    ) -> None:
+        self.source = source
+        with _naming(source):
+            self._selection = _select(source, format or None, columns or None)
+
+    def knows(self, label: Label) -> bool:
+        """Whether some valid reading has a node for this label."""
+        return self._selection.labels.knows(label)
+
+    def select(self, labels: Sequence[Label] = ()) -> Selection:
+        """The one reading that has these labels."""
+        return self._selection
+
+    def for_labels(
+        self, labels: Sequence[Label], *, cut: str | None = None, inner_labels: str = "coarse"
+    ) -> tuple[Hierarchy, np.ndarray]:
+        """The hierarchy over a data set's distinct labels, and each one's node id in it."""
+        selection = self.select(labels)
+        with _naming(self.source):
+            graph, ids = selection.for_labels(labels, inner_labels)
+        return Hierarchy(graph, cut or selection.taxonomy.cut), ids
 
 
 def load_hierarchy(
@@ -23,6 +57,7 @@ def load_hierarchy(
     cut: str | None = None,
     format: str | None = None,
     columns: Sequence[str] | None = None,
+    header: int | str | None = "auto",
 ) -> Hierarchy:
     """Reads a taxonomy and cuts it into levels.
 
@@ -62,29 +97,12 @@ def hierarchy_for_data(
     cut: str | None = None,
     format: str | None = None,
     columns: Sequence[str] | None = None,
+    header: int | str | None = "auto",
     inner_labels: str = "coarse",
 ) -> tuple[Hierarchy, np.ndarray]:
-    """The hierarchy over a data set's label names, and each name's node id in it.
-
-    A name that the taxonomy lists as a class is a class. A name on an inner node is a coarse label,
-    with an id of K or more, if other names lie below it and `inner_labels` is "coarse" rather than
-    "class". Otherwise it is a class too. Classes keep the order and spelling of `names`, and
-    of several names for one node, such as `Owl` and `owl`, the first.
-    """
-    check_choice(inner_labels, ("coarse", "class"), "inner_labels")
-    names = class_names(names)
-    with _naming(source):
-        selection = _select(source, format, columns)
-        nodes = selection.find(names)
-        is_coarse = selection.topology.above(nodes)[nodes] & ~selection.is_listed[nodes]
-        is_coarse &= inner_labels == "coarse"
-        _, firsts, of_node = np.unique(nodes, return_index=True, return_inverse=True)
-        is_class = ~is_coarse & (firsts[of_node] == np.arange(len(nodes)))
-        classes = [names[place] for place in np.flatnonzero(is_class)]
-        graph, new_ids = selection.keep(nodes[is_class], classes, named=nodes[is_coarse])
-        hierarchy = Hierarchy(graph, cut or selection.taxonomy.cut)
-    ids = np.where(is_coarse, new_ids[nodes], (np.cumsum(is_class) - 1)[firsts[of_node]])
-    return hierarchy, ids.astype(np.int32)
+    """The hierarchy over a data set's labels, and each one's node id in it."""
+    taxonomy = TaxonomySource(source, format=format, columns=columns, header=header)
+    return taxonomy.for_labels(class_names(names), cut=cut, inner_labels=inner_labels)
 
 
 def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
@@ -111,6 +129,7 @@ def _listed_classes(path: PathLike, selection: Selection) -> list[str]:
         if (own := selection.taxonomy.display_names.setdefault(node, name)) != name:
             number = selection.names[node]
             raise InputError(f"{path} calls {number} {name!r}, but the taxonomy calls it {own!r}.")
+    vars(selection).pop("labels", None)
     return names
 
 

@@ -1,0 +1,76 @@
+"""The rows of files that name their columns themselves: Parquet, JSON lines and JSON records."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from hierjax.errors import InputError
+from hierjax.io.cells import as_cell
+from hierjax.io.documents import json_lines, read_json
+from hierjax.io.paths import PathLike, open_bytes, suffix_of
+from hierjax.io.rows import Row
+
+RECORD_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json")
+
+_CELLS_AT_ONCE = 1_000_000
+
+
+def record_rows(path: PathLike) -> Iterator[Row]:
+    """The header, and then each record that is not empty, with its values as text."""
+    rows = _parquet_rows(path) if suffix_of(path) == ".parquet" else _json_rows(path)
+    return (row for row in itertools.starmap(Row.of, rows) if row.cells)
+
+
+@contextlib.contextmanager
+def open_parquet(path: PathLike) -> Iterator[Any]:
+    """A `pyarrow.parquet.ParquetFile`, for a reader that wants its numbers as they are."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with open_bytes(path) as stream:
+        try:
+            yield pyarrow.parquet.ParquetFile(stream)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
+
+
+def parquet_header(file: Any) -> list[str]:
+    """The columns' names. An index that pandas stored without a name has an empty one."""
+    names = file.schema_arrow.names
+    return ["" if name.startswith("__index_level_") else name for name in names]
+
+
+def _parquet_rows(path: PathLike) -> Iterator[tuple[int, Any]]:
+    with open_parquet(path) as file:
+        header = parquet_header(file)
+        yield 1, header
+        batches = file.iter_batches(batch_size=max(_CELLS_AT_ONCE // max(len(header), 1), 1))
+        rows = (zip(*map(_as_cells, batch.columns), strict=True) for batch in batches)
+        yield from enumerate(itertools.chain.from_iterable(rows), start=2)
+
+
+def _as_cells(column: Any) -> list[str]:
+    import pyarrow
+
+    if pyarrow.types.is_float32(column.type):  # Or else 0.1 would become 0.10000000149.
+        column = column.cast(pyarrow.string()).cast(pyarrow.float64())
+    return list(map(as_cell, column.to_pylist()))
+
+
+def _json_rows(path: PathLike) -> Iterator[tuple[int, Any]]:
+    """Two passes, since a field may first appear in the last record."""
+    document = read_json(path) if suffix_of(path) == ".json" else None
+    if suffix_of(path) == ".json" and not isinstance(document, list):
+        raise InputError(f"{path} is not a table. A table in JSON is a list of records.")
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for line, record in json_lines(path) if document is None else enumerate(document, start=1):
+            if not isinstance(record, dict):
+                raise InputError(f"{path}, record {line} has no named fields: {record!r:.60}.")
+            yield line, record
+
+    fields = list(dict.fromkeys(key for _, record in records() for key in record))
+    yield 0, fields
+    for line, record in records():
+        yield line, [as_cell(record.get(field)) for field in fields]
