@@ -27,7 +27,7 @@ class HierarchyConfig:
     format: str = setting("", on_resume="free")  # The file's format, if it is not to be recognised.
     columns: tuple[str, ...] = setting((), on_resume="free")  # For a table that needs them named.
     # The row of a table's header, counted from 0, or "none". Empty if it is to be recognised.
-    header: str = setting("", on_resume="free", kw_only=True)
+    header: int | str = setting("", on_resume="free", or_else=(int, str), kw_only=True)
     # What a label on an inner node is, when other labels in the data lie below it.
     inner_labels: str = setting("coarse", choices=("coarse", "class"), on_resume="free")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.io.cells import as_cell
+from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.documents import json_lines, read_json
 from hierjax.io.paths import PathLike, open_bytes, suffix_of
 from hierjax.io.rows import Row
@@ -30,7 +31,11 @@ def open_parquet(path: PathLike) -> Iterator[Any]:
 
     with open_bytes(path) as stream:
         try:
-            yield pyarrow.parquet.ParquetFile(stream)
+            size, file = size_of(stream), pyarrow.parquet.ParquetFile(stream)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            unpacked = sum(max(x.total_byte_size, x.num_rows * x.num_columns) for x in groups)
+            check_unpacked(path, size, unpacked, "Save it as .csv or .npy.")
+            yield file
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
 

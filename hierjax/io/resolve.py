@@ -139,6 +139,17 @@ def recording() -> Iterator[dict[str, Any]]:
         _record.reset(token)
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a trial reading, which is neither reported nor recorded."""
+    was_disabled, _log.disabled = _log.disabled, True
+    try:
+        with recording():
+            yield
+    finally:
+        _log.disabled = was_disabled
+
+
 def report_reading(path: PathLike, how: str, left_out: Iterable[str] = ()) -> None:
     """Logs one line on how a user's file was read. Commands print it on stderr.
 

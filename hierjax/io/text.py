@@ -1,19 +1,18 @@
 """Reading text, and keeping users' text inert in a terminal."""
 
 import contextlib
-import gzip
 import io
 import itertools
 import re
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 from hierjax.errors import InputError
+from hierjax.io.compressed import Gunzipped
 from hierjax.io.paths import PathLike, is_gzipped, open_bytes, suffix_of
 
 _ARCHIVES = (".tar", ".tgz", ".bz2", ".xz", ".zst", ".zip")
-_BINARIES = (".safetensors", ".h5", ".hdf5", ".mat", ".rds", ".parquet", ".feather", ".xls")
+_BINARIES = (".safetensors", ".h5", ".hdf5", ".mat", ".rds", ".feather", ".xls")
 _CODE_FENCE = re.compile(r"```\w*\s*")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,7 +21,9 @@ def not_utf8(path: PathLike) -> InputError:
     if suffix_of(path) in _ARCHIVES:
         return InputError(f"{path} is compressed. Unpack it first.")
     if suffix_of(path) in _BINARIES:
-        return InputError(f"{path} is in a format that is not read. Save it as .csv or .npy.")
+        return InputError(
+            f"{path} is in a format that is not read. Save it as .csv, .parquet or .npy."
+        )
     return InputError(
         f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in Excel, as 'CSV UTF-8')."
     )
@@ -32,14 +33,12 @@ def not_utf8(path: PathLike) -> InputError:
 def open_text(path: PathLike) -> Iterator[IO[str]]:
     """Opens UTF-8 text, without its byte-order mark and with every line ending as a newline."""
     with open_bytes(path) as stream:
-        unpacked: Any = gzip.GzipFile(fileobj=stream) if is_gzipped(path) else stream
-        with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as text:
+        content = io.BufferedReader(Gunzipped(stream, path)) if is_gzipped(path) else stream
+        with io.TextIOWrapper(content, encoding="utf-8-sig") as text:
             try:
                 yield text
             except UnicodeDecodeError:
                 raise not_utf8(path) from None
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise InputError(f"{path} is not a readable gzip file ({error}).") from None
 
 
 @contextlib.contextmanager

@@ -11,10 +11,14 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError, suggest, warn
+from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 from hierjax.io.text import printable
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+
+MAX_ROWS = 1_048_576
+MAX_CELL_LENGTH = 32_767
 
 _ROWS_TO_TELL = 50
 _ROWS_OF_NOTES = 20  # A sheet of one column with no more rows than this yields to a table.
@@ -26,16 +30,18 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
 
     with open_bytes(file_of(path)) as stream:
         try:
+            size, parts = size_of(stream), zipfile.ZipFile(stream).infolist()
+            check_unpacked(path, size, sum(part.file_size for part in parts), "Save it as .csv.")
             with warnings.catch_warnings(action="ignore"):  # About styles, which are not read.
                 values, formulas = (
                     openpyxl.load_workbook(stream, read_only=True, data_only=cached)
                     for cached in (True, False)
                 )
-            widths = {sheet.title: _filled_widths(sheet) for sheet in values.worksheets}
+            widths = {sheet.title: _filled_widths(sheet, path) for sheet in values.worksheets}
             for title in _chosen(path, widths):
                 formulas[title].reset_dimensions()
                 pairs = zip(values[title].rows, formulas[title].values, strict=True)
-                for line, (cells, sources) in enumerate(pairs, start=1):
+                for line, (cells, sources) in enumerate(_limited(pairs, path), start=1):
                     yield line, list(map(_cell_text, cells, sources))
         except InputError:
             raise
@@ -63,10 +69,18 @@ def _chosen(path: PathLike, widths: dict[str, list[int]]) -> list[str]:
     return titles
 
 
-def _filled_widths(sheet: Any) -> list[int]:
+def _limited(rows: Iterable[Any], path: PathLike) -> Iterator[Any]:
+    """The rows that Excel could hold. Every row before a stated number is made up, however many."""
+    rows = iter(rows)
+    yield from itertools.islice(rows, MAX_ROWS)
+    if next(rows, None) is not None:
+        raise InputError(f"{path} has a row past Excel's limit of {MAX_ROWS:,}. Save it as .csv.")
+
+
+def _filled_widths(sheet: Any, path: PathLike) -> list[int]:
     """The number of cells in each of the first rows that are not blank. A hidden sheet has none."""
     sheet.reset_dimensions()  # Some programs record a wrong size.
-    widths = filter(None, (len(row) - row.count(None) for row in sheet.values))
+    widths = filter(None, (len(row) - row.count(None) for row in _limited(sheet.values, path)))
     is_visible = sheet.sheet_state == "visible"
     return list(itertools.islice(widths, _ROWS_TO_TELL)) if is_visible else []
 
@@ -84,11 +98,22 @@ def _cell_text(cell: Any, source: object) -> str:
     return str(value)
 
 
-def write_xlsx(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_xlsx(path: PathLike, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Marks text cells as text, so that `=1+1` and `007` open in Excel exactly as they are."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
+    if len(rows) >= MAX_ROWS:
+        raise InputError(
+            f"{path} would have {len(rows) + 1:,} rows, and Excel holds {MAX_ROWS:,}. Write a .csv "
+            "file instead."
+        )
+    texts = (printable(value) for row in rows for value in row if isinstance(value, str))
+    if max(map(len, texts), default=0) > MAX_CELL_LENGTH:
+        raise InputError(
+            f"{path} would have a cell past Excel's limit of {MAX_CELL_LENGTH:,} characters. Write "
+            "a .csv file instead."
+        )
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet()
 

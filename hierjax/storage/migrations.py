@@ -54,7 +54,8 @@ def _run_2(run: Document, folder: Any) -> Document:
     if run.get("task") == "detection" and config.get("data", {}).get("max_objects") == 100:
         config["data"]["max_objects"] = 0
     has_several = is_multilabel or (results.exists() and read_json(results)["kind"] == "multilabel")
-    return run | {"several_labels": has_several, "sources": {}, "accepted_changes": []}
+    added = {"sources": {}, "accepted_changes": [], "readings": {}}
+    return run | added | {"several_labels": has_several}
 
 
 def _hcoc_1(model: Document, folder: Any) -> Document:

@@ -10,6 +10,7 @@ from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.data.holdout.partition import NEW_RUN, NOTHING_KNOWN, Partition, Past
 from hierjax.errors import warn
+from hierjax.io.resolve import recording
 from hierjax.training.checkpoints import has_steps_left
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import (
@@ -30,12 +31,15 @@ def start_or_resume(
 ) -> tuple[Task, StoredRun]:
     """The task to train in `folder`, and what its `run.json` is to say. Nothing is written."""
     step = devices.ask_main_host(folder.progress)
-    if step is None:
-        task, stored = _start(config)
-    else:
-        task, stored = _resume(folder, config, step, accept_changes)
-    several = task.has_several_labels
-    return task, dataclasses.replace(stored, inputs=task.input_spec, several_labels=several)
+    with recording() as readings:
+        if step is None:
+            task, stored = _start(config)
+        else:
+            task, stored = _resume(folder, config, step, accept_changes)
+        several = task.has_several_labels
+    return task, dataclasses.replace(
+        stored, inputs=task.input_spec, several_labels=several, readings=readings
+    )
 
 
 def _start(config: GradientConfig) -> tuple[Task, StoredRun]:
@@ -77,7 +81,7 @@ def _resume(
     refuse_unless_accepted(name, changes, accept_changes)
 
     stored, past = StoredRun.of(config), folder.read_past()
-    task = create_task(config, past=past)
+    task = create_task(folder.with_readable_taxonomy(config), past=past)
     refuse(name, list(hierarchy_differences(folder.read_hierarchy(), task.hierarchy)))
     is_stopped = step < before.config["steps"]
     other_data = _other_data(name, task.partition, steps_left=steps_left, is_stopped=is_stopped)

@@ -26,6 +26,7 @@ from hierjax.errors import InputError, check_choice, warn
 from hierjax.evaluation.guarantee import add_guarantee, calibrate
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT, TemperatureScaling, check_temperature
+from hierjax.io.specs import called_by
 from hierjax.models.weights import ModelDef, check_shapes
 from hierjax.training.answers import Answer, Decision, answers_of_sets, with_failures
 from hierjax.training.checkpoints import stored_weights
@@ -55,6 +56,7 @@ class BaseRun(abc.ABC):
         self.changes: list[str] = []
         self._held_out = functools.cache(self._held_out_results)
 
+    @called_by("setting")
     def evaluate(self, *, accuracy: float | None = None, temperature: float | str = 1.0) -> Results:
         """Scores the model on the configured evaluation data, less any that it was trained on.
 
@@ -287,6 +289,7 @@ def _settings_of(config: Any) -> dict[str, str]:
     return {name: x if isinstance(x, str) else json.dumps(x) for name, x in values.items()}
 
 
+@called_by("setting")
 def load_run(
     workdir: str | os.PathLike[str],
     config: RunConfig | str | os.PathLike[str] | None = None,

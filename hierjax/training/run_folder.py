@@ -1,8 +1,10 @@
 """The run folder: what it holds, which version of the format, and who may write in it."""
 
 import contextlib
+import copy
 import dataclasses
 import io
+import logging
 import os
 import shutil
 import uuid
@@ -18,11 +20,15 @@ from hierjax.data.holdout.record import SplitRecord
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes, write_json
-from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.io.paths import file_of
+from hierjax.io.resolve import quietly
+from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
 from hierjax.storage.checkpoints import Checkpoints
 from hierjax.storage.folder import lock_file
 from hierjax.storage.formats import RUN
 from hierjax.training.stored_run import CONFIGS, StoredRun
+
+_log = logging.getLogger("hierjax")
 
 
 class FolderInUseError(InputError):
@@ -126,6 +132,29 @@ class RunFolder:
         return load_hierarchy(
             devices.ask_main_host(lambda: read_json(self.path / "hierarchy.json"))
         )
+
+    def with_readable_taxonomy(self, config: Any) -> Any:
+        """The config, with the run's own hierarchy in place of a file that is refused today.
+
+        That is for a run from before specs were recorded, whose file was read by guessing.
+        """
+        stored, settings = self.read_run(), config.hierarchy
+        source = settings.source
+        is_same_file = isinstance(source, str) and source == stored.config["hierarchy"]["source"]
+        if not (is_same_file and os.path.isfile(file_of(source))) or source in stored.readings:
+            return config
+        hierarchy = self.read_hierarchy()
+        given = {"format": settings.format, "columns": settings.columns, "header": settings.header}
+        for labels in (hierarchy.classes, ()):
+            with contextlib.suppress(InputError), quietly():
+                TaxonomySource(source, **given).select(labels)
+                return config
+        _log.info("%s is no longer read unaided, so the run keeps its own hierarchy.", source)
+        config = copy.copy(config)
+        config.hierarchy = dataclasses.replace(
+            settings, source=hierarchy, format="", columns=(), header=""
+        )
+        return config
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:

@@ -56,6 +56,7 @@ class StoredRun:
       several_labels: Whether an example has a list of labels.
       sources: Digests of the weights that the run started from, by the setting that names them.
       accepted_changes: What was changed on purpose while the run was under way, in words.
+      readings: How each of the user's files was read: its specs, by the file's path.
     """
 
     format_version: int
@@ -68,6 +69,7 @@ class StoredRun:
     several_labels: bool = False
     sources: dict[str, str] = dataclasses.field(default_factory=dict)
     accepted_changes: list[str] = dataclasses.field(default_factory=list)
+    readings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, config: RunConfig) -> "StoredRun":

@@ -3,10 +3,12 @@ import io
 
 import numpy as np
 import openpyxl
+import pandas
 import pytest
 
 from hierjax import InputError, InputWarning
 from hierjax import io as files
+from hierjax.io.table import Grid
 
 ODD = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no", "-x", "@a", "'tis"]
 
@@ -15,10 +17,10 @@ def read(tmp_path, content):
     (tmp_path / "table.csv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    header, rows = files.find_header(files.iter_rows(tmp_path / "table.csv"), "table.csv").stream(
-        True
-    )
-    return files.Table("table.csv", list(rows), header)
+    grid = Grid.open(tmp_path / "table.csv")
+    table = grid.table(grid.headers()[0])
+    list(table.stream())
+    return table
 
 
 @pytest.mark.parametrize(
@@ -68,10 +70,60 @@ def test_a_bad_table_is_refused_with_its_place(tmp_path, content, message):
 
 def test_rows_are_streamed(tmp_path):
     (tmp_path / "long.csv").write_text("Title\nx,y\n" + "1,2\n" * 1000 + '"never closed')
-    header, rows = files.find_header(files.iter_rows(tmp_path / "long.csv"), "long.csv").stream(
-        True
-    )
-    assert (header, next(rows)) == (["x", "y"], (3, ["1", "2"]))
+    table = Grid.open(tmp_path / "long.csv").table(1)
+    assert (table.header, next(table.stream())) == (["x", "y"], (3, ["1", "2"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "headers"),
+    [
+        ("x,y / 1,2", [0, None]),
+        ("Run 3 /  / ``` / x,y / 1,2 / ```", [1, None]),
+        ("Birds, May / x,y,z / 1,2,3 / 4,5,6", [0, 1, None]),
+        ("# a note / x,y / 1,2", [1, None]),
+        ("# made by hand / # x,y / 1,2 / 3,4", [2, 1, None]),
+        ("Title / Parent,Child / a,b", [1]),
+        ("cat / dog", [0, None]),
+    ],
+)
+def test_the_candidates_for_the_header(tmp_path, text, headers):
+    (tmp_path / "t.csv").write_text(text.replace(" / ", "\n"))
+    grid = Grid.open(tmp_path / "t.csv")
+    assert grid.headers(is_header=["Parent", "Child"].__eq__) == headers
+    assert grid.headers(None) == [None]
+
+
+def test_titles_comments_and_repeated_headers_are_no_rows(tmp_path):
+    (tmp_path / "t.csv").write_text("Plot 7\nx,y\n1,2\n# the next day\nx,y\n3\n")
+    table = Grid.open(tmp_path / "t.csv").table(1)
+    assert table.left_out == ["line 1 (Plot 7)"]
+    assert list(table.stream()) == [(3, ["1", "2"]), (6, ["3", ""])]
+
+
+def test_a_short_first_row_is_a_title_unless_rows_may_be_short(tmp_path):
+    (tmp_path / "t.csv").write_text("a\nb,c\nb,d\n")
+    grid = Grid.open(tmp_path / "t.csv")
+    assert [len(grid.table(None, ragged=ragged).rows) for ragged in (False, True)] == [2, 3]
+
+
+SAVERS = {
+    "t.csv.gz": lambda frame, path: frame.to_csv(path, index=False),
+    "t.TSV.GZ": lambda frame, path: frame.to_csv(path, index=False, sep="\t", compression="gzip"),
+    "t.parquet": lambda frame, path: frame.astype({"x": "float32"}).to_parquet(path),
+    "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "t.jsonl.gz": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "t.json": lambda frame, path: frame.to_json(path, orient="records"),
+    "t.xlsx": lambda frame, path: frame.to_excel(path, index=False),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_each_container_gives_the_same_cells(tmp_path, name):
+    frame = pandas.DataFrame({"x": [0.1, None], "n": [3, -1], "label": ["007", "NA"]})
+    SAVERS[name](frame, tmp_path / name)
+    table = Grid.open(tmp_path / name).table(0)
+    assert table.header == ["x", "n", "label"]
+    assert [row.cells for row in table.stream()] == [["0.1", "3", "007"], ["", "-1", "NA"]]
 
 
 def test_a_sheet_reads_as_it_shows(tmp_path):
@@ -82,19 +134,21 @@ def test_a_sheet_reads_as_it_shows(tmp_path):
     sheet["A1"].number_format = "000"
     workbook.save(tmp_path / "book.xlsx")
     with pytest.warns(InputWarning, match="sheet 'Data' was read"):
-        (row,) = files.read_table(tmp_path / "book.xlsx").rows
+        (row,) = Grid.open(tmp_path / "book.xlsx").rows
     assert row.cells == ["007", "3", "0.5", "TRUE", "=1+1", "", "NA"]
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [("none.csv", "does not exist"), ("", "is a folder"), ("text.xlsx", "not a readable"),
-     ("old.xls", "Save it as")],
+     ("old.xls", "Save it as"), ("text.parquet", "not a readable"),
+     ("text.csv.gz", "not a readable")],
 )  # fmt: skip
 def test_what_is_no_table(tmp_path, name, message):
-    (tmp_path / "text.xlsx").write_text("a,b")
+    for text in ("text.xlsx", "text.parquet", "text.csv.gz"):
+        (tmp_path / text).write_text("a,b")
     with pytest.raises(InputError, match=message):
-        files.read_table(tmp_path / name)
+        Grid.open(tmp_path / name).table(0)
 
 
 def test_written_csv_runs_no_formula_and_reads_back(tmp_path):
