@@ -22,7 +22,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.harness import describe_machine
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import RULES
-from hierjax.io.labelled_rows import LabelledRows, read_labelled
+from hierjax.io.data_specs import read_labelled
+from hierjax.io.labelled_rows import LabelledRows
 
 
 def auto(train: LabelledRows, test: LabelledRows) -> None:
@@ -103,7 +104,7 @@ def letters(path: Path | None) -> list[LabelledRows]:
     if path is not None:
         return [read_labelled(path / f"{split}.csv") for split in ("train", "test")]
     data = fetch_openml("letter", version=1, as_frame=False)
-    rows = LabelledRows(data.data.astype(float), tuple(data.feature_names), data.target.astype(str))
+    rows = LabelledRows.of(data.data.astype(float), data.feature_names, data.target.astype(str))
     return [rows.take(part) for part in np.split(np.arange(len(rows.labels)), [16_000])]
 
 

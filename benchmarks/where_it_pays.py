@@ -29,7 +29,8 @@ from hierjax import label_sets
 from hierjax.calibration import conformal_quantile
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation.guarantee import Steps
-from hierjax.io.labelled_rows import read_labelled, read_like
+from hierjax.io.data_specs import read_labelled
+from hierjax.io.labelled_rows import read_like
 from hierjax.outcomes import possible_answers
 from hierjax.training import load_config
 from hierjax.training.classification import ClassificationTask
@@ -59,7 +60,7 @@ def image_features(name: str, folder: Path, taxonomy: str) -> Data:
 
 def tables(train_file: Path, test_file: Path, taxonomy: Path) -> Data:
     train = read_labelled(train_file)
-    splits = train, read_like(test_file, train)
+    splits = train, read_like(test_file, train.layout)
     return Data(str(taxonomy), *((x.features, x.labels) for x in splits))
 
 

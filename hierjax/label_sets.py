@@ -4,12 +4,11 @@ A class that stands on an inner node has that node's name, so here the two count
 """
 
 import itertools
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from hierjax.hierarchy import Hierarchy, match_names
+from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.kernels import sets
 from hierjax.kernels.sets import Sets
 
@@ -116,14 +115,7 @@ def node_sets(rows: Sequence[Sequence[int]], hierarchy: Hierarchy) -> Sets:
 def true_nodes(rows: Sequence[Sequence[str]], hierarchy: Hierarchy) -> np.ndarray:
     """[rows, nodes]: whether a node is among a row's names, or lies above one."""
     names = sorted({name for row in rows for name in row})
-    ids = match_names(spelt_as(names, hierarchy.names), hierarchy).tolist()
+    ids = index_of(hierarchy).nodes(names).tolist()
     id_of = dict(zip(names, ids, strict=True))
     named = node_sets([[id_of[name] for name in row] for row in rows], hierarchy)
     return closed_upward(named, hierarchy).astype(bool).toarray()
-
-
-def spelt_as(labels: Iterable[object], known: Iterable[str]) -> list[str]:
-    """The labels as text. `1` and `1.0` are spelt as whichever is known, or else as `1`."""
-    is_known = set(known).__contains__
-    whole = ((name, re.sub(r"^(-?\d+)\.0$", r"\1", name)) for name in map(str, labels))
-    return [next(filter(is_known, (name, bare, f"{bare}.0")), bare) for name, bare in whole]

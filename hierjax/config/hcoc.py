@@ -7,6 +7,11 @@ from hierjax.config.common import BACKBONES, RunConfig
 from hierjax.config.fields import setting
 from hierjax.errors import InputError
 
+_OF_TABLES = (
+    *("label", "drop", "eval_split", "categories", "text", "keep", "missing"),
+    *("header", "classes", "first_number", "decimal", "date_order"),
+)
+
 
 @dataclass(slots=True)
 class ImageFeaturesConfig:
@@ -27,7 +32,7 @@ class HCOCDataConfig:
     """A table, a folder with train.csv and test.csv, or images. Empty is scikit-learn's digits."""
 
     path: str = setting("", path=True)  # The table, or the folder.
-    label: str = ""  # The label's column. Empty is the last one that is not dropped.
+    label: str = ""  # The label's column, or a column per level, as in a,b,c. Empty finds it.
     drop: tuple[str, ...] = ()  # Columns that are no features, such as ids.
     holdout: float = setting(0.2, minimum=0.001, maximum=0.9)  # Where there is no test file.
     holdout_seed: int = setting(0, minimum=0)  # Apart from `seed`, so that runs can be compared.
@@ -43,14 +48,22 @@ class HCOCDataConfig:
     # Columns that are features, although they look like ids or determine the label.
     keep: tuple[str, ...] = setting((), kw_only=True)
     missing: tuple[str, ...] = setting((), kw_only=True)  # Further words for no value, such as ND.
+    # The row of the header, counted from 0, or "none". Empty if it is to be recognised.
+    header: int | str = setting("", kw_only=True, or_else=(int, str))
+    # The class list that numbers count through, or "none". Empty is labels.txt or classes.txt.
+    classes: str = setting("", path=True, kw_only=True)
+    first_number: str = setting("", choices=("", "0", "1"), kw_only=True)  # Of that list's classes.
+    # The decimal mark, and the order of day, month and year, where a column leaves them open.
+    decimal: str = setting("", choices=("", "point", "comma"), kw_only=True)
+    date_order: str = setting("", choices=("", "dmy", "mdy", "ymd"), kw_only=True)
     # The value of white in images of floats or of more than 8 bits. 0 is 1 or 65,535.
     white_level: float = setting(0.0, minimum=0, kw_only=True)
 
     def validate(self) -> None:
         if self.images.backbone and not (self.path and self.images.weights):
             raise InputError("Image features need config.data.path and config.data.images.weights.")
-        for name in ("label", "drop", "eval_split", "categories", "text", "keep", "missing"):
-            if getattr(self, name) and (self.images.backbone or not self.path):
+        for name in _OF_TABLES:
+            if getattr(self, name) not in ("", (), []) and (self.images.backbone or not self.path):
                 raise InputError(f"config.data.{name} is set, so config.data.path must be a table.")
 
 

@@ -13,7 +13,7 @@ WEIGHTINGS = ("flat", "leaf_focused", "equal", "hierarchy_focused", "exponential
 
 @dataclass(slots=True)
 class TableDataConfig(HCOCDataConfig):
-    """A CSV, TSV, .xlsx or ARFF file, a folder of splits, or a frozen backbone's image features."""
+    """A table in any format, a folder of splits, or a frozen backbone's image features."""
 
     label_separator: str = ""  # Between several labels in a cell. Empty asks the taxonomy.
     train_on_validation: bool = True  # Whether a val table is trained on, beside a test table.

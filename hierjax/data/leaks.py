@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from hierjax.errors import InputError, as_flag
-from hierjax.io import column_key
-from hierjax.io.cells import is_header_word
+from hierjax.io.cells import column_key
 from hierjax.io.labelled_rows import LabelledRows
 
 _ENOUGH_ROWS = 30
@@ -15,6 +14,12 @@ _FEW_EXCEPTIONS = 0.02  # Of the errors that guessing the commonest label makes.
 _SOME_EXCEPTIONS = 0.25  # For a column like a patient's name.
 _FILE_NAME = re.compile(r".*\w\.[A-Za-z][A-Za-z\d]{2,3}")
 _ID_HEADING = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*)|.*[a-z0-9](Id|ID)")
+_RANK_WORD = re.compile(
+    "(super|sub|grand)*(parent|broader|hypernym|label|labelname|classname|synset|taxon|taxonomy|"
+    "level|lvl|l|rank|tier|lineage|coarse|medium|fine|top|type|group|category|categories|realm|"
+    "domain|kingdom|phylum|division|class|classes|order|family|tribe|genus|species|target|y|"
+    "true|truth|pred|predicted|prediction|source|node|id|idx|index|code|name)s?"
+)
 # Years, and dates, which are read as days since 1970. Those of a diary count up too.
 _YEARS, _DAYS = (1_500, 2_100), (3_650, 36_500)
 
@@ -27,7 +32,7 @@ def check_features(
     *,
     drop: Sequence[str],
     keep: Collection[str],
-    knows: Callable[[str], bool] | None,
+    knows: Callable[[str], bool],
 ) -> None:
     """Refuses a feature that is an id, or that determines the label, unless it is in `keep`.
 
@@ -49,7 +54,7 @@ def check_features(
         kind = rows.kinds.get(column, "number")
         cells = np.append(rows.features[:, place], scored.features[:, place])
         values = cells.astype(np.float64) if kind == "number" else _as_codes(cells)
-        names_rank = is_header_word(column, wholly=True) or bool(knows and knows(column))
+        names_rank = _names_rank(column) or knows(column)
         if _reads_as_id(column, kind, cells, values) or _is_id(
             kind, values[: len(rows.labels)], labels
         ):
@@ -65,6 +70,12 @@ def check_features(
             f"rows belong together, like a patient, pass {as_flag('data.group', columns[0])}. If "
             f"it is a real feature of new rows too, pass {as_flag('data.keep', [*keep, *columns])}."
         )
+
+
+def _names_rank(heading: str) -> bool:
+    """Whether a heading consists of words for labels, as `Family` and `coarse_label_id` do."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    return bool(words) and all(map(_RANK_WORD.fullmatch, words))
 
 
 def _as_codes(cells: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from hierjax.config.classification import ImageDataConfig
 from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
-from hierjax.io import read_arrays, report_reading, suffix_of
+from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
 from hierjax.io.images.decoding import SUFFIXES, ImageLike, files_under, is_companion, load_image
-from hierjax.io.labelled_rows import read_features
+from hierjax.io.labelled_rows import Layout, read_features
+from hierjax.io.paths import suffix_of
+from hierjax.io.resolve import report_reading
+from hierjax.io.table_cells import Spelling
 
 ROWS_PER_BATCH = 1024
 _INPUTS_PER_DEVICE = 8
@@ -93,23 +96,21 @@ class NewInputs:
             pixels = np.asarray(image if shape[2:] == [3] else image.convert("L"))
             yield from _examples_in(pixels[..., None] if shape[2:] == [1] else pixels, spec, name)
 
-    def row_batches(
-        self, columns: Sequence[str], kinds: Mapping[str, str], missing: Sequence[str]
-    ) -> Iterator[tuple[Any, np.ndarray]]:
+    def row_batches(self, layout: Layout, spelling: Spelling) -> Iterator[tuple[Any, np.ndarray]]:
         """Names and features of the rows of table files, of a data frame or of an array."""
-        inputs = self._inputs
+        inputs, columns, kinds = self._inputs, layout.columns, layout.kinds
         if hasattr(inputs, "columns"):
             features = columns_by_name(
                 np.asarray(inputs, object), list(map(str, inputs.columns)), columns
             )
-            for place, column in enumerate(columns if missing else ()):
+            for place, column in enumerate(columns if spelling.missing else ()):
                 if column not in kinds:
-                    features[:, place] = as_cells(features[:, place], missing)
+                    features[:, place] = as_cells(features[:, place], spelling.missing)
             tables = [(list(map(str, getattr(inputs, "index", range(len(features))))), features)]
         elif isinstance(inputs, str | os.PathLike):
-            tables = [_file_rows(inputs, columns, kinds, missing)]
+            tables = [_file_rows(inputs, layout, spelling)]
         elif all(isinstance(item, str | os.PathLike) for item in inputs):
-            tables = [_file_rows(path, columns, kinds, missing) for path in inputs]
+            tables = [_file_rows(path, layout, spelling) for path in inputs]
         else:
             features = np.atleast_2d(np.asarray(inputs, object if kinds else None))
             tables = [(list(map(str, range(len(features)))), features)]
@@ -197,8 +198,6 @@ def columns_by_name(
     return features[:, [places[name] for name in wanted]]
 
 
-def _file_rows(
-    path: Any, columns: Sequence[str], kinds: Mapping[str, str], missing: Sequence[str]
-) -> tuple[list[str], np.ndarray]:
-    features, lines = read_features(path, columns, kinds, missing)
+def _file_rows(path: Any, layout: Layout, spelling: Spelling) -> tuple[list[str], np.ndarray]:
+    features, lines = read_features(path, layout, spelling)
     return [f"{os.fspath(path)}:{line}" for line in lines], features

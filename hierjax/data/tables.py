@@ -15,31 +15,38 @@ from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
 from hierjax.data.holdout.rows import Rows
 from hierjax.data.leaks import check_features
-from hierjax.errors import InputError
-from hierjax.hierarchy.selection import Selection
-from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io import column_key, report_reading, suffix_of
-from hierjax.io.arff import HIERARCHICAL, read_arff
-from hierjax.io.label_lists import Knows
-from hierjax.io.labelled_rows import LabelledRows, read_labelled, read_like
+from hierjax.errors import InputError, as_flag
+from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.io.arff import HIERARCHICAL
+from hierjax.io.cells import column_key
+from hierjax.io.data_specs import Given, read_labelled
+from hierjax.io.labelled_rows import LabelledRows, Layout, read_like
+from hierjax.io.paths import suffix_of
+from hierjax.io.resolve import report_reading
 from hierjax.io.splits import ROLES, split_column
-from hierjax.io.table_splits import find_splits
-from hierjax.io.taxonomies.formats import read_taxonomy
+from hierjax.io.table import as_header
+from hierjax.io.table_cells import Spelling, open_grid
+from hierjax.io.table_splits import TABLE_FILES, find_splits
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 Splits = tuple[LabelledRows, LabelledRows, Partition]
+
+_TABLES_BEFORE_NOTATIONS = (".csv", ".tsv", ".xlsx", ".arff")  # All that such a run could find.
 
 
 @dataclasses.dataclass(eq=False)
 class TableData:
     """Reads a config's data when they are first asked for.
 
-    A restored run passes its `past`, and the `layout` of the table that it was `trained_on`.
+    A restored run passes its `past`, the `description` of the table that it was `trained_on`, and
+    its own hierarchy, in which the labels are then looked up.
     """
 
     config: HCOCDataConfig
     hierarchy: HierarchyConfig
     past: Past = NEW_RUN
     trained_on: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    trained_hierarchy: Hierarchy | None = None
     _split_column: str = ""
 
     @functools.cached_property
@@ -60,17 +67,27 @@ class TableData:
         )
         if data.path and not self.trained_on:
             groups = np.append(divided.training_groups, divided.groups)
-            options: Any = {"drop": data.drop, "keep": data.keep, "knows": self._knows}
+            options: Any = {"drop": data.drop, "keep": data.keep, "knows": self._is_name}
             check_features(trained, scored, groups, data.path, **options)
         return trained, scored, divided
 
     @property
-    def layout(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
         """What later inputs must agree with."""
-        rows, backbone = self.splits[0], self.extractor and self.extractor.checksum
-        described = {"kinds": rows.kinds, "label": rows.label, "separator": rows.separator}
-        described["split"] = self._split_column
-        return {"columns": list(rows.columns), "backbone": backbone, **described}
+        backbone = self.extractor and self.extractor.checksum
+        layout = dataclasses.asdict(self.splits[0].layout)
+        return layout | {"backbone": backbone, "split": self._split_column}
+
+    @property
+    def trained_layout(self) -> Layout:
+        """The layout in `trained_on`. Runs of earlier releases stored fewer of its fields."""
+        fields = {field.name for field in dataclasses.fields(Layout)} & self.trained_on.keys()
+        return Layout(**{name: self.trained_on[name] for name in fields})
+
+    @property
+    def spelling(self) -> Spelling:
+        data = self.config
+        return Spelling(decimal=data.decimal, date_order=data.date_order, missing=data.missing)
 
     def _without_group(self, rows: Any) -> tuple[LabelledRows, Split]:
         """The rows without their column of groups, and the same as a hold-out sees them."""
@@ -91,38 +108,45 @@ class TableData:
         )
 
     @functools.cached_property
-    def taxonomy(self) -> Taxonomy | None:
-        """The one that the config names, or else an ARFF file's own."""
+    def taxonomy(self) -> TaxonomySource | None:
+        """The one that the config names, or else the table's own: its levels, or ARFF's."""
         source, settings = self.hierarchy.source, self.hierarchy
         if not source and self.config.path and self.extractor is None:
             first = self._files[0][0]
-            if suffix_of(first) == ".arff" and HIERARCHICAL in read_arff(first).kinds:
-                source = first
+            is_arff = suffix_of(first) == ".arff" and HIERARCHICAL in open_grid(first)[1].values()
+            source = first if is_arff or settings.columns else ""
         if not source:
             return None
-        taxonomy = read_taxonomy(source, settings.format or None, settings.columns or None)
-        return dataclasses.replace(taxonomy, cut=settings.cut or taxonomy.cut)
+        return TaxonomySource(
+            source, format=settings.format, columns=settings.columns, header=settings.header
+        )
 
     @functools.cached_property
-    def _files(self) -> tuple[list[Any], Any]:
-        joins = getattr(self.config, "train_on_validation", False)
-        return find_splits(self.config.path, self.config.eval_split, train_on_validation=joins)
+    def _files(self) -> tuple[list[Any], list[Any], list[Any]]:
+        is_old = self.trained_on and "notations" not in self.trained_on
+        return find_splits(
+            self.config.path,
+            self.config.eval_split,
+            train_on_validation=getattr(self.config, "train_on_validation", False),
+            suffixes=_TABLES_BEFORE_NOTATIONS if is_old else TABLE_FILES,
+        )
 
-    @functools.cached_property
-    def _knows(self) -> Knows | None:
-        is_needed = not self.trained_on or self.trained_on.get("separator")  # It may have moved.
-        return Selection(self.taxonomy).knows if is_needed and self.taxonomy is not None else None
+    def _is_name(self, text: str) -> bool:
+        if self.trained_hierarchy is not None:
+            return index_of(self.trained_hierarchy).has_name(text)
+        return self.taxonomy is not None and self.taxonomy.knows((text,))
 
     def _tables(self) -> tuple[LabelledRows, LabelledRows | None]:
         """The training rows, and the evaluation rows unless they are to be held out."""
-        (first, *others), test_file = self._files
-        train, marked = self._by_split_column(self._first_table(first), first)
+        (first, *parts), val_files, test_files = self._files
+        whole = self._first_table(first)
+        train, marked = self._by_split_column(self._joined([whole], parts, whole), first)
         role = ROLES.get(self.config.eval_split.lower())
         test = None
-        if role == "train" or test_file == first:
-            test = train
-        elif test_file:
-            test = read_like(test_file, train, self._knows)
+        if role == "train" or test_files[:1] == [first]:
+            return train, train
+        if test_files:
+            test = self._joined([], test_files, train)
         elif role and role not in marked:
             raise InputError(
                 f"{self.config.path} has no {self.config.eval_split} table. Name one in "
@@ -130,38 +154,44 @@ class TableData:
             )
         elif marked and self.config.eval_split != "holdout":
             test = marked.pop(role or ("test" if "test" in marked else "val"))
-        parts = [train, *(read_like(file, train, self._knows) for file in others)]
+        train = self._joined([train], val_files, train)
         if test and "val" in marked and getattr(self.config, "train_on_validation", False):
-            parts.append(marked["val"])
-        if parts[1:] and test is not train:
-            features = np.concatenate([part.features for part in parts])
-            labels = np.concatenate([part.labels for part in parts])
-            train = dataclasses.replace(train, features=features, labels=labels)
+            train = LabelledRows.joined([train, marked["val"]])
         return train, test
 
+    def _joined(
+        self, tables: list[LabelledRows], files: list[Any], like: LabelledRows
+    ) -> LabelledRows:
+        """These tables, and then the files, which are read as `like` was."""
+        read = (read_like(x, like.layout, self.spelling, self._is_name, like.names) for x in files)
+        return LabelledRows.joined([*tables, *read])
+
     def _first_table(self, path: Any) -> LabelledRows:
-        data, before = self.config, self.trained_on
-        if before.get("label"):
-            more = [
-                x for x in (before.get("split"), data.group) if x and x not in before["columns"]
-            ]
-            kinds = before["kinds"] | dict.fromkeys(more, "category")
-            fields = kinds, before["label"], before["separator"], data.missing
-            like = LabelledRows(np.zeros(0), (*before["columns"], *more), np.zeros(0), *fields)
-            return read_like(path, like, self._knows)
-        rows = read_labelled(
-            path,
+        data = self.config
+        if self.trained_on.get("label"):
+            layout = self.trained_layout
+            more = [self.trained_on.get("split"), data.group]
+            kinds = {name: "category" for name in more if name and name not in layout.columns}
+            columns = (*layout.columns, *kinds)
+            layout = dataclasses.replace(layout, columns=columns, kinds={**layout.kinds, **kinds})
+            return read_like(path, layout, self.spelling, self._is_name)
+        given = Given(
+            header=as_header(data.header),
             label=data.label,
-            drop=data.drop,
-            kinds=dict.fromkeys(data.categories, "category") | dict.fromkeys(data.text, "text"),
             separator=getattr(data, "label_separator", ""),
-            missing=data.missing,
+            classes=data.classes,
+            first_number=data.first_number,
+            drop=data.drop,
+            keep=data.keep,
             group=data.group,
-            knows=self._knows,
+            kinds=dict.fromkeys(data.categories, "category") | dict.fromkeys(data.text, "text"),
+            ranks=self.hierarchy.columns,
+            spelling=self.spelling,
         )
-        if before and tuple(before["columns"]) != rows.columns:  # Version 1 noted these alone.
-            return read_like(path, dataclasses.replace(rows, columns=tuple(before["columns"])))
-        return rows
+        if not self.trained_on:
+            return read_labelled(path, given, self.taxonomy)
+        label = read_labelled(path, given).layout.label  # Version 1 noted the columns alone.
+        return read_like(path, dataclasses.replace(self.trained_layout, label=label))
 
     def _by_split_column(
         self, rows: LabelledRows, path: Any
@@ -170,7 +200,12 @@ class TableData:
         features = [*self.config.keep, *self.trained_on.get("columns", ())]
         names = [name for name in rows.columns if name not in features]
         columns = {x: rows.column(x) for x in names if x in rows.kinds or column_key(x)[:2] == "is"}
-        if not (found := split_column(columns, path)):
+
+        def advice(name: str) -> str:
+            flag = as_flag("data.keep", [*self.config.keep, name])
+            return f" If {name!r} is a feature, pass {flag}."
+
+        if not (found := split_column(columns, path, advice)):
             return rows.without([self.trained_on.get("split", "")]), {}
         self._split_column, roles = found
         rest = rows.without([self._split_column])
@@ -213,7 +248,7 @@ class TableData:
             found = self.extractor.examples(dataclasses.replace(images, indices=indices))
             columns = tuple(map(str, range(found.features.shape[1])))
             labels = np.array(images.classes, str)[found.labels]
-            rows = LabelledRows(found.features, columns, labels)
+            rows = LabelledRows.of(found.features, columns, labels)
             return rows.take(labelled := np.flatnonzero(found.labels >= 0)), labelled
 
         train, test = read_images(self.image_settings)
@@ -229,4 +264,4 @@ def _digits() -> LabelledRows:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return LabelledRows(digits.data, tuple(digits.feature_names), digits.target.astype(str))
+    return LabelledRows.of(digits.data, digits.feature_names, digits.target.astype(str))

@@ -17,14 +17,14 @@ from hierjax.errors import InputError
 from hierjax.estimators import related, wrappers
 from hierjax.estimators.features import Encoding, checked_table, kinds_of_columns
 from hierjax.estimators.fitting import WeightedRows
-from hierjax.estimators.labels import distinct_labels
+from hierjax.estimators.labels import distinct_labels, nodes_of
 from hierjax.estimators.parameters import SHARED, Rule, check_parameters
-from hierjax.hierarchy import Hierarchy, match_names
+from hierjax.hierarchy import Hierarchy
 from hierjax.io import PathLike, as_path, write_json
-from hierjax.io.cells import as_id
 from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.storage.formats import FolderFormat
 
+_STORED_ENCODING = ("names", "kinds", "words", "notations")
 _CELLS_PER_PASS = 2**25
 _CALIBRATION_SHARE, _CALIBRATION_ROWS = 0.2, 2000
 
@@ -106,7 +106,9 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The group of each row with a weight, and the rows that `accuracy` keeps from training."""
         names = getattr(self, "feature_names_in_", np.arange(table.shape[1])).tolist()
-        self._encoding = Encoding(names, kinds_of_columns(X, table, self.column_kinds))
+        self._encoding = Encoding.unfitted(
+            table, names, kinds_of_columns(X, table, self.column_kinds)
+        )
         used = np.flatnonzero(weights)
         rows = self._encoding.comparable(table).take(used)
         split = related.split_of(rows, ids, groups, used, len(ids))
@@ -120,9 +122,9 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
         self, table: Any, ids: np.ndarray, weights: np.ndarray, groups: np.ndarray, *, dense: bool
     ) -> WeightedRows:
         """The rows with a weight, encoded by what they alone hold."""
-        rows, plain = np.flatnonzero(weights), self._encoding
+        rows = np.flatnonzero(weights)
         trained = table if len(rows) == table.shape[0] else table[rows]
-        self._encoding, features = Encoding.fit(trained, plain.names, plain.kinds, dense=dense)
+        features = self._encoding.fit(trained, dense=dense)
         numbered = np.unique(groups[rows], return_inverse=True)[1]
         return WeightedRows(features, ids[rows], weights[rows], numbered)
 
@@ -150,13 +152,17 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
         return self
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
-        labels, places = distinct_labels(self._named(y), count, self.hierarchy_.names)
-        known = set(self.hierarchy_.names)
-        own = {as_id(name): name for name in self.hierarchy_.classes}
-        if self.classes is None:
-            own = dict(zip(map(as_id, self.classes_), self.hierarchy_.classes, strict=True))
-        names = (str(x) if str(x) in known else own.get(as_id(x), as_id(x)) for x in labels)
-        return match_names(names, self.hierarchy_)[places]
+        labels, places = self._distinct(y, count)
+        return nodes_of(labels, self.hierarchy_)[places]
+
+    def _distinct(self, y: Any, count: int) -> tuple[list[str], np.ndarray]:
+        """The distinct labels, by name if `fit` saw them, and each row's place among them."""
+        labels, places = distinct_labels(y, count, self.hierarchy_.names)
+        written = map(str, self.classes_.tolist())
+        name_of = dict(zip(written, self.hierarchy_.classes, strict=True))
+        if self.classes is not None:
+            labels, name_of = np.asarray(self._named(labels)), {}
+        return [name_of.get(label, label) for label in map(str, labels.tolist())], places
 
     def _named(self, y: Any) -> Any:
         """`y`, with each number replaced by its name if `classes` gives those."""
@@ -229,9 +235,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
             "classes": _stored_labels(self.classes_),
             "label_type": self.classes_.dtype.str,
             "columns": getattr(self, "feature_names_in_", None),
-            "encoding": {
-                name: getattr(self._encoding, name) for name in ("names", "kinds", "words")
-            },
+            "encoding": {name: getattr(self._encoding, name) for name in _STORED_ENCODING},
             "calibrated_with": inference,
             "calibration_groups": groups,
             **own,

@@ -1,5 +1,6 @@
 """`HierarchicalClassifier`: hierjax's losses behind scikit-learn's interface."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -19,9 +20,7 @@ from hierjax.estimators.objectives import Objective, OneLabel, SeveralLabels
 from hierjax.estimators.parameters import SHARED, Rule, one_of, real, tuple_of, whole
 from hierjax.estimators.scoring import default_score
 from hierjax.estimators.tuning import train_networks
-from hierjax.io.taxonomies.formats import read_taxonomy
-from hierjax.io.taxonomies.loading import load_hierarchy
-from hierjax.kernels import sets
+from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
 from hierjax.storage import formats
 
 
@@ -29,7 +28,8 @@ class HierarchicalClassifier(TableClassifier):
     """A linear model or a small network, trained with a loss that knows the taxonomy.
 
     `X` is an array, a sparse matrix or a data frame, which may hold gaps, categories and text.
-    `y` has a name per row, which may be that of an inner node, or a list of names per row.
+    `y` has a label per row, or a list of labels. A label is the name of a class or of an inner
+    node, or a path such as "bird > crow".
 
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -57,7 +57,8 @@ class HierarchicalClassifier(TableClassifier):
         much as those. The weight of each branch stays as it is.
       inner_labels: Whether a label above other labels is "coarse", or a "class" of its own.
       class_weight: None, "balanced", or a dict from labels to weights.
-      column_kinds: "number", "category" or "text" for columns whose cells do not tell.
+      column_kinds: "number", "category" or "text" for columns whose cells do not tell. For numbers
+        as text there are also "point" and "comma", and for dates "dmy", "mdy" and "ymd".
       hidden_layer_sizes: () is linear. None is that for sparse rows and text, and else (256, 256).
         From 128 dense columns on, both are tried, and their mean.
       n_networks: How many are trained and averaged. None is 3 under 5,000 dense rows, and else 1.
@@ -150,15 +151,13 @@ class HierarchicalClassifier(TableClassifier):
             )
         if self.accuracy is not None:
             self._refuse_several("accuracy=")
-        # Scoring needs the whole taxonomy, for labels that these rows lack.
-        self._source = None if self.hierarchy is None else read_taxonomy(self.hierarchy, None, None)
-        if self.multilabel_ and self.y_format is None:
-            labels.check_not_paths(labels.rows_of_names(y, table.shape[0]), self._source)
+        source = None if self.hierarchy is None else TaxonomySource(self.hierarchy)
+        if source and self.multilabel_ and self.y_format is None:
+            labels.check_not_paths(labels.rows_of_names(y, table.shape[0]), source)
         weights = labels.checked_weights(sample_weight, table.shape[0]).copy()
-        targets = labels.read_targets(
-            y, weights > 0, self._source, form, self.inner_labels, self.classes
-        )
-        self.hierarchy_, self.classes_, ids, self._paths, shares = targets
+        targets = labels.read_targets(y, weights > 0, source, form, self.inner_labels, self.classes)
+        # Scoring needs the whole taxonomy, for labels that these rows lack.
+        self.hierarchy_, self.classes_, ids, self._paths, shares, self._source = targets
 
         groups, held = self._divide(X, table, ids, weights, groups, seed)
         weights[held] = 0
@@ -294,19 +293,16 @@ class HierarchicalClassifier(TableClassifier):
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
         if self._paths is None:
             return super()._node_ids(y, count)
-        class_of = {tuple(filter(None, path)): k for k, path in enumerate(self._paths.tolist())}
-        inner = {path[:end] for path in class_of for end in range(1, len(path))}
+        paths = [tuple(filter(None, path)) for path in self._paths.tolist()]
+        # What all paths start with lies at or above the root, so the hierarchy may lack its name.
+        starts = (paths[0][:end] for end in range(1, len(paths[0]) + 1))
+        shared = itertools.takewhile(lambda x: all(p[: len(x)] == x for p in paths), starts)
+        node_of = dict.fromkeys(shared, self.hierarchy_.root)
+        node_of |= {path: node for node, path in enumerate(paths)}
         rows = labels.rows_of_names(y, count)
-        if unknown := [row for row in rows if row not in class_of and row not in inner]:
-            raise InputError(f"y has the path {list(unknown[0])}, which fit did not see.")
-        node_of = class_of | {row: self._node_above(row, class_of) for row in inner & set(rows)}
+        others = sorted(set(rows) - node_of.keys())
+        node_of |= zip(others, labels.nodes_of(others, self.hierarchy_).tolist(), strict=True)
         return np.array([node_of[row] for row in rows])
-
-    def _node_above(self, start: tuple[str, ...], class_of: Mapping[tuple[str, ...], int]) -> int:
-        """The smallest node that holds every class whose path begins like this."""
-        classes = [k for path, k in class_of.items() if path[: len(start)] == start]
-        nodes = np.flatnonzero(sets.ancestors(self.hierarchy_)[classes].sum(axis=0) == len(classes))
-        return int(nodes[self.hierarchy_.class_counts[nodes].argmin()])
 
     def _refuse_several(self, what: str) -> None:
         if self.multilabel_:

@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_array, validate_data
 
 from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError, check_choice, suggest
-from hierjax.io.column_kinds import KINDS, as_categories, as_cells, as_numbers, kind_of
+from hierjax.io.column_kinds import KINDS, as_categories, as_cells, kind_of
+from hierjax.io.column_numbers import NOTATIONS, choose_notations, differences, readings
 
 _NORMAL_RANGE = 3.29  # From the 5th to the 95th percentile of a standard normal.
 _SAMPLE_ROWS = 100_000
@@ -85,12 +86,12 @@ def _first_odd_column(given: int, fitted: Sequence[Any]) -> str:
 
 
 def kinds_of_columns(X: Any, table: Any, column_kinds: Mapping[Any, str] | None) -> list[str]:
-    """Each column's kind: as the user says, as a data frame's types say, or as its cells look."""
+    """Each column's kind or notation: as the user says, as a frame's types say, or as it looks."""
     names, count = list(getattr(X, "columns", ())), table.shape[1]
     types = enumerate(getattr(X, "dtypes", ()))
     kinds = {place: "category" for place, kind in types if str(kind).lower().startswith("categor")}
     for key, kind in (column_kinds or {}).items():
-        check_choice(kind, KINDS, f"column_kinds[{key!r}]")
+        check_choice(kind, dict.fromkeys((*KINDS, *NOTATIONS)), f"column_kinds[{key!r}]")
         if key not in names and key not in range(count):
             hint = suggest(str(key), map(str, names))
             raise InputError(f"column_kinds names {key!r}, which is no column of X.{hint}")
@@ -137,21 +138,29 @@ class Encoding:
       words: The categories, or the terms, of each column that has some, in order.
       arrays: "medians" and "flagged" for gaps, "scaling", each text's "idf", the "used" columns
         of a sparse matrix with their "factors", and a "projection" of sparse rows to dense ones.
+      notations: How text in each column is read as numbers or dates. Empty if none had any.
     """
 
     names: list[Any]
     kinds: list[str]
     words: list[list[str]] = dataclasses.field(default_factory=list)
     arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notations: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def fit(
-        cls, table: Any, names: Sequence[Any], kinds: list[str], *, dense: bool = False
-    ) -> tuple["Encoding", Any]:
-        """The encoding of a `checked_table`, and its rows. With `dense`, they are never sparse."""
+    def unfitted(cls, table: Any, names: Sequence[Any], stated: list[str]) -> "Encoding":
+        """From each column's kind or notation. All rows of the table settle the other notations."""
+        kinds = [kind if kind in KINDS else "number" for kind in stated]
+        self = cls(list(names), kinds, notations=["" if x in KINDS else x for x in stated])
+        for place in self._places("number") if table.dtype == object else ():
+            self.notations[place] = self._floats(table[:, place], place, self.notations[place])[1]
+        self.notations = self.notations if any(self.notations) else []
+        return self
+
+    def fit(self, table: Any, *, dense: bool = False) -> Any:
+        """Fits a `checked_table`, and gives its rows. With `dense`, they are never sparse."""
         rows, width = table.shape
-        self = cls(list(names), kinds)
-        is_wide = width > _WIDE and table.dtype != object and {*kinds} == {"number"}
+        is_wide = width > _WIDE and table.dtype != object and {*self.kinds} == {"number"}
         is_wide &= sparse.issparse(table) or not dense
         if is_wide and (table != 0).sum() < _FEW_ENTRIES * rows * width:
             self._fit_sparse(table)
@@ -166,7 +175,7 @@ class Encoding:
             spread = (encoded @ axes.T).std(axis=0).mean()
             self.arrays["projection"] = (axes.T / spread).astype(np.float32)
             encoded = encoded @ self.arrays["projection"]
-        return self, encoded
+        return encoded
 
     @classmethod
     def of_numbers(cls, names: list[str] | None, scaling: dict[str, np.ndarray]) -> "Encoding":
@@ -282,31 +291,46 @@ class Encoding:
     def _numbers(self, table: np.ndarray, places: Sequence[int], first_row: int = 0) -> np.ndarray:
         """Those columns as floats, with NaN for gaps."""
         numbers = table if len(places) == table.shape[1] else table[:, places]
-
-        def where(place: int, row: int) -> str:
-            return (
-                f"X, row {first_row + row}, column {self.names[place] if self.names else place!r}"
-            )
-
         if table.dtype == object:
             numbers = np.empty(numbers.shape)
             for column, place in enumerate(places):
-                numbers[:, column] = _floats(table[:, place], functools.partial(where, place))
+                known = (self.notations and self.notations[place]) or "plain"
+                numbers[:, column] = self._floats(table[:, place], place, known, first_row)[0]
         if np.isinf(numbers).any():
             row, column = np.argwhere(np.isinf(numbers))[0].tolist()
-            raise InputError(f"{where(places[column], row)} is infinite. Put NaN in its place.")
+            where = self._where(places[column], first_row, row)
+            raise InputError(f"{where} is infinite. Put NaN in its place.")
         return numbers
 
+    def _floats(
+        self, values: np.ndarray, place: int, known: str, first_row: int = 0
+    ) -> tuple[np.ndarray, str]:
+        """One column of objects as floats, and its notation."""
+        where = functools.partial(self._where, place, first_row)
+        if any(isinstance(value, dict | list | set | tuple | np.ndarray) for value in values):
+            raise TypeError(
+                f"{where(0)}: each argument must be a string or a number, not a container."
+            )
+        if all(isinstance(value, float | int) for value in values):
+            return values.astype(np.float64), known
+        try:
+            found = readings(cells := as_cells(values), where, known)
+        except InputError as error:
+            raise InputError(f"{error} If it holds no numbers, say so in column_kinds.") from None
+        if (notation := choose_notations({"": found}, {"": known}).get("")) is None:
+            ways = (
+                f"\n  {text}\n    column_kinds={ {self._name(place): notation}!r}"
+                for notation, text in differences(found, cells).items()
+            )
+            cause = f"X, column {self._name(place)!r} can be read in {len(found)} ways"
+            raise InputError(f"{cause}. Fit with the argument of the right one:{''.join(ways)}")
+        return found[notation], known or notation
 
-def _floats(cells: np.ndarray, where: Any) -> np.ndarray:
-    if any(isinstance(cell, dict | list | set | tuple | np.ndarray) for cell in cells):
-        raise TypeError(f"{where(0)}: each argument must be a string or a number, not a container.")
-    if all(isinstance(cell, float | int) for cell in cells):
-        return cells.astype(np.float64)
-    try:
-        return as_numbers(as_cells(cells), where)
-    except InputError as error:
-        raise InputError(f"{error} If it holds no numbers, say so in column_kinds.") from None
+    def _name(self, place: int) -> Any:
+        return self.names[place] if self.names else place
+
+    def _where(self, place: int, first_row: int, row: int) -> str:
+        return f"X, row {first_row + row}, column {self._name(place)!r}"
 
 
 def _vectorizer(**options: Any) -> TfidfVectorizer:

@@ -1,7 +1,6 @@
 """Users' labels and weights, checked, and placed in a taxonomy."""
 
-import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +8,12 @@ from sklearn.utils.validation import column_or_1d
 
 from hierjax.errors import InputError, suggest
 from hierjax.estimators import wrappers
-from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import one_spelling
+from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.hierarchy.label_index import Label
+from hierjax.hierarchy.matching import one_spelling, respelt, whole
 from hierjax.hierarchy.selection import Selection
 from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.cells import as_id, respelt
-from hierjax.io.taxonomies.formats import read_taxonomy
-from hierjax.io.taxonomies.loading import hierarchy_for_data
+from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.kernels import sets
 from hierjax.label_sets import (
     closed_upward,
@@ -23,7 +21,6 @@ from hierjax.label_sets import (
     most_specific,
     name_of_node,
     node_sets,
-    spelt_as,
 )
 
 Y_FORMATS = ("names", "paths", "lists")
@@ -41,6 +38,7 @@ class Targets(NamedTuple):
       ids: Each row's node, or for several labels a row of classes that is padded with -1.
       paths: For rows of a path, [K, levels]: each class's, padded with "".
       shares: For several labels, [K]: the share of the rows that each class is to account for.
+      taxonomy: The whole taxonomy, as these labels settle its reading.
     """
 
     hierarchy: Hierarchy
@@ -48,6 +46,7 @@ class Targets(NamedTuple):
     ids: np.ndarray
     paths: np.ndarray | None = None
     shares: np.ndarray | None = None
+    taxonomy: Taxonomy | None = None
 
 
 def form_of(y: Any, y_format: str | None) -> str:
@@ -79,31 +78,73 @@ def read_targets(
     `classes` names the labels that are numbers.
     """
     count = len(is_used)
-    if form == "lists":
-        return _of_lists(rows_of_names(y, count), is_used, source)
-    if form == "paths":
-        return _of_paths(rows_of_names(y, count), source, inner_labels)
-    source = None if source is None else read_taxonomy(source, None, None)
-    spellings = set() if source is None else Selection(source).spellings
+    rows = [] if form == "names" else rows_of_names(y, count)
+    if source is None:
+        selection = None
+    elif form == "names":
+        written = np.asarray(y if classes is None else classes, object).ravel().tolist()
+        selection = select(source, sorted(set(map(str, written))))
+    else:
+        selection = select(source, sorted(set(rows) if form == "paths" else set().union(*rows)))
+    if form == "names":
+        targets = _of_names(y, count, selection, inner_labels, classes)
+    elif form == "paths":
+        targets = _of_paths(rows, selection, inner_labels)
+    else:
+        targets = _of_lists(rows, is_used, selection)
+    return targets._replace(taxonomy=selection and selection.taxonomy)
+
+
+def select(source: Any, labels: Iterable[Label]) -> Selection:
+    """The reading of a taxonomy that these labels settle. Unknown ones are refused later."""
+    taxonomy = source if isinstance(source, TaxonomySource) else TaxonomySource(source)
+    return taxonomy.select(list(filter(taxonomy.knows, labels)))
+
+
+def nodes_of(
+    labels: Sequence[Label], hierarchy: Hierarchy, source: str = "y", *, only_classes: bool = False
+) -> np.ndarray:
+    """The node of each label in a model's hierarchy, which has only what training had."""
+    index = index_of(hierarchy)
+    for label in dict.fromkeys(labels):
+        nodes = index.candidates(label)
+        if not nodes or (only_classes and min(nodes) >= hierarchy.num_classes):
+            shown = " > ".join(label) if isinstance(label, tuple) else str(label)
+            hint = suggest(shown, hierarchy.names)
+            raise InputError(
+                f"{source}: training had no {shown!r}, so the model has no such class.{hint}"
+            )
+    return index.nodes(labels)
+
+
+def _place(
+    labels: Sequence[Label], selection: Selection, inner_labels: str
+) -> tuple[Hierarchy, np.ndarray]:
+    graph, ids = selection.for_labels(labels, inner_labels)
+    return Hierarchy(graph, selection.taxonomy.cut), ids
+
+
+def _of_names(
+    y: Any,
+    count: int,
+    selection: Selection | None,
+    inner_labels: str,
+    classes: Sequence[Any] | None,
+) -> Targets:
+    spellings = frozenset() if selection is None else selection.labels.spellings
     labels, places = distinct_labels(y, count, spellings)
-    if classes is None and source is not None:
+    if classes is None and selection is not None:
         wrappers.check_not_renumbered(labels, list(spellings))
-    names = labels if classes is None else wrappers.named(labels, classes)
-    hierarchy, ids = place_in_taxonomy(names.tolist(), source, inner_labels)
+    names = [*map(str, (labels if classes is None else wrappers.named(labels, classes)).tolist())]
+    if selection is None:
+        hierarchy, ids = Hierarchy.flat(names), np.arange(len(names), dtype=np.int32)
+    else:  # A class that is a whole number is spelt as in the taxonomy.
+        own = [selection.names[node] for node in selection.labels.nodes(names, quiet=True)]
+        names = [a if whole(a) == whole(b) else b for a, b in zip(own, names, strict=True)]
+        hierarchy, ids = _place(names, selection, inner_labels)
     wrappers.check_all_are_classes(len(labels), hierarchy.num_classes)
     firsts = np.unique(ids, return_index=True)[1][: hierarchy.num_classes]
     return Targets(hierarchy, labels[firsts], ids[places])
-
-
-def place_in_taxonomy(
-    labels: Collection[Any], source: Any, inner_labels: str
-) -> tuple[Hierarchy, np.ndarray]:
-    """The hierarchy over some labels, and the node of each. The label 1.0 finds the node 1."""
-    if source is None:
-        return Hierarchy.flat(map(str, labels)), np.arange(len(labels), dtype=np.int32)
-    taxonomy = read_taxonomy(source, None, None)
-    names = spelt_as(labels, Selection(taxonomy).spellings)
-    return hierarchy_for_data(taxonomy, names, inner_labels=inner_labels)
 
 
 def distinct_labels(
@@ -146,82 +187,73 @@ def rows_of_names(y: Any, count: int) -> list[tuple[str, ...]]:
             raise InputError(f"Each row of y must be a list of names, but row {index} is {row!r}.")
     named = [tuple(str(name) for name in row if not _is_missing(name)) for row in rows]
     distinct = list({name for row in named for name in row})
-    if len({*map(len, named)}) == 1 and len(named[0]) > 2 and {*map(as_id, distinct)} == {"0", "1"}:
+    if len({*map(len, named)}) == 1 and len(named[0]) > 2 and {*map(whole, distinct)} == {"0", "1"}:
         raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
     spelling = dict(zip(distinct, respelt(distinct), strict=True))
     return [tuple(spelling[name] for name in row) for row in named]
 
 
-def check_not_paths(rows: list[tuple[str, ...]], source: Taxonomy | None) -> None:
+def check_not_paths(rows: list[tuple[str, ...]], taxonomy: TaxonomySource) -> None:
     """Refuses lists of which each is one path through the taxonomy: they may be one label each."""
-    assert source is not None
-    selection, distinct = Selection(source), {row for row in rows if row[1:]}
-    names = sorted({name for row in distinct for name in row if selection.knows(name)})
-    try:
-        node_of = dict(zip(names, selection.find(names).tolist(), strict=True))
-    except InputError:  # A name that stands in several places, which only a path can settle.
-        return
-    edges = {frozenset(edge) for edge in selection.topology.edges.tolist()}
-    steps = (pair for row in distinct for pair in itertools.pairwise(map(node_of.get, row)))
-    is_chain = all(frozenset(pair) in edges for pair in steps)
-    if distinct and is_chain:
+    distinct = {row for row in rows if row[1:]}
+    if distinct and all(taxonomy.knows(row) or taxonomy.knows(row[::-1]) for row in distinct):
         raise InputError(
             f"Each list in y is one path through the taxonomy, such as {list(min(distinct))}. Set "
             "y_format='paths' if it stands for one label, or y_format='lists' if for several."
         )
 
 
-def _of_paths(rows: list[tuple[str, ...]], source: Any, inner_labels: str) -> Targets:
+def _of_paths(
+    rows: list[tuple[str, ...]], selection: Selection | None, inner_labels: str
+) -> Targets:
     """A path that others continue is a coarse label."""
     if () in rows:
         raise InputError(f"y has no label in row {rows.index(())}. Drop such rows.")
     paths = sorted(set(rows))
-    if source is None:
-        source = Taxonomy(is_checked=True)
-        ends = [source.path(path) for path in paths]
-        unique = Selection(source).names  # Equal names under different parents are told apart.
-        names = [unique[node] for node in ends]
-    else:
-        source = read_taxonomy(source, None, None)
-        knows = Selection(source).knows
-        qualified = (f"{path[-1]} ({path[-2]})" if path[1:] else path[-1] for path in paths)
-        names = [q if knows(q) else path[-1] for q, path in zip(qualified, paths, strict=True)]
-    hierarchy, ids = place_in_taxonomy(names, source, inner_labels)
+    if selection is None:
+        taxonomy = Taxonomy(is_checked=True)
+        ends = [taxonomy.path(path) for path in paths]
+        selection = Selection(taxonomy)
+        names: list[Label] = [selection.names[node] for node in ends]
+    else:  # A class keeps the spelling of its last name, if that is enough to find it.
+        index = selection.labels
+        pairs = zip(paths, index.nodes(paths).tolist(), strict=True)
+        names = [x[-1] if [*index.candidates(x[-1])] == [node] else x for x, node in pairs]
+    hierarchy, ids = _place(names, selection, inner_labels)
     depth = max(map(len, paths))
     padded = np.array([path + ("",) * (depth - len(path)) for path in paths])
     id_of = dict(zip(paths, ids.tolist(), strict=True))
     of_rows = np.array([id_of[row] for row in rows], np.int32)
-    return Targets(hierarchy, np.array(hierarchy.classes), of_rows, padded[ids < hierarchy.root])
+    firsts = np.unique(ids, return_index=True)[1][: hierarchy.num_classes]
+    return Targets(hierarchy, np.array(hierarchy.classes), of_rows, padded[firsts])
 
 
-def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, source: Any) -> Targets:
+def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, given: Selection | None) -> Targets:
     """The classes are the taxonomy's, and inner nodes where labels end or a union falls short."""
-    if source is None:  # A taxonomy gives every spelling its node.
+    if given is None:  # A taxonomy gives every spelling its node.
         written = [name for row in rows for name in row]
         usual = dict(zip(written, one_spelling(written), strict=True))
         rows = [tuple(usual[name] for name in row) for row in rows]
     labels = sorted({name for row in rows for name in row})
     if not labels:
         raise InputError("Every list in y is empty, so there is nothing to learn.")
-    taxonomy = read_taxonomy(Hierarchy.flat(labels) if source is None else source, None, None)
-    selection = Selection(taxonomy)
-    found = selection.find(spelt_as(labels, selection.spellings)).tolist()
+    selection = given or select(Hierarchy.flat(labels), ())
+    found = selection.labels.nodes(labels).tolist()
     node_of = dict(zip(labels, found, strict=True))
 
     def over(nodes: Any) -> tuple[Hierarchy, dict[int, int]]:
         nodes = sorted({*nodes, *selection.listed.tolist()}, key=selection.names.__getitem__)
-        names = [selection.names[node] for node in nodes]
-        hierarchy, _ = hierarchy_for_data(taxonomy, names, inner_labels="class")
+        hierarchy, _ = _place([selection.names[node] for node in nodes], selection, "class")
         return hierarchy, {node: place for place, node in enumerate(nodes)}
 
-    whole, place_of = over(found)
-    meant = meant_nodes(whole)
-    named = node_sets([[place_of[node_of[n]] for n in row] for row in rows], whole)
-    specific = most_specific(named, whole)
+    full, place_of = over(found)
+    meant = meant_nodes(full)
+    named = node_sets([[place_of[node_of[n]] for n in row] for row in rows], full)
+    specific = most_specific(named, full)
     back = {int(meant[place]): node for node, place in place_of.items()}
     nodes = [back[node] for node in specific.indices.tolist()]
-    gaps = _beyond_the_union(named[np.flatnonzero(is_used)], whole)
-    gap_of = {name: gaps[node] for node, name in name_of_node(whole).items() if gaps[node]}
+    gaps = _beyond_the_union(named[np.flatnonzero(is_used)], full)
+    gap_of = {name: gaps[node] for node, name in name_of_node(full).items() if gaps[node]}
     short = {node: gap_of[name] for node, name in enumerate(selection.names) if name in gap_of}
     hierarchy, place_of = over([*nodes, *short])
     ids = np.full((len(rows), sets.sizes(specific).max()), -1, np.int32)

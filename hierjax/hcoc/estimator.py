@@ -25,9 +25,8 @@ from hierjax.hcoc.splitting import (
     TaxonomySplitter,
 )
 from hierjax.hcoc.tree import Node, inequality_sides, mean_sides
-from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import has_words, loose
-from hierjax.io import PathLike, as_id
+from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.io import PathLike
 from hierjax.storage import formats
 
 
@@ -246,11 +245,10 @@ class HCOCClassifier(TableClassifier):
 
     def _class_ids(self, y: Any, count: int) -> np.ndarray:
         """Each row's place in `classes_`, or -1."""
-        distinct, places = labels.distinct_labels(y, count, self.hierarchy_.classes)
-        id_of = {as_id(label): k for k, label in enumerate(self.classes_.tolist())}
-        loosely = {loose(label): k for label, k in id_of.items() if has_words(label)}
-        names = map(as_id, distinct.tolist())
-        return np.array([id_of.get(name, loosely.get(loose(name), -1)) for name in names])[places]
+        distinct, places = self._distinct(y, count)
+        found = map(index_of(self.hierarchy_).candidates, distinct)
+        ids = [x[0] if len(x) == 1 and x[0] < len(self.classes_) else -1 for x in found]
+        return np.array(ids)[places]
 
     def _probabilities(self, features: np.ndarray) -> np.ndarray:
         return self._run(features, None).probs

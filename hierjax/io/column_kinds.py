@@ -1,30 +1,21 @@
-"""What a column of features holds, in a file or a data frame: numbers, categories or text."""
+"""How a column of features is learnt from, in a file or a frame: as numbers, categories or text."""
 
 import collections
-import contextlib
-import datetime
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from hierjax.errors import InputError
+from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import tidy
-from hierjax.io.cells import MISSING, as_id, as_number, is_vector, parse_numbers
+from hierjax.io.cells import MISSING, is_vector
+from hierjax.io.column_numbers import FLAGS, is_numeric, plain_numbers
 
 KINDS = ("number", "category", "text")
 
-_FLAGS = {"true": "1", "false": "0"}
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
-# An amount with a unit, a currency, separators of thousands or an accountant's minus.
+# An amount that is not read, such as one with a unit or an accountant's minus.
 _AMOUNT = re.compile(r"[-+<>~(]?[$€£¥]? ?\d[\d.,' \u00a0\u202f]*([-)%$€£¥]| [^\W\d]{1,3})?")
-# Day and month may stand either way round, so these are refused as numbers, and not guessed.
-_OTHER_DATE = re.compile(r"\d{1,4}[-/](\d\d?|[A-Za-z]{3})[-/]\d{1,4}( \d\d?:[\d:]+( ?[AP]M)?)?")
-_CLOCK = re.compile(r"\d\d?(:[0-5]\d){1,2}")
 _WITH_UNIT = re.compile(r"[-+<>~≤≥]?=? ?\d[\d.,]* ?((?:[^\W\d]|[%°/]){0,6}[23]?)")
 _FEW_VALUES, _FEW_UNITS = 20, 4
-_EPOCH, _DAY = datetime.datetime.fromtimestamp(0, datetime.UTC), datetime.timedelta(days=1)
 
 
 def as_cells(values: Iterable[Any], missing: Collection[str] = ()) -> list[str]:
@@ -35,27 +26,7 @@ def as_cells(values: Iterable[Any], missing: Collection[str] = ()) -> list[str]:
 
 def as_categories(cells: Sequence[str]) -> list[str]:
     """One spelling for `1` and `1.0`, and for `True` and `TRUE`."""
-    return [cell.lower() if cell.lower() in _FLAGS else as_id(cell) for cell in cells]
-
-
-def as_numbers(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
-    """Floats, with NaN for "". True is 1, 12:30 is 12.5, and a date counts days since 1970."""
-    if any(cells) and all(map(_DATE.fullmatch, filter(None, cells))):
-        try:
-            return np.array([_days(cell) if cell else np.nan for cell in cells])
-        except ValueError as error:
-            raise InputError(f"{where(0)} starts a column with a wrong date: {error}.") from None
-    if any(cells) and all(map(_CLOCK.fullmatch, filter(None, cells))):
-        parts = (enumerate((cell or "nan").split(":")) for cell in cells)
-        return np.array([sum(float(x) / 60**place for place, x in time) for time in parts])
-    if cells and _OTHER_DATE.fullmatch(cells[0]):
-        raise InputError(f"{where(0)}: write a date such as {cells[0]!r} as YYYY-MM-DD.")
-    return parse_numbers([_FLAGS.get(cell.lower(), cell) or "nan" for cell in cells], where)
-
-
-def _days(date: str) -> float:
-    moment = datetime.datetime.fromisoformat(date)
-    return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH) / _DAY
+    return [cell.lower() if cell.lower() in FLAGS else whole(cell) for cell in cells]
 
 
 def kind_of(cells: Sequence[str]) -> str:
@@ -63,11 +34,10 @@ def kind_of(cells: Sequence[str]) -> str:
 
     Amounts with a stray word among them stay numbers, so that reading them names the word.
     """
-    with contextlib.suppress(ValueError):
-        if "_" not in "".join(cells) and np.array(cells, np.float64).size:
-            return "number"
+    if plain_numbers(cells) is not None:
+        return "number"
     counts = collections.Counter(filter(None, as_cells(cells)))
-    if all(map(_is_number, counts)):
+    if all(map(is_numeric, counts)):
         return "number"
     words = {cell: count for cell, count in counts.items() if not _is_amount(cell)}
     is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()  # As 2, 4, 5more.
@@ -91,10 +61,5 @@ def _are_measurements(values: Collection[str]) -> bool:
     return len(set(units)) <= _FEW_UNITS and 5 * len(units) >= 4 * len(values)
 
 
-def _is_number(cell: str) -> bool:
-    return as_number(cell) is not None or cell.lower() in _FLAGS or bool(_DATE.fullmatch(cell))
-
-
 def _is_amount(cell: str) -> bool:
-    is_written_out = _AMOUNT.fullmatch(cell) or _OTHER_DATE.fullmatch(cell) or is_vector(cell)
-    return _is_number(cell) or bool(is_written_out or _CLOCK.fullmatch(cell))
+    return is_numeric(cell) or is_vector(cell) or bool(_AMOUNT.fullmatch(cell))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from hierjax.io.cells import MISSING, as_id
+from hierjax.io.cells import MISSING
 
 Knows = Callable[[str], bool]
 
@@ -30,20 +30,23 @@ def split_labels(cell: str, separator: str, knows: Knows) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def find_separator(cells: Iterable[str], knows: Knows) -> str:
-    """What separates the labels in these cells, or "" if each is one label.
+def separators(cells: Iterable[str], knows: Knows) -> list[str]:
+    """What may stand between the labels in these cells, or [""] if each is one label or one path.
 
-    It takes a cell that is no name, but falls into names. Misspelt names are left to be refused.
+    It takes a cell that is no label, but falls into labels. Misspelt ones are left to the reader.
+
+    >>> separators(["a", "b"], str.isalpha), separators(["a", "a|b", "a|b2"], str.isalpha)
+    ([''], ['|'])
     """
+    unknown = [cell for cell in set(cells) if not knows(cell)]
+    found: dict[frozenset[tuple[str, tuple[str, ...]]], str] = {}
+    for separator in _SEPARATORS:
+        split = ((cell, split_labels(cell, separator, knows)) for cell in unknown)
+        lists = frozenset(pair for pair in split if pair[1] and all(map(knows, pair[1])))
+        found.setdefault(lists, separator)
+    # One that reads only what another reads too, such as `[7]`, is no candidate of its own.
+    return [x for lists, x in found.items() if lists and not any(map(lists.__lt__, found))] or [""]
 
-    def is_name(text: str) -> bool:
-        return knows(text) or knows(as_id(text))
 
-    def count_lists(separator: str) -> int:
-        lists = (split_labels(cell, separator, is_name) for cell in unknown)
-        return sum(bool(names) and all(map(is_name, names)) for names in lists)
-
-    unknown = [cell for cell in dict.fromkeys(cells) if cell and not is_name(cell)][:1000]
-    counts = {separator: count_lists(separator) for separator in _SEPARATORS}
-    best = max(counts, key=counts.__getitem__)
-    return best if 2 * counts[best] >= len(unknown) > 0 else ""
+def find_separator(cells: Iterable[str], knows: Knows) -> str:
+    return separators(cells, knows)[0]

@@ -1,51 +1,89 @@
-"""Tables of features, with a label or a list of labels in one column."""
+"""Reading a table of features and labels, once its layout is known. `data_specs` finds that."""
 
-import collections
-import contextlib
 import dataclasses
 import functools
 import itertools
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from hierjax.errors import InputError, as_flag
-from hierjax.io import PathLike, Row, Table, TableHead, find_header, iter_rows, report_reading
-from hierjax.io.arff import HIERARCHICAL, read_arff
-from hierjax.io.cells import NO_LABEL, as_number, column_key, respelt
-from hierjax.io.column_kinds import as_categories, as_cells, as_numbers, kind_of
-from hierjax.io.label_lists import Knows, find_separator, split_labels
-from hierjax.io.paths import suffix_of
-from hierjax.io.splits import could_be_split
+from hierjax.errors import InputError, suggest
+from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
+from hierjax.io.cells import MISSING, column_key
+from hierjax.io.label_lists import Knows, split_labels
+from hierjax.io.paths import PathLike
+from hierjax.io.resolve import report_reading
+from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
 
-_CELLS_PER_BLOCK = 2_000_000  # Text takes ten times the memory of the numbers that it holds.
-_ENOUGH_ROWS_TO_TELL = 50
-_LABEL_WORDS = ("label", "class", "target")
-_MOST_WORDS_FOR_GAPS = 3
+Labels = list[str] | list[tuple[str, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How a training table was read. A run stores it, and reads later tables in the same way.
+
+    Attributes:
+      columns: The features.
+      kinds: "category" or "text" for each of them that holds no numbers.
+      notations: How each of the others is written, as in `column_numbers`.
+      label: The labels' column.
+      levels: The columns above it, from the top, which make each label a path.
+      separator: What stands between several labels. Empty if there is one per row.
+      names: The name for each label that is written as a path, or as a number into a class list.
+      width: The number of columns of a table without a header, and else 0.
+    """
+
+    columns: Sequence[str]
+    kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    notations: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    label: str = ""
+    levels: Sequence[str] = ()
+    separator: str = ""
+    names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    width: int = 0
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """Each feature's kind or, for numbers, its notation."""
+        return {x: self.kinds.get(x) or self.notations.get(x) or "plain" for x in self.columns}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LabelledRows:
-    """Features [rows, columns], the columns' names, and each row's label.
+    """Features [rows, columns], and each row's label.
 
     Attributes:
       features: Floats, with NaN for gaps. If some columns hold text, they are objects.
       labels: Text, or for several labels per row, tuples of it.
-      kinds: "category" or "text" for each column that holds no numbers.
-      label: The name of the labels' column.
-      separator: What stands between several labels. Empty if there is one per row.
-      missing: Further words that stand for a gap among numbers.
+      weights: Each row's weight in training, which only an ARFF file gives.
     """
 
     features: np.ndarray
-    columns: tuple[str, ...]
     labels: np.ndarray
-    kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    label: str = ""
-    separator: str = ""
-    missing: Sequence[str] = ()
+    layout: Layout
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray, columns: Sequence[str], labels: np.ndarray) -> "LabelledRows":
+        return cls(features, labels, Layout(tuple(columns)), np.ones(len(labels)))
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self.layout.columns
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        return self.layout.kinds
+
+    @property
+    def separator(self) -> str:
+        return self.layout.separator
+
+    @property
+    def names(self) -> list[str]:
+        """The distinct labels, in order."""
+        labels = self.labels.tolist()
+        return sorted(set(itertools.chain(*labels) if self.separator else labels))
 
     def column(self, name: str) -> np.ndarray:
         return self.features[:, self.columns.index(name)]
@@ -57,285 +95,136 @@ class LabelledRows:
         kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
         features = np.delete(self.features, dropped, axis=1).astype(object if kinds else float)
         columns = tuple(name for name in self.columns if name not in names)
-        return dataclasses.replace(self, features=features, columns=columns, kinds=kinds)
+        layout = dataclasses.replace(self.layout, columns=columns, kinds=kinds)
+        return dataclasses.replace(self, features=features, layout=layout)
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
-        return dataclasses.replace(self, features=self.features[rows], labels=self.labels[rows])
+        return LabelledRows(self.features[rows], self.labels[rows], self.layout, self.weights[rows])
 
-    @property
-    def names(self) -> list[str]:
-        """The distinct labels, in order."""
-        labels = self.labels.tolist()
-        return sorted(set(itertools.chain.from_iterable(labels) if self.separator else labels))
-
-
-class _Opened(NamedTuple):
-    """A file whose header and first block of rows have been read."""
-
-    top: Table
-    rest: Iterator[Row]
-    declared: dict[str, str]  # The kinds of an ARFF file's columns.
-    left_out: list[str]
+    @classmethod
+    def joined(cls, parts: Sequence["LabelledRows"]) -> "LabelledRows":
+        if not parts[1:]:
+            return parts[0]
+        arrays = zip(*((x.features, x.labels, x.weights) for x in parts), strict=True)
+        features, labels, weights = map(np.concatenate, arrays)
+        return cls(features, labels, parts[0].layout, weights)
 
 
-def read_labelled(
+def read_like(
     path: PathLike,
-    *,
-    label: str = "",
-    drop: Sequence[str] = (),
-    kinds: Mapping[str, str] | None = None,
-    separator: str = "",
-    missing: Sequence[str] = (),
-    group: str = "",
-    knows: Knows | None = None,
+    layout: Layout,
+    spelling: Spelling | None = None,
+    is_name: Knows = lambda cell: False,
+    names: Sequence[str] = (),
 ) -> LabelledRows:
-    """Reads a CSV, TSV, .xlsx or ARFF file.
-
-    Args:
-      path: The file.
-      label: The labels' column. Empty is the one with names that `knows`, or else the last.
-      drop: Columns to leave out.
-      kinds: "number", "category" or "text" for columns whose cells should not decide.
-      separator: What stands between several labels in a cell. Empty leaves that to `knows`.
-      missing: Further words that stand for a gap among numbers.
-      group: A column that is read as categories, and cannot be the label.
-      knows: Whether a name is in the taxonomy.
-    """
-    file = _open(path)
-    top = file.top
-    dropped = {top.index(name) for name in drop}
-    kept = [name for place, name in enumerate(top.header) if place not in dropped]
-    # pandas gives that name to an index that it saved and read again.
-    kept = ["" if re.fullmatch(r"Unnamed: [\d.]+", name) else name for name in kept]
-    kept = [name for name in kept if name]
-    if len(kept) < 2:
-        raise InputError(
-            f"{path} needs a column of labels and at least one of features, separated by commas, "
-            "semicolons or tabs."
-        )
-    stated = file.declared | {top.header[top.index(k)]: kind for k, kind in (kinds or {}).items()}
-    if group:
-        group = top.header[top.index(group)]
-        stated[group], kept = "category", list(dict.fromkeys([*kept, group]))
-    found = {
-        name: stated.get(name) or kind_of(_without(top.column(place), missing))
-        for name, place in zip(kept, _places(top, kept), strict=True)
-    }
-    eligible = {
-        name: kind
-        for name, kind in found.items()
-        if name != group and not could_be_split(name, top.column(top.index(name)))
-    }
-    name, others = _label_column(top, eligible or found, label, knows)
-    if found[name] == HIERARCHICAL:
-        separator = separator or "@"
-    columns = tuple(column for column in kept if column != name and column not in others)
-    worded = {column: found[column] for column in columns if found[column] != "number"}
-    if knows and not separator:
-        separator = find_separator(top.column(top.index(name)), knows)
-    empty = LabelledRows(np.zeros(0), columns, np.zeros(0), worded, name, separator, missing)
-    rows, _ = _read(file, empty, knows, is_new=True)
-    _check_labels(rows, path, is_guessed=not label and name not in file.declared)
-    return rows
-
-
-def read_like(path: PathLike, other: LabelledRows, knows: Knows | None = None) -> LabelledRows:
-    """A table with the columns of another, in any order, and with its spelling of labels."""
-    return _read(_open(path, other.columns), other, knows)[0]
+    """A later table, with the layout's columns in any order. Labels are spelt as in `names`."""
+    cells = _open_like(path, layout, [layout.label])
+    if not set(map(column_key, layout.levels)) <= set(map(column_key, cells.headings)):
+        layout = dataclasses.replace(layout, levels=())  # Names that repeat are refused later.
+    labels = written_labels(cells, [*layout.levels, layout.label], layout.separator, is_name)
+    return read_rows(cells, layout, layout.stated, labels, spelling or Spelling(), names=names)
 
 
 def read_features(
-    path: PathLike,
-    columns: Sequence[str],
-    kinds: Mapping[str, str] | None = None,
-    missing: Sequence[str] = (),
+    path: PathLike, layout: Layout, spelling: Spelling | None = None
 ) -> tuple[np.ndarray, list[int]]:
-    """The named columns, wherever they stand among others, and each row's line number."""
-    empty = LabelledRows(np.zeros(0), tuple(columns), np.zeros(0), kinds or {}, missing=missing)
-    rows, lines = _read(_open(path, columns), empty, None)
-    return rows.features, lines
+    """The features of a later table, which needs no labels, and each row's line number."""
+    cells = _open_like(path, layout, [])
+    features = cells.features(layout.stated, spelling or Spelling(), is_new=False)[0]
+    _report(cells, Layout(layout.columns, layout.kinds), len(features))
+    return features, cells.lines
 
 
-def _open(path: PathLike, headings: Sequence[str] = ()) -> _Opened:
-    """`headings` are the columns of the training table, if this is another."""
-    if suffix_of(path) == ".arff":
-        header, kinds, rows = read_arff(path)
-        declared, left_out = dict(zip(header, kinds, strict=True)), []
-    else:
-        head = find_header(iter_rows(path), path, headings=headings)
-        if not headings and head.has_header is False and _is_example(head):
-            raise InputError(
-                f"{path} seems to have no header. Add a first row that names the columns."
-            )
-        (header, rows), declared, left_out = head.stream(True), {}, head.left_out
-    return _Opened(Table(str(path), _block(rows, header), header), rows, declared, left_out)
+def written_labels(cells: Cells, columns: Sequence[str], separator: str, is_name: Knows) -> Labels:
+    """Each row's labels as text. Several columns give a path, which may end early."""
+    written = cells.column(columns[-1])
+    if separator:
+        return list(map(functools.cache(lambda x: split_labels(x, separator, is_name)), written))
+    if columns[1:]:
+        as_path = functools.cache(lambda steps: _as_path(steps, is_name))
+        written = list(map(as_path, zip(*map(cells.column, columns), strict=True)))
+    if "" in written:
+        raise InputError(f"{cells.where(columns[-1], written.index(''))}: no label.")
+    return written
 
 
-def _block(rows: Iterator[Row], header: Sequence[str]) -> list[Row]:
-    return list(itertools.islice(rows, 1 + _CELLS_PER_BLOCK // len(header)))
-
-
-def _label_column(
-    top: Table, kinds: Mapping[str, str], label: str, knows: Knows | None
-) -> tuple[str, list[str]]:
-    """The labels' column, and any others that hold labels too and would give them away."""
-
-    def holds_labels(column: str) -> bool:
-        cells = [cell for cell in top.column(top.index(column))[:1000] if cell]
-        assert knows is not None
-        return 2 * sum(map(knows, cells)) > len(cells) or bool(find_separator(cells, knows))
-
-    named = [column for column, kind in kinds.items() if kind == HIERARCHICAL]
-    if knows and not named:
-        named = [x for x, kind in kinds.items() if kind != "number" and holds_labels(x)]
-    if label:
-        name = top.header[top.index(label)]
-        return name, [column for column in named if column != name]
-    if named[1:]:
-        raise InputError(
-            f"{top.path}: both {named[0]!r} and {named[1]!r} hold names of the taxonomy. Name the "
-            "label's column with config.data.label."
-        )
-    *columns, name = kinds
-    headed = [column for column in columns if column_key(column) in _LABEL_WORDS]
-    if headed and not named and not _is_label_heading(name):
-        raise InputError(
-            f"{top.path} has a column {headed[0]!r}, but the label is by default the last one, "
-            f"{name!r}. Name the label's column with config.data.label."
-        )
-    return named[0] if named else name, []
-
-
-def _read(
-    file: _Opened, like: LabelledRows, knows: Knows | None, *, is_new: bool = False
-) -> tuple[LabelledRows, list[int]]:
-    block, path, header = file.top, file.top.path, file.top.header
-    places = _places(block, [*like.columns, *filter(None, [like.label])])
-    kinds = [like.kinds.get(column, "number") for column in like.columns]
-    features, written, lines = [], [], []
-    while block.rows:
-        features.append(_features(block, places[: len(kinds)], kinds, like.missing, is_new))
-        lines += [row.line for row in block.rows]
-        written += block.column(places[-1]) if like.label else []
-        block = Table(path, _block(file.rest, header), header)
-
-    separator = like.separator
-    if "" in written and not separator:
-        where = f"{path}, line {lines[written.index('')]}, column {like.label!r}"
-        raise InputError(f"{where}: no label.")
-    spelt = _as_lists(written, separator, knows) if separator else respelt(written, like.names)
-    labels = np.fromiter(spelt, object) if separator else np.array(spelt, str)
-    labelled = np.flatnonzero([label not in (NO_LABEL, (NO_LABEL,)) for label in spelt])
-    if not lines or (like.label and not len(labelled)):
-        raise InputError(f"{path} has no rows below its header, or none with a label.")
-    table = dataclasses.replace(like, features=np.concatenate(features), labels=labels)
-    unused = sorted({*range(len(header))} - {*places})
-    left_out = file.left_out + [header[place] or "index" for place in unused]
-    if unlabelled := len(labels) - len(labelled):
-        table = table.take(labelled)
-        left_out.insert(0, f"{unlabelled:,} row(s) with the label {NO_LABEL}")
-    report_reading(path, _description(table), left_out)
-    return table, lines
-
-
-def _as_lists(cells: Sequence[str], separator: str, knows: Knows | None) -> list[tuple[str, ...]]:
-    split = functools.cache(lambda cell: split_labels(cell, separator, knows or (lambda _: False)))
-    return list(map(split, cells))
-
-
-def _description(table: LabelledRows) -> str:
-    how = f"table: {len(table.features):,} rows of {len(table.columns):,} features"
-    for kind, words in (("category", "categories"), ("text", "text")):
-        if names := [repr(name) for name, own in table.kinds.items() if own == kind]:
-            how += f", {words} in {', '.join(names) if len(names) < 6 else f'{len(names):,}'}"
-    several = f" (lists, split at {table.separator!r})" * bool(table.separator)
-    return how + f", labelled by {table.label!r}{several}" * bool(table.label)
-
-
-def _features(
-    table: Table, places: Sequence[int], kinds: Sequence[str], missing: Sequence[str], is_new: bool
-) -> np.ndarray:
-    numeric = [place for place, kind in zip(places, kinds, strict=True) if kind == "number"]
-    numbers = _numbers(table, numeric, missing, is_new)
-    if np.isinf(numbers).any():
-        row, column = np.argwhere(np.isinf(numbers))[0]
-        raise InputError(f"{_where(table, numeric[column], row)}: infinity cannot be learnt from.")
-    if len(numeric) == len(places):
-        return numbers
-    cells = np.empty((len(table.rows), len(places)), object)
-    cells[:, np.equal(kinds, "number")] = numbers
-    for column, (place, kind) in enumerate(zip(places, kinds, strict=True)):
-        if kind != "number":
-            texts = as_cells(table.column(place))
-            cells[:, column] = texts if kind == "text" else as_categories(texts)
-    return cells
-
-
-def _numbers(
-    table: Table, places: Sequence[int], missing: Sequence[str], is_new: bool
-) -> np.ndarray:
-    """`is_new` says that the columns' kinds are not settled yet, and flags could change them."""
-    if not (missing and places):
-        with contextlib.suppress(InputError):  # Together, columns show best what a comma means.
-            return table.numbers(places)
-    columns = []
-    for place in places:
-        cells = as_cells(table.column(place), missing)
-        try:
-            columns.append(as_numbers(cells, functools.partial(_where, table, place)))
-        except InputError as error:
-            ways = _ways_out(table.header[place], cells, missing, is_new)
-            raise InputError(f"{error} {ways}") from None
-    return np.stack(columns, axis=1)
-
-
-def _ways_out(column: str, cells: Sequence[str], missing: Sequence[str], is_new: bool) -> str:
-    words = sorted({cell for cell in cells if cell and as_number(cell) is None})
-    ways = "Write the column as plain numbers, without units."
-    if 0 < len(words) <= _MOST_WORDS_FOR_GAPS:
-        flag = as_flag("data.missing", [*missing, *words])
-        ways = f"Correct it or, if it stands for a missing value, pass {flag}."
+def read_rows(
+    cells: Cells,
+    layout: Layout,
+    stated: Mapping[str, str],
+    labels: Labels,
+    spelling: Spelling,
+    *,
+    names: Sequence[str] = (),
+    is_new: bool = False,
+) -> LabelledRows:
+    """The rows that have a label. A new table's layout gains its kinds and notations here."""
+    features, kinds, notations = cells.features(stated, spelling, is_new=is_new)
     if is_new:
-        ways += " A column without numbers goes in config.data.categories, .text or .drop."
-    return ways
+        layout = dataclasses.replace(layout, kinds=kinds, notations=notations)
+
+    def named(label: str) -> str:
+        return layout.names.get(label) or layout.names.get(whole(label), label)
+
+    if layout.separator:
+        found = np.fromiter((tuple(map(named, row)) for row in labels), object)
+    else:
+        found = np.array(respelt([named(str(label)) for label in labels], names), str)
+    weights = cells.column(WEIGHT) if WEIGHT in cells.headings else np.ones(len(found))
+    rows = LabelledRows(features, found, layout, np.array(weights, float))
+    labelled = np.flatnonzero([label not in (NO_LABEL, (NO_LABEL,)) for label in found.tolist()])
+    if not len(labelled):
+        raise InputError(f"{cells.path} has no row with a label.")
+    _report(cells, layout, len(labelled), is_weighted=bool((rows.weights != 1).any()))
+    return rows if len(labelled) == len(found) else rows.take(labelled)
 
 
-def _without(cells: Sequence[str], missing: Sequence[str]) -> Sequence[str]:
-    return as_cells(cells, missing) if missing else cells
+def _as_path(steps: tuple[str, ...], is_name: Knows) -> str:
+    """The cells of a row's levels as one label, without those that are left open."""
+    names = [step for step in steps if step.lower() not in MISSING or (step and is_name(step))]
+    if whole(steps[-1]) == NO_LABEL:
+        return NO_LABEL
+    return str(tuple(names)) if ">" in "".join(names) else " > ".join(names)
 
 
-def _where(table: Table, place: int, row: int) -> str:
-    return f"{table.path}, line {table.rows[row].line}, column {table.header[place]!r}"
-
-
-def _check_labels(rows: LabelledRows, path: PathLike, *, is_guessed: bool) -> None:
-    names, is_long = rows.names, len(rows.labels) >= _ENOUGH_ROWS_TO_TELL
-    if is_guessed and is_long and not rows.separator and 2 * len(names) > len(rows.labels):
+def _open_like(path: PathLike, layout: Layout, labels: Sequence[str]) -> Cells:
+    """A table that has the layout's features and these columns of labels."""
+    grid, wanted = open_grid(path)[0], [*layout.columns, *labels]
+    if not layout.width:
+        keys = set(map(column_key, wanted))
+        headers = grid.headers(is_header=lambda cells: keys <= set(map(column_key, cells)))
+        table = grid.table(headers[0])
+        present = set(map(column_key, table.header))
+        if lacking := [name for name in wanted if column_key(name) not in present]:
+            hint = suggest(lacking[0], table.header) or f" Its columns are {table.header!r:.200}."
+            raise InputError(f"{path} has no column {lacking[0]!r}.{hint}")
+        return Cells(table)
+    table = grid.table(0 if grid.is_named else None)
+    if not labels and table.width == len(layout.columns) < layout.width:
+        return Cells(table, headings=layout.columns)
+    if table.width != layout.width or grid.is_named:
         raise InputError(
-            f"{path}: the column {rows.label!r} has {len(names):,} values in "
-            f"{len(rows.labels):,} rows, so it hardly holds classes. Name the label's column with "
-            "config.data.label."
+            f"The training table had no header and {layout.width} columns. {path} needs the "
+            f"same or, for predictions, only the features: {', '.join(layout.columns):.200}."
         )
+    return Cells(table)
 
 
-def _is_label_heading(heading: str) -> bool:
-    return any(word in column_key(heading) for word in _LABEL_WORDS)
-
-
-def _places(table: Table, columns: Sequence[str]) -> list[int]:
-    counts = collections.Counter(table.header)
-    exact = {name: place for place, name in enumerate(table.header) if counts[name] == 1}
-    return [exact[name] if name in exact else table.index(name) for name in columns]
-
-
-def _is_example(head: TableHead) -> bool:
-    """Wavelengths head columns too, but then a word among them does not come again below.
-
-    A sentence does not come again either, so one label that does is enough beside it.
-    """
-    cells = enumerate(head.first.cells)
-    words = {(i, cell) for i, cell in cells if as_number(cell) is None and len(cell.split()) < 4}
-    for line, cells_below in iter_rows(head.path) if words else ():
-        if line > head.first.line:
-            words.difference_update(enumerate(cells_below))
-    return not words
+def _report(cells: Cells, layout: Layout, count: int, *, is_weighted: bool = False) -> None:
+    how = f"table: {count:,} rows of {len(layout.columns):,} features"
+    for kind, words in (("category", "categories"), ("text", "text")):
+        if names := [repr(name) for name, own in layout.kinds.items() if own == kind]:
+            how += f", {words} in {', '.join(names) if len(names) < 6 else f'{len(names):,}'}"
+    labels = [*layout.levels, layout.label] if layout.label else []
+    if labels:
+        how += f", labelled by {' > '.join(map(repr, labels))}"
+    if layout.separator:
+        how += f" (lists, split at {layout.separator!r})"
+    if is_weighted:
+        how += ", with weights for training"
+    used = set(map(cells.place, [*layout.columns, *labels]))
+    unused = [x for i, x in enumerate(cells.headings) if i not in used and x != WEIGHT]
+    left_out = cells.table.left_out + unused
+    if unlabelled := len(cells.lines) - count:
+        left_out.insert(0, f"{unlabelled:,} row(s) with the label {NO_LABEL}")
+    report_reading(cells.path, how, left_out)

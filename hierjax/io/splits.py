@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.cells import as_id, column_key
+from hierjax.hierarchy.matching import whole
+from hierjax.io.cells import column_key
 
 ROLES = dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train")
 ROLES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
@@ -99,4 +100,4 @@ def _role_in(heading: str, cell: Any) -> str:
 
 def _word(cell: Any) -> str:
     """`train` for `Train set` or `train_split`."""
-    return re.sub(r"[\s_-]|(set|split|data)$", "", as_id(cell).strip().lower())
+    return re.sub(r"[\s_-]|(set|split|data)$", "", whole(cell).strip().lower())

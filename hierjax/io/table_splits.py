@@ -1,21 +1,31 @@
 """Finding the tables of a data set's splits: in a folder, or by the start of their names."""
 
+import itertools
 import re
 from typing import Any
 
-from hierjax.errors import InputError, listing
-from hierjax.io.formats import report_reading
-from hierjax.io.paths import PathLike, as_path, file_of
-from hierjax.io.splits import ROLES
+from hierjax.errors import InputError, as_flag, listing
+from hierjax.io.paths import PathLike, as_path, file_of, stem_of, suffix_of
+from hierjax.io.resolve import report_reading
+from hierjax.io.splits import ROLES, names_of_split, split_of
+from hierjax.io.table import TABLE_SUFFIXES
 
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".arff")
-_SPLIT = re.compile(rf"(.*?)(?:^|[-_. ])({'|'.join(ROLES)})", re.IGNORECASE)
+TABLE_FILES = tuple(x + zipped for x in (*TABLE_SUFFIXES, ".arff") for zipped in ("", ".gz"))
+
+# Hugging Face numbers the files of a split, as in train-00000-of-00001.parquet.
+_SPLIT = re.compile(
+    rf"(.*?)(?:^|[-_. ])({'|'.join(ROLES)})(?:-\d+-of-(\d+)(?:-[\da-f]+)?)?", re.IGNORECASE
+)
 
 
 def find_splits(
-    path: PathLike, eval_split: str = "", *, train_on_validation: bool = False
-) -> tuple[list[Any], Any]:
-    """The tables to train on, and the one to evaluate on if there is one.
+    path: PathLike,
+    eval_split: str = "",
+    *,
+    train_on_validation: bool = False,
+    suffixes: tuple[str, ...] = TABLE_FILES,
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """The files of the training table, of a val table that joins it, and of the one to score.
 
     Args:
       path: A table; a folder with train.csv, val.csv and test.csv, whose names may all start alike,
@@ -23,35 +33,46 @@ def find_splits(
       eval_split: "val", "test", "train", "holdout" or a table. Empty is the test table, or else the
         val table.
       train_on_validation: Whether the val table joins the training one, if another is evaluated.
+      suffixes: The endings of the files in a folder that count as tables.
     """
     place, role = as_path(path), ROLES.get(eval_split.lower())
-    splits, files, is_file = {"train": place}, [place], as_path(file_of(path)).is_file()
+    splits, files, is_file = {"train": [place]}, [place], as_path(file_of(path)).is_file()
     if not is_file:
         folder, start = (place, None) if place.is_dir() else (place.parent, place.name)
         files = sorted(folder.iterdir()) if folder.is_dir() else []
-        files = [file for file in files if file.name.lower().endswith(_SUFFIXES)]
+        files = [file for file in files if file.name.lower().endswith(suffixes)]
         splits = _splits_among(files, start, path)
-        files = files if start is None else list(splits.values())
-    evaluation = splits.get("test") or splits.get("val")
+        files = files if start is None else [*itertools.chain(*splits.values())]
+    evaluation = splits.get("test") or splits.get("val", [])
     if eval_split:
-        evaluation = splits.get(role) if role else as_path(eval_split)
-        evaluation = None if eval_split == "holdout" else evaluation
-    training = [splits["train"]]
+        evaluation = splits.get(role, []) if role else [as_path(eval_split)]
+        evaluation = [] if eval_split == "holdout" else evaluation
+    training, joining = splits["train"], []
     if train_on_validation and evaluation and splits.get("val", evaluation) != evaluation:
-        training.append(splits["val"])
+        joining = splits["val"]
     if not is_file:
-        how = f"tables: training on {' and '.join(file.name for file in training)}"
-        others = [file.name for file in files if file not in (*training, evaluation)]
-        report_reading(path, how + (f", scoring {evaluation.name}" if evaluation else ""), others)
-    return training, evaluation
+        how = f"tables: training on {_names(training + joining)}"
+        others = [file.name for file in files if file not in (*training, *joining, *evaluation)]
+        report_reading(
+            path, how + (f", scoring {_names(evaluation)}" if evaluation else ""), others
+        )
+    return training, joining, evaluation
 
 
-def _splits_among(files: list[Any], start: str | None, path: PathLike) -> dict[str, Any]:
-    sets: dict[str, dict[str, list[Any]]] = {}
+def _names(files: list[Any]) -> str:
+    names = [file.name for file in files]
+    return listing(names) if names[2:] else " and ".join(names)
+
+
+def _splits_among(files: list[Any], start: str | None, path: PathLike) -> dict[str, list[Any]]:
+    """The table of each role, as one file or as its numbered parts."""
+    sets: dict[str, dict[tuple[str, str], list[Any]]] = {}
     for file in files:
-        if match := _SPLIT.fullmatch(file.stem):
-            sets.setdefault(match[1], {}).setdefault(ROLES[match[2].lower()], []).append(file)
-    names = [name for name, roles in sets.items() if "train" in roles and start in (None, name)]
+        if match := _SPLIT.fullmatch(stem_of(file)):
+            key = match[2], f"{match[3]}{suffix_of(file)}" if match[3] else file.name
+            sets.setdefault(match[1], {}).setdefault(key, []).append(file)
+    sets = {name: x for name, x in sets.items() if any(split_of(word) == "train" for word, _ in x)}
+    names = [name for name in sets if start in (None, name)]
     if not names and start is not None:
         raise InputError(f"{path} does not exist.")
     if not names:
@@ -62,12 +83,17 @@ def _splits_among(files: list[Any], start: str | None, path: PathLike) -> dict[s
     if names[1:] and "" not in names:
         raise InputError(
             f"{path} holds several data sets: {listing(names)}. Name one, as in "
-            f"--config.data.path={as_path(path) / names[0]}."
+            f"{as_flag('data.path', str(as_path(path) / names[0]))}."
         )
-    splits = {}
-    for role, found in sets[min(names)].items():
-        first, *others = [file for file in found if file.stem.lower() == role] or found
-        if others:
-            raise InputError(f"Both {first} and {others[0].name} are the {role} table. Keep one.")
-        splits[role] = first
+    tables, splits = sets[min(names)], {}
+    for role in ("train", "val", "test"):
+        words = names_of_split(role, [word for word, _ in tables])
+        found = [files for (word, _), files in tables.items() if word in words]
+        if found[1:]:
+            raise InputError(
+                f"Both {found[0][0]} and {found[1][0].name} are the {role} table. Keep one, or "
+                "name the files in config.data.path and config.data.eval_split."
+            )
+        if found:
+            splits[role] = found[0]
     return splits

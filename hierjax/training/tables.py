@@ -17,23 +17,23 @@ from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
 from hierjax.data.tables import TableData
 from hierjax.errors import InputError, InputWarning, listing
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.estimators.labels import read_targets
+from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.parameters import check_parameters
 from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.estimators import classifier_results, hcoc_results
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hierarchy import Hierarchy, match_names
-from hierjax.hierarchy.matching import loose
-from hierjax.io import read_json, write_json
-from hierjax.io.labelled_rows import LabelledRows
-from hierjax.label_sets import spelt_as
+from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.hierarchy.taxonomy import Taxonomy
+from hierjax.io.documents import read_json, write_json
+from hierjax.io.resolve import recording
 from hierjax.training.answers import Answer, Decision, answers_from, answers_of_sets
 from hierjax.training.eval_loop import with_partition
 from hierjax.training.run import BaseRun
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import DifferentRunError, StoredRun, hierarchy_differences, refuse
 
+_SCORED = "The evaluation data"
 _ESTIMATORS: dict[str, Any] = {"hcoc": HCOCClassifier, "table": HierarchicalClassifier}
 
 
@@ -44,8 +44,10 @@ def train_table(config: Any, folder: RunFolder) -> Results:
     if (folder.path / "hierarchy.json").exists():
         return score_finished(config, folder)
     stored, task = StoredRun.of(config), TableTask(config)
-    model, layout = task.fit(), task.data.layout
-    stored = dataclasses.replace(stored, several_labels=bool(layout["separator"]))
+    with recording() as readings:
+        model, layout = task.fit(), task.data.description
+    several = bool(layout["separator"])
+    stored = dataclasses.replace(stored, several_labels=several, readings=readings)
     with folder.describing(stored, model.hierarchy_, task.data.splits[2].record) as aside:
         model.save(aside / "model")
         write_json(aside / "model_inputs.json", layout)
@@ -56,6 +58,7 @@ def score_finished(config: Any, folder: RunFolder) -> Results:
     """The results of the model in `folder`, if that is what `config` would train."""
     folder.read_run().check_resumable(folder.name, config, steps_left=False)
     run = TableRun(folder, config)
+    run.task.data.hierarchy = folder.with_readable_taxonomy(config).hierarchy
     with warnings.catch_warnings(action="ignore", category=InputWarning):
         results = run.evaluate()
     if run.changes:
@@ -76,9 +79,10 @@ class TableTask:
         config: Any,
         past: Past = NEW_RUN,
         trained_on: Mapping[str, Any] | None = None,
+        hierarchy: Hierarchy | None = None,
     ) -> None:
         self.config, self.estimator = config, _ESTIMATORS[config.task]
-        self.data = TableData(config.data, config.hierarchy, past, trained_on or {})
+        self.data = TableData(config.data, config.hierarchy, past, trained_on or {}, hierarchy)
         self.parameters: dict[str, Any] = {
             name: None if value in (-1, (-1,), "") else value
             for name, value in dataclasses.asdict(config.model).items()
@@ -92,9 +96,10 @@ class TableTask:
         train, test, divided = self.data.splits
         model = self.estimator(
             **self.parameters,
-            hierarchy=self.data.taxonomy,
+            hierarchy=self._taxonomy(),
             column_kinds={
-                k: train.kinds.get(name, "number") for k, name in enumerate(train.columns)
+                k: train.kinds.get(name) or train.layout.notations.get(name) or "number"
+                for k, name in enumerate(train.columns)
             },
             random_state=self.config.seed,
         )
@@ -102,14 +107,14 @@ class TableTask:
             if train.separator:
                 raise InputError("HCOC takes one label per row. For several, use --config table.")
             if not divided.is_held_out:  # Refuse now, and not after training.
-                _label_ids(test, Hierarchy.flat(train.names))
+                nodes_of(test.names, Hierarchy.flat(train.names), _SCORED)
         else:
             model.set_params(y_format="lists" if train.separator else "names")
-        rows, labels, is_used = self._examples()
+        rows, labels, weights = self._examples()
         groups = KnownGroups(divided.training_groups[rows], divided.training_keys[rows])
         # HCOC's results list the nodes that are not weak.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(train.features[rows], labels, is_used, groups)
+            model.fit(train.features[rows], labels, weights, groups)
         model.name_columns(train.columns)
         return model
 
@@ -117,34 +122,46 @@ class TableTask:
         """What the taxonomy, as it is now, would give a new model. None without one."""
         if self.data.taxonomy is None:
             return None
-        _, labels, is_used = self._examples()
+        _, labels, weights = self._examples()
         form = "lists" if self.data.splits[0].separator else "names"
         inner_labels = self.parameters.get("inner_labels", "class")
-        return read_targets(labels, is_used, self.data.taxonomy, form, inner_labels).hierarchy
+        return read_targets(labels, weights > 0, self._taxonomy(), form, inner_labels).hierarchy
+
+    def _taxonomy(self) -> Taxonomy | None:
+        """The reading of the taxonomy that the labels settle, with the config's cut."""
+        if self.data.taxonomy is None:
+            return None
+        train, test, _ = self.data.splits
+        taxonomy = select(self.data.taxonomy, sorted({*train.names, *test.names})).taxonomy
+        cut = self.config.hierarchy.cut or taxonomy.cut
+        return dataclasses.replace(taxonomy, cut=cut, is_checked=True)
 
     def _examples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Places in the training rows, their labels, and whether each is trained on.
+        """Places in the training rows, their labels, and their weights.
 
-        A row that is not makes a class of a label that only the evaluation data have.
+        A row without weight makes a class of a label that only the evaluation data have.
         """
         train, test, _ = self.data.splits
-        count, known = len(train.labels), set(map(loose, train.names))
-        unseen = [name for name in test.names if loose(name) not in known]
+        count, known = len(train.labels), index_of(Hierarchy.flat(train.names))
+        unseen = [name for name in test.names if not known.has_name(name)]
         spare = np.fromiter(zip(unseen, strict=True), object) if train.separator else unseen
         rows = np.append(np.arange(count), np.zeros(len(unseen), int))
         labels = np.concatenate([train.labels, spare]) if unseen else train.labels
-        return rows, labels, np.arange(len(rows)) < count
+        return rows, labels, np.append(train.weights, np.zeros(len(unseen)))
 
     def evaluate(self, model: Any) -> Results:
         train, test, divided = self.data.splits
         if isinstance(model, HCOCClassifier):
-            classes = Hierarchy.flat(model.hierarchy_.classes)
-            results = hcoc_results(model, test.features, _label_ids(test, classes))
+            ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED, only_classes=True)
+            results = hcoc_results(model, test.features, ids)
         elif test.separator:
             results = classifier_results(model, test.features, test.labels)
         else:
-            results = classifier_results(model, test.features, _label_ids(test, model.hierarchy_))
-            if unseen := sorted({*test.names} & {*model.hierarchy_.classes} - {*train.names}):
+            ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED)
+            results = classifier_results(model, test.features, ids)
+            index, classes = index_of(model.hierarchy_), model.hierarchy_.classes
+            trained = {node for name in train.names for node in index.candidates(name)}
+            if unseen := sorted(classes[x] for x in {*ids.tolist()} - trained if x < len(classes)):
                 results.notes.append(f"No training row has the label {listing(unseen)}.")
         if self.config.task == "table" and model.hierarchy is None:
             results.notes.append(
@@ -161,7 +178,7 @@ class TableRun(BaseRun):
             raise InputError(f"{folder.name} has no trained model yet. Train it first.")
         super().__init__(folder, config)
         self.trained_on = read_json(folder.path / "model_inputs.json")
-        self.task = TableTask(config, self._past, self.trained_on)
+        self.task = TableTask(config, self._past, self.trained_on, self.hierarchy)
         self.model = self.task.estimator.load(folder.path / "model")
         self.model.set_params(
             **{name: self.task.parameters[name] for name in self.model._INFERENCE}
@@ -182,11 +199,9 @@ class TableRun(BaseRun):
 
     def _probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         self.check_backbone()
-        data, columns = self.task.data, self.trained_on["columns"]
+        data = self.task.data
         if data.extractor is None:
-            batches = inputs.row_batches(
-                columns, self.trained_on.get("kinds", {}), self.config.data.missing
-            )
+            batches = inputs.row_batches(data.trained_layout, data.spelling)
         else:
             crops = in_batches(inputs.crops(data.image_settings))
             batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
@@ -200,11 +215,3 @@ class TableRun(BaseRun):
                 "The backbone in config.data.images is not the one whose features the model was "
                 "trained on. Point config.data.images.weights at those weights."
             )
-
-
-def _label_ids(rows: LabelledRows, hierarchy: Hierarchy) -> np.ndarray:
-    names, places = np.unique(rows.labels, return_inverse=True)
-    try:
-        return match_names(spelt_as(names.tolist(), hierarchy.names), hierarchy)[places]
-    except InputError as error:
-        raise InputError(f"The evaluation data have a class that training lacks. {error}") from None

@@ -92,6 +92,31 @@ def test_rows_of_a_path_come_back_as_paths_and_are_never_guessed(fitted):
     assert (model.predict(X) == twins).all(1).mean() == model.score(X, twins) > 0.85
 
 
+def test_a_label_may_be_a_path_and_one_that_training_lacked_is_named_as_such(fitted):
+    paths = np.char.add(np.char.add(groups(Y), " > "), Y)
+    model = linear().fit(X, paths)
+    assert sorted(model.hierarchy_.classes) == NAMES.tolist()
+    assert model.score(X, Y) == model.score(X, paths) == pytest.approx(fitted.score(X, Y), abs=0.02)
+    with pytest.raises(hj.InputError, match="training had no 'owl'"):
+        linear().fit(X[Y != "owl"], Y[Y != "owl"]).calibrate(NEW, TRUE)
+    with pytest.raises(hj.InputError, match="'owl' does not lie under 'fish'"):
+        linear(y_format="paths").fit(X[:2], [["fish", "owl"], ["fish", "cod"]])
+
+
+def test_dates_and_amounts_as_text_are_read_as_in_training(tmp_path, monkeypatch):
+    days = pd.date_range("2024-01-01", periods=120)
+    frame = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "sum": "2,533.42"})
+    model = reloaded(linear(None).fit(frame, days.month), tmp_path, monkeypatch)
+    written = pd.DataFrame({"day": ["01/04/2024"], "sum": ["1,234"]})
+    plain = pd.DataFrame({"day": [pd.Timestamp("2024-04-01")], "sum": [1234]})
+    np.testing.assert_array_equal(model.predict_proba(written), model.predict_proba(plain))
+    early = days.day <= 12
+    with pytest.raises(hj.InputError, match=r"column_kinds=\{'day': 'dmy'\}"):
+        linear(None).fit(frame[early], days.month[early])
+    model = linear(None, column_kinds={"day": "dmy"}).fit(frame[early], days.month[early])
+    assert model.predict(plain).tolist() == model.predict(written).tolist() == [4]
+
+
 def test_coarse_labels_help_and_do_not_drown_the_fine_ones():
     features, labels = animals(1500, spread=0.7)
     features = np.c_[features, np.random.default_rng(0).normal(size=(1500, 7))]

@@ -128,7 +128,7 @@ def test_a_test_label_is_matched_by_name_or_refused_before_training(
     assert results.metrics == trained[1].metrics
     write_tables(tmp_path, table[0], table[1].replace({"kind": {"no": "yes"}}))
     monkeypatch.setattr(HCOCClassifier, "fit", None)
-    with pytest.raises(InputError, match=r"training lacks.*'yes'"):
+    with pytest.raises(InputError, match="training had no 'yes'"):
         train(small_config(tmp_path), tmp_path / "other")
     with pytest.raises(InputError, match="not a run folder"):
         load_run(tmp_path / "other")

@@ -68,6 +68,35 @@ def test_an_arff_file_with_several_labels_all_the_way(tmp_path, capsys):
     assert "--config table" in capsys.readouterr().err
 
 
+def test_a_table_with_a_column_per_level_is_its_own_taxonomy(tmp_path):
+    features, labels = animals(300)
+    frame = pd.DataFrame(features.round(2)).add_prefix("x")
+    frame["day"] = pd.date_range("2024-01-01", periods=30).strftime("%d.%m.%Y").tolist() * 10
+    frame["group"] = [GROUP_OF[name] for name in labels]
+    frame["kind"] = np.where(np.isin(labels, ["crow", "cod"]), "other", labels)
+    frame.to_csv(path := tmp_path / "animals.csv.gz", index=False)
+    config = config_for(path, "--config.hierarchy.columns=group,kind", source=path)
+    results = train(config, tmp_path / "run", report=False)
+    run = load_run(tmp_path / "run")
+    assert {"other (bird)", "other (fish)", "owl"} < set(run.hierarchy.classes)
+    assert run.model.classes_.tolist() == list(run.hierarchy.classes)
+    assert not {"group", "kind"} & set(run.model.feature_names_in_)
+    assert results.metrics["level0/accuracy"] > 0.8
+    assert run.evaluate().metrics == pytest.approx(results.metrics, nan_ok=True)
+    assert train(config, tmp_path / "run", report=False).metrics == run.evaluate().metrics
+
+    frame[:5].to_csv(tmp_path / "new.csv", index=False)  # Alone, its dates are ambiguous.
+    for inputs in (tmp_path / "new.csv", frame[:5]):
+        np.testing.assert_allclose(run.probabilities(inputs), run.probabilities(path)[:5], 1e-5)
+
+
+def test_the_weights_of_an_arff_file_count_in_training(tmp_path):
+    lines = ["@attribute x numeric", "@attribute kind {owl,cod}", "@data"]
+    (path := tmp_path / "t.arff").write_text("\n".join([*lines, *["0,owl,{3}", "0,cod"] * 20]))
+    config = config_for(path, "--config.data.eval_split=train", "--config.model.learning_rate=0.05")
+    assert TableTask(config).fit().predict_proba([[0]])[0, 1] == pytest.approx(0.75, abs=0.03)
+
+
 @pytest.mark.slow
 def test_the_segmentation_example_learns_colours(tmp_path):
     rng, colours = np.random.default_rng(0), 255 * np.eye(3, dtype=np.uint8)

@@ -1,0 +1,149 @@
+"""The text of a data table, kept by column, and the features that it holds."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hierjax.errors import InputError, as_flag
+from hierjax.io.arff import read_arff
+from hierjax.io.column_kinds import KINDS, as_categories, as_cells, kind_of
+from hierjax.io.column_numbers import (
+    DATE_ORDERS,
+    Readings,
+    choose_notations,
+    differences,
+    is_numeric,
+    plain_numbers,
+    readings,
+)
+from hierjax.io.paths import PathLike, suffix_of
+from hierjax.io.resolve import ambiguous
+from hierjax.io.rows import Row
+from hierjax.io.specs import Spec, option
+from hierjax.io.table import Grid, Table
+
+WEIGHT = "{instance weight}"
+"""The heading of a column that `open_grid` adds to an ARFF file."""
+
+_CELLS_PER_BLOCK = 2_000_000  # As separate strings, cells take ten times the memory of their text.
+_MOST_WORDS_FOR_GAPS = 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spelling(Spec):
+    """What the user says of a table's numbers and dates, and further words for a gap."""
+
+    decimal: str = option(setting="data.decimal", default="")
+    date_order: str = option(setting="data.date_order", default="")
+    missing: tuple[str, ...] = option(setting="data.missing", default=())
+
+
+def open_grid(path: PathLike) -> tuple[Grid, dict[str, str]]:
+    """A data table's rows, and the kinds of its columns if the file declares them."""
+    if suffix_of(path) != ".arff":
+        return Grid.open(path), {}
+    header, kinds, _ = read_arff(path)
+
+    def rows() -> itertools.chain[Row]:
+        return itertools.chain([Row(0, [*header, WEIGHT])], read_arff(path, with_weights=True).rows)
+
+    return Grid(str(path), rows, is_named=True), dict(zip(header, kinds, strict=True))
+
+
+class Cells:
+    """All rows of a table, read once. A column is found by its heading, in any letter case."""
+
+    def __init__(self, table: Table, headings: Sequence[str] = ()) -> None:
+        self.table, self.path, self.headings = table, table.path, list(headings or table.headings)
+        self.lines: list[int] = []
+        self._blocks: list[list[str]] = []
+        rows = table.stream()
+        while block := list(itertools.islice(rows, 1 + _CELLS_PER_BLOCK // max(table.width, 1))):
+            self.lines += [row.line for row in block]
+            columns = zip(*(row.cells for row in block), strict=True)
+            self._blocks.append(list(map("\0".join, columns)))
+        if not self.lines:
+            raise InputError(f"{self.path} has no rows below its header.")
+        counts = collections.Counter(self.headings)
+        self._places = {name: i for i, name in enumerate(self.headings) if counts[name] == 1}
+
+    def place(self, name: str) -> int:
+        return self._places[name] if name in self._places else self.table.index(name)
+
+    def column(self, name: str) -> list[str]:
+        place = self.place(name)
+        cells = "\0".join(block[place] for block in self._blocks).split("\0")
+        if len(cells) != len(self.lines):
+            raise InputError(f"{self.path}, column {name!r} holds a NUL character. Remove it.")
+        return cells
+
+    def where(self, name: str, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}, column {name!r}"
+
+    def features(
+        self, stated: Mapping[str, str], spelling: Spelling, *, is_new: bool
+    ) -> tuple[np.ndarray, dict[str, str], dict[str, str]]:
+        """[rows, columns], the kinds of those without numbers, and the notations of the others.
+
+        Args:
+          stated: The columns, each with its kind or its notation, or "" if its cells decide.
+          spelling: What the user says of numbers and dates.
+          is_new: Whether no model is trained yet, so that settings can still change the kinds.
+        """
+        numeric: dict[str, Readings] = {}
+        kinds, words = {}, {}
+        for name, said in stated.items():
+            cells = self.column(name)
+            is_plain = not spelling.missing and said not in KINDS[1:] and _is_plain(cells)
+            kind = said or ("number" if is_plain else kind_of(as_cells(cells, spelling.missing)))
+            if kind in ("category", "text"):
+                texts = as_cells(cells)
+                kinds[name], words[name] = kind, texts if kind == "text" else as_categories(texts)
+                continue
+            cells = cells if is_plain else as_cells(cells, spelling.missing)
+            try:
+                numeric[name] = readings(cells, functools.partial(self.where, name), said)
+            except InputError as error:
+                raise InputError(f"{error} {_ways_out(cells, spelling, is_new)}") from None
+
+        notations = choose_notations(numeric, stated, (spelling.decimal, spelling.date_order))
+        table = np.empty((len(self.lines), len(stated)), object if kinds else float)
+        for place, name in enumerate(stated):
+            if name in kinds:
+                table[:, place] = words[name]
+                continue
+            found = numeric.pop(name)
+            if name not in notations:
+                raise self._ambiguous(name, found, spelling)
+            table[:, place] = values = found[notations[name]]
+            if (rows := np.flatnonzero(np.isinf(values))).size:
+                raise InputError(f"{self.where(name, rows[0])}: infinity cannot be learnt from.")
+        return table, kinds, notations
+
+    def _ambiguous(self, name: str, found: Readings, spelling: Spelling) -> InputError:
+        shown = differences(found, as_cells(self.column(name), spelling.missing))
+        ways: list[tuple[Spec, str]] = [
+            (Spelling(date_order=x) if x in DATE_ORDERS else Spelling(decimal=x), text)
+            for x, text in shown.items()
+        ]
+        return ambiguous(f"{self.path}, column {name!r} can be read in {len(ways)} ways", ways)
+
+
+def _is_plain(cells: Sequence[str]) -> bool:
+    """Whether a column is plain numbers, which need no search for gaps."""
+    return plain_numbers(cells) is not None
+
+
+def _ways_out(cells: Sequence[str], spelling: Spelling, is_new: bool) -> str:
+    words = sorted(cell for cell in set(cells) if cell and not is_numeric(cell))
+    ways = "Write the column in one notation, without units."
+    if 0 < len(words) <= _MOST_WORDS_FOR_GAPS:
+        flag = as_flag("data.missing", [*spelling.missing, *words])
+        ways = f"Correct it or, if it stands for a missing value, pass {flag}."
+    if is_new:
+        ways += " A column without numbers goes in config.data.categories, .text or .drop."
+    return ways
