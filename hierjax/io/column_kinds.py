@@ -8,7 +8,7 @@ from typing import Any
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import tidy
 from hierjax.io.cells import MISSING, is_vector
-from hierjax.io.column_numbers import FLAGS, is_numeric, plain_numbers
+from hierjax.io.column_numbers import FLAGS, is_numeric, plain_readings
 
 KINDS = ("number", "category", "text")
 
@@ -34,10 +34,8 @@ def kind_of(cells: Sequence[str]) -> str:
 
     Amounts with a stray word among them stay numbers, so that reading them names the word.
     """
-    if plain_numbers(cells) is not None:
-        return "number"
     counts = collections.Counter(filter(None, as_cells(cells)))
-    if all(map(is_numeric, counts)):
+    if plain_readings([*counts]) or all(map(is_numeric, counts)):
         return "number"
     words = {cell: count for cell, count in counts.items() if not _is_amount(cell)}
     is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()  # As 2, 4, 5more.

@@ -17,7 +17,8 @@ from hierjax.errors import InputError
 
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-NOTATIONS = (*DECIMALS, *DATE_ORDERS, "number", "date")
+DATES = ("date", *DATE_ORDERS)
+NOTATIONS = ("number", *DECIMALS, *DATES)
 FLAGS = {"true": 1.0, "false": 0.0}
 
 Readings = dict[str, np.ndarray]  # A column's values under each notation that fits all its cells.
@@ -50,11 +51,18 @@ def is_numeric(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell)) or any(_number(bare, x) is not None for x in DECIMALS)
 
 
-def plain_numbers(cells: Sequence[str]) -> np.ndarray | None:
-    """The cells as floats, if all are plain numbers. Python alone would read "1_0" as ten."""
-    with contextlib.suppress(ValueError):
-        return None if "_" in "".join(cells) else np.array(cells, np.float64)
-    return None
+def plain_readings(cells: Sequence[str]) -> Readings:
+    """The one reading of a column of plain numbers and gaps. Empty for any other column."""
+    text = "".join(cells)
+    if not text or "_" in text:  # Python would read "1_0" as ten.
+        return {}
+    try:
+        numbers = np.array([cell or "nan" for cell in cells] if "" in cells else cells, np.float64)
+    except ValueError:
+        return {}
+    if "." not in text:
+        return {"number": numbers}
+    return {} if all(map(_NUMBERS["comma"].fullmatch, cells)) else {"point": numbers}
 
 
 def readings(cells: Sequence[str], where: Callable[[int], str], known: str = "") -> Readings:
@@ -66,15 +74,12 @@ def readings(cells: Sequence[str], where: Callable[[int], str], known: str = "")
     first = next(filter(None, cells), "")
     if not first:
         return {known: np.full(len(cells), np.nan)}
-    if known in ("date", *DATE_ORDERS) or (known in ("", "plain") and _DATE.fullmatch(first)):
+    if known in DATES or (known in ("", "plain") and _DATE.fullmatch(first)):
         orders = [known] if known in DATE_ORDERS else DATE_ORDERS
         return _fitting(cells, cells, _days, orders, where, "date")
+    if found := plain_readings(cells):
+        return found
     text = "".join(cells)
-    if (numbers := plain_numbers(cells)) is not None:
-        if "." not in text:
-            return {"number": numbers}
-        if not all(map(_NUMBERS["comma"].fullmatch, cells)):
-            return {"point": numbers}
     # A column may have one currency, or else a percent sign on every number.
     unit = match[0] if (match := _UNITS.search(text)) else ""
     if unit == "%" and text.count("%") != sum(map(bool, cells)):

@@ -68,11 +68,16 @@ def read_labelled(
     tables: dict[Header, _Candidate] = {}
     errors = []
     for header in headers:
+        if header is None and any(table.first_row.is_header for table in tables.values()):
+            break
         try:
             tables[header] = _Candidate(Cells(grid.table(header)), header, declared, given, reader)
         except InputError as error:
             errors.append(error)
-    possible = _possible([*tables.values()]) if headers[1:] else [*tables.values()]
+    possible = [*tables.values()]
+    if headers[1:]:
+        certain = [x for x in possible if x.header is not None and x.first_row.is_header]
+        possible = certain or [x for x in possible if x.first_row.fits(x.header)]
     if not possible and errors:
         raise errors[0]
     specs = [spec for table in possible or tables.values() for spec in table.specs]
@@ -88,22 +93,6 @@ def read_labelled(
     return tables[spec.header].rows(spec, labels)
 
 
-def _possible(tables: Sequence["_Candidate"]) -> list["_Candidate"]:
-    """The tables whose first row can be what they take it for: a header, or an example.
-
-    A row that is only shaped like an example yields to one that is a header for certain.
-    """
-    signs = [(table, table.first_row()) for table in tables]
-    is_found = any(x.header is not None and row.heads and not row.has_label for x, row in signs)
-
-    def is_possible(table: _Candidate, row: _FirstRow) -> bool:
-        if table.header is None:
-            return row.has_label or (row.has_numbers and not (row.heads or is_found))
-        return row.heads or not (row.has_label or is_found)
-
-    return [table for table, row in signs if is_possible(table, row)]
-
-
 def _preview(reading: LabelReading) -> str:
     rows = reading.meant()
     shown = ", ".join(repr("; ".join(row)[:30]) for row in rows[:3])
@@ -116,6 +105,16 @@ class _FirstRow(NamedTuple):
     heads: bool
     has_label: bool
     has_numbers: bool
+
+    @property
+    def is_header(self) -> bool:
+        return self.heads and not self.has_label
+
+    def fits(self, header: Header) -> bool:
+        """Whether the row can be what a table with this header takes it for."""
+        if header is None:
+            return self.has_label or (self.has_numbers and not self.heads)
+        return self.heads or not self.has_label
 
 
 class _Candidate:
@@ -152,6 +151,7 @@ class _Candidate:
             for mark in ([""] if levels else self._separators(spec))
         ]
 
+    @functools.cached_property
     def first_row(self) -> _FirstRow:
         """A word above numbers heads them. A class, or a label that comes again, is data."""
         table, start = self.cells.table, int(self.header is None)
@@ -169,10 +169,13 @@ class _Candidate:
         for spec in self.specs:
             label = table.column(self.cells.place(spec.label), [Row(0, first)])[0]
             counts = collections.Counter(self.cells.column(spec.label)[start:])
-            if label and (label in counts or self._is_class(label, spec)):
+            # In a column of other words, a name of the taxonomy is there by chance.
+            is_mixed = spec.label in self._holding and spec.label not in self._holding_only
+            if label and not is_mixed and (label in counts or self._is_class(label, spec)):
                 labels.append(label)
             elif label and not is_numeric(label):  # As above the wavelengths of a spectrum.
-                heads |= self._is_headed(label) or 1 not in counts.values()
+                heads |= 1 not in counts.values()
+            heads |= self._is_headed(label)
         has_label = any(not (heads and is_numeric(label)) for label in labels)
         return _FirstRow(heads, has_label, bool(above_numbers) and not self.reader.taxonomy)
 

@@ -10,14 +10,15 @@ import numpy as np
 
 from hierjax.errors import InputError, as_flag
 from hierjax.io.arff import read_arff
-from hierjax.io.column_kinds import KINDS, as_categories, as_cells, kind_of
+from hierjax.io.column_kinds import as_categories, as_cells, kind_of
 from hierjax.io.column_numbers import (
     DATE_ORDERS,
+    DATES,
     Readings,
     choose_notations,
     differences,
     is_numeric,
-    plain_numbers,
+    plain_readings,
     readings,
 )
 from hierjax.io.paths import PathLike, suffix_of
@@ -98,13 +99,16 @@ class Cells:
         kinds, words = {}, {}
         for name, said in stated.items():
             cells = self.column(name)
-            is_plain = not spelling.missing and said not in KINDS[1:] and _is_plain(cells)
-            kind = said or ("number" if is_plain else kind_of(as_cells(cells, spelling.missing)))
+            may_be_plain = not spelling.missing and said not in ("category", "text", *DATES)
+            if may_be_plain and (found := plain_readings(cells)):
+                numeric[name] = found
+                continue
+            kind = said or kind_of(as_cells(cells, spelling.missing))
             if kind in ("category", "text"):
                 texts = as_cells(cells)
                 kinds[name], words[name] = kind, texts if kind == "text" else as_categories(texts)
                 continue
-            cells = cells if is_plain else as_cells(cells, spelling.missing)
+            cells = as_cells(cells, spelling.missing)
             try:
                 numeric[name] = readings(cells, functools.partial(self.where, name), said)
             except InputError as error:
@@ -131,11 +135,6 @@ class Cells:
             for x, text in shown.items()
         ]
         return ambiguous(f"{self.path}, column {name!r} can be read in {len(ways)} ways", ways)
-
-
-def _is_plain(cells: Sequence[str]) -> bool:
-    """Whether a column is plain numbers, which need no search for gaps."""
-    return plain_numbers(cells) is not None
 
 
 def _ways_out(cells: Sequence[str], spelling: Spelling, is_new: bool) -> str:

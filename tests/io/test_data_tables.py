@@ -188,6 +188,7 @@ READ = [
     ("", LEVELS, f"{TAXONOMY} --config.data.label=B", (PATHS[0], ["cat", "dog", "seal", "cat"])),
     ("", "x,pet\nsoft,tabby\nloud,pug\n", TAXONOMY, ([["soft"], ["loud"]], ["tabby", "pug"])),
     ("", "eats,kind\nseal,pug\nmince,tabby\n", TAXONOMY, ([["seal"], ["mince"]], ["pug", "tabby"])),
+    ("", "pug,kind\nsoft,tabby\nloud,pug\n", TAXONOMY, ([["soft"], ["loud"]], ["tabby", "pug"])),
     # No header
     ("", "tabby,1\npug,2\n", TAXONOMY, ([[1], [2]], ["tabby", "pug"])),
     # ARFF
