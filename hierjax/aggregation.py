@@ -1,7 +1,6 @@
 """The probabilities of a level's groups, and of a hierarchy's nodes."""
 
 import functools
-import itertools
 import math
 
 import jax
@@ -15,10 +14,8 @@ from hierjax.kernels import sets
 from hierjax.kernels.numerics import TINY, log1mexp, log_of, peak_of
 from hierjax.kernels.reductions import Reduction, fold_over, per_example, reduce_nodes, sum_over
 from hierjax.kernels.sets import Sets
+from hierjax.kernels.subsets import BLOCK_SIZE, SUBSET_MASKS
 from hierjax.sharding import sharded_like
-
-# Inclusion-exclusion over n members has 2^n terms, which cancel. Three at a time is safe.
-_BLOCK = 3
 
 
 def aggregate_sum(probs: ArrayLike, level: Level) -> jax.Array:
@@ -160,16 +157,13 @@ def _inclusion_exclusion(probs: jax.Array, groups: Sets) -> jax.Array:
     """Eq. 4: the signed sum, over a group's non-empty subsets, of their members' product."""
 
     def unite(members: jax.Array) -> jax.Array:
-        subsets = jnp.array(list(itertools.product([False, True], repeat=len(members)))[1:])
+        def term(mask: jax.Array) -> jax.Array:
+            sign = jnp.where(mask.sum() % 2, 1, -1)
+            return sign * math.prod(jnp.where(mask[i], members[i], 1) for i in range(len(mask)))
 
-        def term(subset: jax.Array) -> jax.Array:
-            sign = jnp.where(subset.sum() % 2, 1, -1)
-            return sign * math.prod(jnp.where(subset[i], members[i], 1) for i in range(len(subset)))
+        return functools.reduce(jnp.add, jax.vmap(term)(jnp.asarray(SUBSET_MASKS[len(members)])))
 
-        return functools.reduce(jnp.add, jax.vmap(term)(subsets))
-
-    # The 2^n terms of a large group would cancel, so it is united a few members at a time.
-    union = fold_over(unite, probs, groups, _BLOCK)
+    union = fold_over(unite, probs, groups, BLOCK_SIZE)
     # Rounding may pass 1. Take the excess off without flattening the gradient.
     return union - jax.lax.stop_gradient(jnp.maximum(union - 1, 0))
 
@@ -180,7 +174,7 @@ def _product(probs: jax.Array, groups: Sets) -> jax.Array:
     def unite(members: jax.Array) -> jax.Array:
         return functools.reduce(lambda union, p: union + (1 - union) * p, members)
 
-    return fold_over(unite, probs, groups, _BLOCK)
+    return fold_over(unite, probs, groups, BLOCK_SIZE)
 
 
 UNIONS: dict[str, Reduction] = {"inclusion_exclusion": _inclusion_exclusion, "product": _product}

@@ -1,8 +1,6 @@
 """The built-in losses: the paper's two, and the baselines."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import jax
 
@@ -10,6 +8,14 @@ from hierjax import losses
 from hierjax.config.fields import setting
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
+
+_NAMES = ("cross_entropy", "focal", "multilabel", "hxe", "soft_labels", "conditional", "logit_sum")
+# The losses that take each of these settings. The others refuse any value but its default.
+_TAKEN_BY = {
+    "level_weights": ("cross_entropy", "focal", "conditional", "logit_sum"),
+    "label_smoothing": ("cross_entropy", "conditional"),
+    "implementation": ("cross_entropy", "focal", "hxe", "conditional"),
+}
 
 
 @dataclass(slots=True)
@@ -25,9 +31,13 @@ class LossConfig:
     levels: int = setting(0, minimum=0)  # How many levels `weighting` covers; 0 is all.
     decay: float = 0.5  # Of the exponential weights, exp(-decay * level).
     focal_alpha: float = setting(0.25, minimum=0, maximum=1)  # The weight of positives.
-    focal_gamma: float = setting(2.0, minimum=0)  # How far easy examples are turned down.
-    union: str = setting(  # Two ways to compute one function.
+    focal_gamma: float = setting(2.0, minimum=0)  # How much easy examples are discounted.
+    union: str = setting(  # How a union of sigmoids is computed. Both give the same value.
         "inclusion_exclusion", choices=("product", "inclusion_exclusion"), on_resume="kept"
+    )
+    # "auto" is the fast kernel. "reference" is its formula: segment_sum, or vmapped subset masks.
+    implementation: str = setting(
+        "auto", choices=("auto", "reference"), on_resume="adjustable", kw_only=True
     )
 
     def __call__(
@@ -40,8 +50,8 @@ class LossConfig:
         scores: str = "sigmoid",
     ) -> jax.Array:
         """A detector's class loss: the focal loss of sigmoids, or a softmax's cross-entropy."""
-        function = _focal if scores == "sigmoid" else _cross_entropy
-        return function(self, outputs, labels, hierarchy, coarse_labels=coarse_labels)
+        loss = self._focal if scores == "sigmoid" else self._cross_entropy
+        return loss(outputs, labels, hierarchy, coarse_labels)
 
     def weights(self, hierarchy: Hierarchy) -> tuple[float, ...]:
         """The configured weights, or those of the configured preset."""
@@ -77,68 +87,45 @@ class LossConfig:
                 "chooses another."
             )
 
+    def _cross_entropy(
+        self,
+        logits: jax.Array,
+        labels: jax.Array,
+        hierarchy: Hierarchy,
+        coarse_labels: bool,
+        label_smoothing: float = 0.0,
+    ) -> jax.Array:
+        return losses.multilevel_cross_entropy(
+            logits,
+            labels,
+            hierarchy,
+            self.weights(hierarchy),
+            coarse_labels=coarse_labels,
+            label_smoothing=label_smoothing,
+            implementation=self.implementation,
+        )
 
-def _cross_entropy(config: LossConfig, z: Any, y: Any, hierarchy: Hierarchy, **more: Any) -> Any:
-    return losses.multilevel_cross_entropy(z, y, hierarchy, config.weights(hierarchy), **more)
-
-
-def _smoothed(config: Any, z: Any, y: Any, hierarchy: Hierarchy, **coarse: Any) -> Any:
-    return _cross_entropy(config, z, y, hierarchy, label_smoothing=config.label_smoothing, **coarse)
-
-
-def _focal(config: LossConfig, z: Any, y: Any, hierarchy: Hierarchy, **coarse: Any) -> Any:
-    shape: Any = {"alpha": config.focal_alpha, "gamma": config.focal_gamma, "method": config.union}
-    return losses.multilevel_focal_loss(
-        z, y, hierarchy, config.weights(hierarchy), **shape, **coarse
-    )
-
-
-def _multilabel(config: Any, z: Any, y: Any, hierarchy: Hierarchy, **_: Any) -> Any:
-    return losses.multilabel_loss(z, y, hierarchy, gamma=float(config.multilabel_gamma))
-
-
-def _hxe(config: Any, z: Any, y: Any, hierarchy: Hierarchy, **coarse: Any) -> Any:
-    return losses.hxe_loss(z, y, hierarchy, alpha=config.hxe_alpha, **coarse)
-
-
-def _soft_labels(config: Any, z: Any, y: Any, hierarchy: Hierarchy, **_: Any) -> Any:
-    return losses.soft_label_loss(z, y, hierarchy, beta=config.soft_label_beta)
-
-
-def _logit_sum(config: LossConfig, z: Any, y: Any, hierarchy: Hierarchy, **_: Any) -> Any:
-    return losses.logit_sum_loss(z, y, hierarchy, config.weights(hierarchy))
-
-
-class _Method(NamedTuple):
-    """A loss of class logits, and the head that it asks of a model."""
-
-    loss: Callable[..., jax.Array]
-    scores: str = "softmax"
-    has_level_weights: bool = True
-    num_outputs: Callable[[Hierarchy], int] = lambda hierarchy: hierarchy.num_classes
-    logits: Callable[[jax.Array, Hierarchy], jax.Array] = lambda outputs, hierarchy: outputs
-
-
-_METHODS = {
-    "cross_entropy": _Method(_smoothed),
-    "focal": _Method(_focal, scores="sigmoid"),
-    "multilabel": _Method(_multilabel, scores="sigmoid", has_level_weights=False),
-    "hxe": _Method(_hxe, has_level_weights=False),
-    "soft_labels": _Method(_soft_labels, has_level_weights=False),
-    "conditional": _Method(
-        _smoothed,
-        num_outputs=lambda hierarchy: hierarchy.num_nodes - 1,
-        logits=losses.conditional_log_softmax,
-    ),
-    "logit_sum": _Method(_logit_sum),
-}
+    def _focal(
+        self, logits: jax.Array, labels: jax.Array, hierarchy: Hierarchy, coarse_labels: bool
+    ) -> jax.Array:
+        return losses.multilevel_focal_loss(
+            logits,
+            labels,
+            hierarchy,
+            self.weights(hierarchy),
+            alpha=self.focal_alpha,
+            gamma=self.focal_gamma,
+            method=self.union,
+            coarse_labels=coarse_labels,
+            implementation=self.implementation,
+        )
 
 
 @dataclass(slots=True)
 class ClassificationLossConfig(LossConfig):
     """A classifier's loss: the paper's, or a baseline."""
 
-    name: str = setting("cross_entropy", choices=tuple(_METHODS))  # Which loss.
+    name: str = setting("cross_entropy", choices=_NAMES)  # Which loss.
     hxe_alpha: float = setting(0.1, minimum=0)  # How fast HXE's weights fall towards the classes.
     soft_label_beta: float = setting(10.0, minimum=0)  # The higher, the nearer to one-hot.
     # The share of a cross-entropy's target that is spread over all classes.
@@ -157,30 +144,48 @@ class ClassificationLossConfig(LossConfig):
         coarse_labels: bool = False,
     ) -> jax.Array:
         """One loss per label."""
-        logits = self.class_logits(outputs, hierarchy)
-        return self._method.loss(self, logits, labels, hierarchy, coarse_labels=coarse_labels)
+        inputs = self.class_logits(outputs, hierarchy), labels, hierarchy
+        match self.name:
+            case "focal":
+                return self._focal(*inputs, coarse_labels)
+            case "multilabel":
+                return losses.multilabel_loss(*inputs, gamma=float(self.multilabel_gamma))
+            case "hxe":
+                return losses.hxe_loss(
+                    *inputs,
+                    alpha=self.hxe_alpha,
+                    coarse_labels=coarse_labels,
+                    implementation=self.implementation,
+                )
+            case "soft_labels":
+                return losses.soft_label_loss(*inputs, beta=self.soft_label_beta)
+            case "logit_sum":
+                return losses.logit_sum_loss(*inputs, self.weights(hierarchy))
+            case _:
+                return self._cross_entropy(*inputs, coarse_labels, self.label_smoothing)
 
     def class_logits(self, outputs: jax.Array, hierarchy: Hierarchy) -> jax.Array:
         """What the softmax or the sigmoid, as `scores` says, turns into class probabilities."""
-        return self._method.logits(outputs, hierarchy)
+        if self.name == "conditional":
+            return losses.conditional_log_softmax(outputs, hierarchy)
+        return outputs
 
     def num_outputs(self, hierarchy: Hierarchy) -> int:
-        return self._method.num_outputs(hierarchy)
+        return hierarchy.num_nodes - 1 if self.name == "conditional" else hierarchy.num_classes
 
     @property
     def scores(self) -> str:
-        return self._method.scores
+        return "sigmoid" if self.name in ("focal", "multilabel") else "softmax"
 
     def check(self, hierarchy: Hierarchy) -> None:
-        if self._method.has_level_weights:
+        if self.name in _TAKEN_BY["level_weights"]:
             LossConfig.check(self, hierarchy)
 
     def validate(self) -> None:
-        if self.level_weights and not self._method.has_level_weights:
-            raise InputError(f"The loss {self.name!r} takes no config.loss.level_weights.")
-        if self.label_smoothing and self._method.loss is not _smoothed:
-            raise InputError(f"The loss {self.name!r} takes no config.loss.label_smoothing.")
-
-    @property
-    def _method(self) -> _Method:
-        return _METHODS[self.name]
+        defaults = ClassificationLossConfig()
+        for field, names in _TAKEN_BY.items():
+            if self.name not in names and getattr(self, field) != getattr(defaults, field):
+                raise InputError(
+                    f"The loss {self.name!r} takes no config.loss.{field}. The losses that do "
+                    f"are {', '.join(names)}."
+                )

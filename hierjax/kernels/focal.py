@@ -26,6 +26,7 @@ from hierjax.kernels.reductions import (
 )
 from hierjax.kernels.rowwise import rowwise_loss
 from hierjax.kernels.sets import Sets, owners
+from hierjax.kernels.subsets import BLOCK_SIZE, SUBSET_MASKS
 
 # Below this, first-order series are exact in float64, and quotients would lose their derivatives.
 _SERIES_BELOW = 1e-8
@@ -169,7 +170,10 @@ def _terms(
 
     positive, negative = targets[1]
     weights, total = weights[len(logits) :], sum_over(softplus, unions)
-    union = -jnp.expm1(-total) if method == "product" else fold_over(_eq4, present, unions, 3)
+    if method == "product":
+        union = -jnp.expm1(-total)
+    else:
+        union = fold_over(_inclusion_exclusion, present, unions, BLOCK_SIZE)
     is_faint = positive & (total < TINY)
     union_loss, slope = _union_terms(
         total, union, FocalTargets(positive & ~is_faint, negative), focus
@@ -189,9 +193,11 @@ def _terms(
     )
 
 
-def _eq4(members: jax.Array) -> jax.Array:
-    """Inclusion-exclusion with its subsets written out, which is faster than masking them."""
-    subsets = (s for n in range(len(members)) for s in itertools.combinations(members, n + 1))
+def _inclusion_exclusion(members: jax.Array) -> jax.Array:
+    """Eq. 4 with the masks applied while tracing, which is faster than mapping over them."""
+    masks = sorted(np.flipud(SUBSET_MASKS[len(members)]), key=sum)  # a + b + c - ab - ac - ...
+    rows = list(members)
+    subsets = (list(itertools.compress(rows, mask)) for mask in masks)
     return functools.reduce(jnp.add, (-((-1) ** len(s)) * math.prod(s) for s in subsets))
 
 

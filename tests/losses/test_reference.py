@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import hierjax as hj
+from hierjax.kernels.subsets import SUBSET_MASKS
 from tests import plain
 from tests.plain import PETS, assert_close, strict_ranks  # noqa: F401
 
@@ -79,6 +80,23 @@ def test_only_the_twin_runs_a_kernel(case):
     # `rowwise_loss` gives each kernel to JAX under this name.
     assert "name=value" in str(jax.make_jaxpr(loss)(np.zeros(3)))
     assert "name=value" not in str(formula)
+
+
+@pytest.mark.parametrize("implementation", ["auto", "reference"])
+def test_formula_and_kernel_read_one_table_of_subset_masks(monkeypatch, implementation):
+    def loss(group):
+        """A new name for the group makes JAX trace the loss again."""
+        tree = hj.Hierarchy.from_dict({group: ["a", "b"], "rest": ["c"]}, classes="file")
+        return hj.multilevel_focal_loss(
+            np.zeros(3), -1, tree, (0, 1), implementation=implementation
+        )
+
+    def expected(union):
+        return 0.75 * np.log(2) * (2 * union**2 + 0.5**2)
+
+    assert_close(loss("with every subset"), expected(0.5 + 0.5 - 0.25))
+    monkeypatch.setitem(SUBSET_MASKS, 2, np.eye(2, dtype=bool))
+    assert_close(loss("without the pair"), expected(0.5 + 0.5))
 
 
 @pytest.mark.parametrize(
