@@ -3,11 +3,11 @@
 import argparse
 import warnings
 
+from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError, InputWarning
-from hierjax.hierarchy.cuts import CUTS
 from hierjax.hierarchy.inspection import oddities
 from hierjax.io import printable
-from hierjax.io.formats import describe
+from hierjax.io.taxonomies.columns import ROLES
 from hierjax.io.taxonomies.formats import BUILTINS, FORMATS
 from hierjax.io.taxonomies.loading import load_hierarchy
 
@@ -17,13 +17,13 @@ _MIN_LINES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="FILE", help=f"a taxonomy, or {', '.join(BUILTINS)}")
     parser.add_argument("--classes", help="a file that lists the classes, or 'sorted' or 'file'")
-    parser.add_argument("--cut", choices=CUTS, help="how to cut a ragged tree into levels")
-    parser.add_argument("--format", help="one of the formats below; by default, from its shape")
-    parser.add_argument("--columns", help="a table's columns, top rank first, as in family,genus")
+    taxonomy_flags.add_arguments(parser)
     parser.add_argument("--node", help="show the tree under this node")
     parser.add_argument("--lines", type=int, default=60, help="fold the tree to this many lines")
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = f"formats:\n{describe(FORMATS)}"
+    formats = (f"  {name:12}  {entry.signature}" for name, entry in FORMATS.items())
+    roles = f"roles of columns, as in --columns family,genus,id=code:\n  {', '.join(ROLES)}"
+    parser.epilog = "\n".join(["formats:", *formats, "", roles])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,11 +35,7 @@ def run(args: argparse.Namespace) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         hierarchy = load_hierarchy(
-            args.source,
-            classes=args.classes,
-            cut=args.cut,
-            format=args.format,
-            columns=args.columns,
+            args.source, classes=args.classes, cut=args.cut, **taxonomy_flags.given(args)
         )
         top = hierarchy.root if args.node is None else hierarchy.index(args.node)
 

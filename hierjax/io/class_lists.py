@@ -1,19 +1,29 @@
-"""Lists of class names, in the forms in which models and data sets ship them."""
+"""Lists of class names, in the forms in which models and data sets ship them.
 
+Every form becomes a table. A spec names its column of classes, and the numbers that order them.
+"""
+
+import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hierjax.errors import InputError
+from hierjax.hierarchy.matching import whole
 from hierjax.io.arrays import read_arrays
-from hierjax.io.cells import as_id, column_key, counts_up, match_all, unquoted
+from hierjax.io.cells import column_key, counts_up, match_all, unquoted
 from hierjax.io.documents import read_json, read_yaml
-from hierjax.io.formats import report_reading
 from hierjax.io.paths import PathLike, suffix_of
-from hierjax.io.rows import SAMPLE_ROWS, SPREADSHEET_SUFFIXES, Row
-from hierjax.io.tables import IsValue, Table, find_header, is_comment, read_table
-from hierjax.io.text import filled_lines, read_text
+from hierjax.io.resolve import Ambiguous, report_reading, resolve
+from hierjax.io.specs import Spec
+from hierjax.io.table import TABLE_SUFFIXES, Grid, Header, Table, is_comment
+from hierjax.io.taxonomies.headings import is_code, kind_of
+from hierjax.io.text import read_text
 
+IsValue = Callable[[str], bool]
+
+# Where a table has several of these, the first holds the classes.
 _NAME_COLUMNS = (
     *("mid", "wnid", "labelname", "classname", "name", "class", "label", "category"),
     *("displayname", "classnames", "names", "classes", "labels", "categories"),
@@ -30,16 +40,26 @@ _LIST_KEYS = (
 _NUMBER_FIRST = re.compile(r"(?P<number>\d+)(?:\s*[,;:\t]\s*|\.? +)(?P<name>.+)")
 _NUMBER_LAST = re.compile(r"(?P<name>.*[^\s,;:])[\s,;:]+(?P<number>\d+)")
 _SYNSET = re.compile(r"(n\d{8})\s.+")
-_LITERAL = re.compile(r"""(\{\s*['"\d]|\[\s*['"]).*[]}]""", re.DOTALL)
+_LITERAL = re.compile(r"""(\{\s*['"\d]|\[\s*['"[]).*[]}]""", re.DOTALL)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassListSpec(Spec):
+    """The header's row, and the columns of the classes, their order and their display names."""
+
+    header: Header
+    names: int
+    numbers: int | None = None
+    shown: int | None = None
 
 
 class ClassList(NamedTuple):
-    """Names in order, the file's `numbers` for them, and how it was read."""
+    """Names in order, perhaps with a display name for each, and how they were read."""
 
     names: list[str]
-    numbers: list[str]
+    shown: list[str]
     how: str
-    left_out: Sequence[str] = ()
+    left_out: list[str]
 
 
 def read_names(path: PathLike, *, is_value: IsValue | None = None) -> list[str]:
@@ -48,43 +68,177 @@ def read_names(path: PathLike, *, is_value: IsValue | None = None) -> list[str]:
     Where the file numbers its classes, the numbers give the order. `is_value` says which names a
     taxonomy has, and so tells a header from a class.
     """
-    return list(read_classes(path, is_value=is_value)[0])
+    return read_classes(path, is_value=is_value)[0]
 
 
 def read_classes(path: PathLike, *, is_value: IsValue | None = None) -> tuple[list[str], list[str]]:
     """As `read_names`, with a display name for each class, if the taxonomy knows them by number."""
+    grid = _open(path, is_value)
+    try:
+        _, found = resolve(
+            path,
+            _propose(grid, is_value),
+            lambda spec: _read(grid, spec),
+            preview=str,
+            meaning=lambda found: found.names,
+        )
+    except Ambiguous:  # A class list has no arguments, so the file itself must say more.
+        raise InputError(
+            f"{path} has several columns that may hold the classes. Head theirs 'name'."
+        ) from None
+    report_reading(path, f"class list: {len(found.names):,} {found.how}", found.left_out)
+    return found.names, found.shown
+
+
+def _read(grid: Grid, spec: ClassListSpec) -> ClassList:
+    table = grid.table(spec.header)
+    names = table.column(spec.names)
+    for name, (line, cells) in zip(names, table.rows, strict=True):
+        if not name or len(cells) > len(table.header or table.rows[0].cells):
+            raise InputError(
+                f"{grid.path}, line {line} does not hold one class name. Quote names that hold the "
+                "separator."
+            )
+    used = (spec.names, spec.numbers, spec.shown)
+    left_out = table.left_out + [table.heading(i) for i in range(table.width) if i not in used]
+    left_out += [f"the header {table.header[0]!r}"] if len(table.header) == 1 else []
+    how = f"names in {table.heading(spec.names)}" if table.header[1:] else "names"
+    if synsets := match_all(_SYNSET, names):
+        names, left_out = [match[1] for match in synsets], [*left_out, "the words after each id"]
+    if spec.numbers is None:
+        return ClassList(names, [], how, left_out)
+    numbers = list(map(whole, table.column(spec.numbers)))
+    if len(set(map(int, numbers))) < len(numbers):
+        raise InputError(f"{grid.path} gives the same number to several classes.")
+    order = sorted(range(len(numbers)), key=lambda place: int(numbers[place]))
+    if spec.shown is None:
+        how += ", in the order of their numbers"
+        return ClassList([names[place] for place in order], [], how, left_out)
+    shown = table.column(spec.shown)
+    how = "names, matched by number"
+    return ClassList([numbers[i] for i in order], [shown[i] for i in order], how, left_out)
+
+
+def _propose(grid: Grid, is_value: IsValue | None) -> Iterator[ClassListSpec]:
+    header = _header(grid, is_value)
+    table = grid.table(header)
+    if not table.rows:
+        raise InputError(f"{grid.path} lists no classes.")
+    columns = list(map(table.column, range(table.width)))
+    keys = [*map(column_key, table.header)] or [""] * table.width
+    numeric = [place for place, cells in enumerate(columns) if all(map(_is_number, cells))]
+    worded = [place for place, cells in enumerate(columns) if place not in numeric and any(cells)]
+    known = [place for place, cells in enumerate(columns) if is_value and all(map(is_value, cells))]
+    distinct = [i for i in worded if len(set(columns[i])) == len(table.rows)]
+
+    def headed(places: Sequence[int]) -> list[int]:
+        return [place for key in _NAME_COLUMNS for place in places if keys[place] == key][:1]
+
+    matching = [place for place in distinct if place in known]
+    # Ids stand before the words that describe them, as in [0, "n01440764", "tench"].
+    coded = [i for i in distinct[:1] if not keys[i] and all(map(is_code, columns[i]))]
+    places = headed(matching) or matching[:1] or headed(worded) or coded or worded
+    for place in places or headed(numeric) or numeric[-1:]:
+        numbers = _order(table, [other for other in numeric if other != place], known)
+        if numbers in known and is_value and not any(map(is_value, columns[place])):
+            yield ClassListSpec(header=header, names=numbers, numbers=numbers, shown=place)
+        else:
+            yield ClassListSpec(header=header, names=place, numbers=numbers)
+
+
+def _header(grid: Grid, is_value: IsValue | None) -> Header:
+    """The row with a known heading, a word above numbers, or an unknown name above known ones."""
+    if grid.is_named:
+        return 0
+    rows = [(place, row) for place, row in enumerate(grid.top) if not is_comment(row)]
+    is_list = all(len(row.cells) == 1 for _, row in rows)
+    for count, (place, (line, cells)) in enumerate(rows[: min(3, len(rows) - 1)]):
+        below = [row for _, row in rows[count + 1 :]]
+        if is_list and is_value and is_value(cells[0]) and not _is_number(cells[0]):
+            break
+        if is_list:
+            # Without a taxonomy, a word among its like is a class: "label", "name", "jar".
+            are_words = not is_value and any(kind_of(row.cells[0]) for row in below)
+            is_title = below[1:] and below[0].line - line > below[1].line - below[0].line
+            is_title = is_title and " " in cells[0] and not _is_heading(below[0].cells[0])
+            is_index = cells == ["0"] and not any(_is_number(row.cells[0]) for row in below)
+            if (_is_heading(cells[0]) and not are_words) or is_title or is_index:
+                return place
+            if " " not in cells[0]:  # Only a title may stand above the header.
+                break
+            if not is_value and below[0].line == line + 1:
+                break
+        elif len(cells) > 1:
+            columns = zip(cells, zip(*(row.cells for row in below), strict=False), strict=False)
+            is_number = [_is_number(cell) for cell, x in columns if all(map(_is_number, x))]
+            if is_number:
+                return None if all(is_number) else place
+            is_known = is_value and any(map(is_value, cells))
+            return place if any(map(_is_heading, cells)) and not is_known else None
+    return None
+
+
+def _order(table: Table, numeric: Sequence[int], known: Sequence[int]) -> int | None:
+    """Which of the columns of numbers gives the classes' order, if any does."""
+    keys = [*map(column_key, table.header)] or [""] * table.width
+    if headed := [place for key in _INDEX_COLUMNS for place in numeric if keys[place] == key]:
+        return headed[0]
+    for place in numeric:
+        cells = list(map(whole, table.column(place)))
+        is_sorted = cells == sorted(cells, key=int)
+        if keys[place] and counts_up(cells) and not is_sorted:
+            raise InputError(
+                f"{table.path}: the column {table.header[place]!r} may number the classes, in "
+                "another order than the rows. Head it 'index' if it does, or else remove it."
+            )
+        if not table.header and not (
+            is_sorted or "0" in cells or counts_up(cells) or place in known
+        ):
+            raise InputError(
+                f"{table.path}: its numbers may give the order of the classes, or may be counts. "
+                "If they are counts, list the names alone. If not, add the header index,name."
+            )
+    return next((place for place in numeric if not keys[place]), None)
+
+
+def _is_heading(cell: str) -> bool:
+    return column_key(cell) in _NAME_COLUMNS
+
+
+def _is_number(value: object) -> bool:
+    return whole(value).isdecimal()
+
+
+def _open(path: PathLike, is_value: IsValue | None) -> Grid:
     suffix = suffix_of(path)
     if suffix == ".npy":
-        found = _from_document(read_arrays(path)["array"].astype(str).tolist(), path)
-    elif suffix == ".json":
-        found = _from_document(read_json(path, unique_keys=True), path)
-    elif suffix in (".csv", ".tsv", *SPREADSHEET_SUFFIXES):
-        found = _from_table(read_table(path).rows, path, is_value)
-    elif suffix in (".yaml", ".yml") or _LITERAL.fullmatch(read_text(path).strip()):
-        found = _from_document(read_yaml(path), path)  # A printed Python list or dict is YAML.
-    else:
-        found = _from_lines(path, is_value)
-    names, numbers, how, left_out = found
-    if not names:
-        raise InputError(f"{path} lists no classes.")
-    are_ids = is_value and numbers and not any(map(is_value, names)) and all(map(is_value, numbers))
-    how += ", matched by number" if are_ids else ", in the order of their numbers" * bool(numbers)
-    report_reading(path, f"class list: {len(names):,} {how}", left_out)
-    return (numbers, names) if are_ids else (names, [])
+        return _of_document(read_arrays(path)["array"].astype(str).tolist(), path)
+    if suffix == ".json":
+        return _of_document(read_json(path, unique_keys=True), path)
+    if suffix in (".yaml", ".yml") or (
+        suffix not in TABLE_SUFFIXES and _LITERAL.fullmatch(read_text(path).strip())
+    ):
+        return _of_document(read_yaml(path), path)  # A printed Python list or dict is YAML.
+    grid = Grid.open(path)
+    if suffix not in TABLE_SUFFIXES and (lines := _of_lines(grid, is_value)):
+        return lines
+    rows = [row.cells for row in grid.top if not is_comment(row)]
+    if len(rows) == 1 and not grid.is_named:  # The names stand in one row.
+        return Grid.of_rows(path, zip(rows[0]), ["name"])
+    return grid
 
 
-def _from_lines(path: PathLike, is_value: IsValue | None) -> ClassList:
-    """A line is one name, commas and all: ImageNet has "tench, Tinca tinca"."""
-    rows = [Row(line, [text.lstrip()]) for line, text in filled_lines(path)]
-    rows, rest = rows[:SAMPLE_ROWS], rows[SAMPLE_ROWS:]
-    tops = [re.split("[,;\t]", row.cells[0]) for row in rows if not is_comment(row)][:3]
-    is_headed = any(len(cells) > 1 and _name_column(cells) is not None for cells in tops)
-    if len(tops) <= 1 or (is_headed and not (is_value and is_value(rows[-1].cells[0]))):
-        return _from_table(read_table(path).rows, path, is_value)
-    table, left_out = _below_header(rows, path, is_value)
-    lines = table.column(0) + [row.cells[0] for row in rest if not is_comment(row)]
+def _of_lines(grid: Grid, is_value: IsValue | None) -> Grid | None:
+    """A line is one name, commas and all, or a name and its number. None for a headed table."""
+    grid = grid.by_lines()
+    table = grid.table(_header(grid, is_value))
+    lines = table.column(0)
     if is_value and all(map(is_value, lines)):
-        return ClassList(lines, [], "names", left_out)
+        return grid
+    tops = (re.split("[,;\t]", line) for line in lines[:3])
+    is_headed = any(len(cells) > 1 and any(map(_is_heading, cells)) for cells in tops)
+    if len(lines) <= 1 or is_headed or all(line.count("\t") > 1 for line in lines):
+        return None
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = match_all(pattern, lines)
         numbers, names = ([match[part] for match in matches] for part in ("number", "name"))
@@ -92,138 +246,34 @@ def _from_lines(path: PathLike, is_value: IsValue | None) -> ClassList:
         # In "type 1" and "type 2", the number is part of the name.
         is_apart = pattern is _NUMBER_FIRST or len(set(names)) == len(names)
         if (counts_up(numbers) or is_known) and is_apart:
-            _check_unheaded(numbers, path, is_value)
-            names, numbers = _by_number(numbers, names, path)
-            break
-    else:
-        names, numbers = lines, []
-    if synsets := match_all(_SYNSET, names):
-        names, left_out = [match[1] for match in synsets], [*left_out, "the words after each id"]
-    names = list(map(unquoted, names))
-    return ClassList(names, numbers, "names", left_out)
+            return Grid.of_rows(grid.path, zip(numbers, map(unquoted, names), strict=True))
+    return grid
 
 
-def _name_column(header: Sequence[str]) -> int | None:
-    keys = [column_key(cell) for cell in header]
-    return next((keys.index(key) for key in _NAME_COLUMNS if key in keys), None)
-
-
-def _below_header(
-    rows: list[Row], path: PathLike, is_value: IsValue | None
-) -> tuple[Table, list[str]]:
-    """The rows of classes, and those left out. In doubt a row is a class, so that none is lost."""
-    is_list = all(len(row.cells) == 1 for row in rows)
-    head = find_header(rows, path, is_value=is_value, ragged=is_list and not is_value)
-    cells = head.first.cells
-    is_headed = _name_column(cells) is not None
-    has_header = is_headed and not is_list if head.has_header is None else head.has_header
-    if is_list and not is_value:  # "top" and "file" name a class more often than a column.
-        has_header &= is_headed or cells == ["0"]
-    table = head.table(has_header)
-    body = [row for row in table.rows if not is_comment(row)]
-    left_out = head.left_out + [f"the header {cells[0]!r}"] * (has_header and is_list)
-    return Table(table.path, body, table.header), left_out + ["comments"] * (
-        len(body) < len(table.rows)
-    )
-
-
-def _from_table(rows: list[Row], path: PathLike, is_value: IsValue | None) -> ClassList:
-    if len(filled := [row.cells for row in rows[:SAMPLE_ROWS] if not is_comment(row)]) <= 1:
-        return ClassList([name for cells in filled for name in cells], [], "names in one row")
-    table, left_out = _below_header(rows, path, is_value)
-    width = len(table.header or table.rows[0].cells)
-    columns = list(map(table.column, range(width)))
-    numeric = [place for place in range(width) if all(map(_is_number, columns[place]))]
-    worded = [place for place in range(width) if place not in numeric]
-    distinct = [place for place in worded if len(set(columns[place])) == len(table.rows)]
-    known = [place for place in distinct if is_value and all(map(is_value, columns[place]))]
-    column = _name_column(
-        ["" if place in numeric else name for place, name in enumerate(table.header)]
-    )
-    if len(known) == 1 or (column is None and len(worded) == 1 and width <= 2):
-        column = (known or worded)[0]
-    if column is None and (column := _name_column(table.header)) is None:
-        if width > 1 and len(numeric) != 2:
-            raise InputError(f"{path} has several columns. Head the classes' column 'name'.")
-        column = width - 1
-    for line, cells in table.rows:
-        if not column < len(cells) <= width or not cells[column]:
-            raise InputError(
-                f"{path}, line {line} does not hold one class name. Quote names that hold the "
-                "separator."
-            )
-    index = _index_column(table, [place for place in numeric if place != column])
-    left_out += [table.heading(place) for place in range(width) if place not in (column, index)]
-    how = "names" if width == 1 else f"names in {table.heading(column)}"
-    if index is None:
-        return ClassList(columns[column], [], how, left_out)
-    if not table.header:
-        _check_unheaded(columns[index], path, is_value)
-    names, numbers = _by_number(columns[index], columns[column], path)
-    return ClassList(names, numbers, how, left_out)
-
-
-def _index_column(table: Table, numeric: list[int]) -> int | None:
-    """Which of the columns of numbers gives the classes' order, if any does."""
-    keys = [column_key(cell) for cell in table.header] or [""] * len(table.rows[0].cells)
-    headed = [i for key in _INDEX_COLUMNS for i in numeric if keys[i] == key]
-    for i in [] if headed else numeric:
-        cells = table.column(i)
-        if keys[i] and counts_up(cells) and cells != sorted(cells, key=float):
-            raise InputError(
-                f"{table.path}: the column {table.header[i]!r} may number the classes, in another "
-                "order than that of the rows. Head it 'index' if it does, or else remove it."
-            )
-    return next(iter(headed + [i for i in numeric if not keys[i]]), None)
-
-
-def _check_unheaded(numbers: list[str], path: PathLike, is_value: IsValue | None) -> None:
-    """Numbers with gaps, in no order and above 0 may as well count each class's examples."""
-    are_ids = "0" in numbers or counts_up(numbers) or (is_value and all(map(is_value, numbers)))
-    if not are_ids and numbers != sorted(numbers, key=float):
-        raise InputError(
-            f"{path}: its numbers may give the order of the classes, or may be counts. If they "
-            "are counts, list the names alone. If not, add the header index,name."
-        )
-
-
-def _is_number(value: object) -> bool:
-    return as_id(value).isdecimal()
-
-
-def _by_number(
-    numbers: Sequence[Any], names: Sequence[Any], path: PathLike
-) -> tuple[list[Any], list[str]]:
-    """The names and their numbers, in the order of those."""
-    places = {int(as_id(number)): place for place, number in enumerate(numbers)}
-    if len(places) < len(names):
-        raise InputError(f"{path} gives the same number to several classes.")
-    order = [places[number] for number in sorted(places)]
-    return [names[place] for place in order], [as_id(numbers[place]) for place in order]
-
-
-def _from_document(document: Any, path: PathLike) -> ClassList:
-    numbers: list[str] = []
+def _of_document(document: Any, path: PathLike) -> Grid:
     if isinstance(document, dict):
         lists = (document.get(key) for key in _LIST_KEYS)
         document = next((found for found in lists if isinstance(found, dict | list)), document)
+    if isinstance(document, dict | list) and not document:
+        raise InputError(f"{path} lists no classes.")
+    rows: Any = None
     if isinstance(document, dict):
-        keys, values = list(document), list(document.values())
-        if all(isinstance(value, int) for value in values):
-            _check_unheaded(list(map(str, values)), path, None)
-            document, numbers = _by_number(values, keys, path)
-        elif all(key.isdecimal() for key in keys):
+        if all(isinstance(value, int) for value in document.values()):
+            rows = [(number, name) for name, number in document.items()]
+        elif all(key.isdecimal() for key in document):
             # Keras and torchvision give ImageNet as {"0": ["n01440764", "tench"]}.
-            firsts = [value[0] if value and isinstance(value, list) else value for value in values]
-            document, numbers = _by_number(keys, firsts, path)
-        elif all(map(_is_number, values)):
-            document, numbers = _by_number(values, keys, path)
-    elif isinstance(document, list) and all(isinstance(i, dict) and "name" in i for i in document):
-        for key in ("index", "id"):
-            if all(_is_number(item.get(key)) for item in document):
-                ids, names = ([item[field] for item in document] for field in (key, "name"))
-                document, numbers = _by_number(ids, names, path)
-                break
-    if not isinstance(document, list) or not all(isinstance(n, str | int) for n in document):
+            rows = [
+                (key, *x[:1]) if isinstance(x, list) else (key, x) for key, x in document.items()
+            ]
+            return Grid.of_rows(path, rows, ["index", "name"])
+        elif all(map(_is_number, document.values())):
+            rows = [(number, name) for name, number in document.items()]
+    elif isinstance(document, list) and all(isinstance(item, dict) for item in document):
+        return Grid.of_records(path, document)
+    elif isinstance(document, list) and all(isinstance(item, str | int) for item in document):
+        return Grid.of_rows(path, zip(document), ["name"])
+    elif isinstance(document, list) and all(isinstance(item, list) for item in document):
+        rows = document
+    if rows is None or not all(isinstance(x, str | int) for x in itertools.chain(*rows)):
         raise InputError(f"{path} is not a list of class names, nor a mapping of them to numbers.")
-    return ClassList([str(name) for name in document], numbers, "names")
+    return Grid.of_rows(path, rows)

@@ -133,7 +133,7 @@ def test_ids_keep_their_display_names_and_class_numbers(load):
     [
         ("t.csv", "fine,coarse\ndog,animal\noak,plant\n", ("dog", "oak"), ("animal", "plant")),
         ("t.csv", "fine,coarse\n0,1\n1,0\n2,1\n", ("0", "1", "2"), ("1 (root)", "0 (root)")),
-        ("t.csv", "a,x,p\nb,x,q\n", ("p", "q"), ("x (a)", "x (b)")),
+        ("t.csv", "L1,L2,L3\na,x,p\nb,x,q\n", ("p", "q"), ("x (a)", "x (b)")),
         (
             "t.csv",
             "image,group,class\n1,bird,owl\n2,bird,owl\n3,fish,cod",
@@ -214,7 +214,7 @@ def test_the_direction_of_a_dag(load):
     edges = "r a\nr b\na x\nb x\na y\n"
     assert load(edges).classes == ("x", "y")
     assert load(edges, format="child-parent").classes == ("r",)
-    with pytest.raises(hj.InputError, match="upside down"):
+    with pytest.raises(hj.InputError, match="format='child-parent'"):
         load("a r\nb r\nx a\nx b\ny a\n")
 
 
@@ -239,45 +239,23 @@ def test_odd_names_stay_text(load):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (text([["Reich", "Gruppe", "Art"], *PATHS]), "line 1 .* If it is a header"),
-        (text([*PATHS, ["Plant", "tree", "elm"]]), "'plant' and 'Plant'"),
-        (text([*EDGES, ["Tree", "elm"]]), "'tree' and 'Tree'"),
-        (text([["Taxonomy"], *PATHS]), "line 1 .* stands alone"),
-    ],
-)
-def test_a_doubtful_reading_is_refused(load, content, message):
-    with pytest.raises(hj.InputError, match=message):
-        load(content)
-
-
-def test_a_column_that_is_no_rank_is_told(load):
-    with pytest.warns(hj.InputWarning, match="'x' was not read as a rank"):
-        assert load(text([[*row, "x"] for row in [HEADER, *PATHS]])) == EXPECTED
-
-
-@pytest.mark.parametrize(
     ("content", "options", "message"),
     [
         ("", {}, "is empty"),
         ("crow\nowl\ncod\n", {}, "list of classes"),
         ("barn owl\nred fox\n", {}, "list of classes"),
-        ("bird crow\nbird barn owl\nfish cod\n", {}, "line 2 has 3 words"),
+        ("bird crow\nbird barn owl\nfish cod\n", {}, "Spaces separate names only if"),
         (text([HEADER]), {}, "no rows below"),
-        ("Taxonomy\n\n" + text(PATHS), {}, "line 1 .* stands alone"),
         (text([HEADER, *PATHS, ["Source: a field guide"]]), {}, "line 7 .* stands alone"),
-        (text([HEADER, PATHS[0], ["", "", "owl"]]), {}, "line 3: the top rank is empty"),
+        (text([HEADER, PATHS[0], ["", "", "owl"]]), {}, "line 3 has no top rank"),
         (text([HEADER, *PATHS]).replace('"', ""), {}, "line 4 has 4 cells"),
-        (text(EDGES).replace('"', ""), {}, "line 5 .* is not an edge"),
-        (text([*edge, 1] for edge in EDGES), {}, "columns="),
+        (text(EDGES).replace('"', ""), {"format": "parent-child"}, "line 5 .* is not an edge"),
         (text(PATHS).replace('n"', "n"), {}, "line 3: a quote"),
         ("a,b\nb,c\nc,a\n", {}, "cycle"),
         ("child,parent\na,r\na,a\n", {}, "cycle: 'a' > 'a'"),
         ("id,parent_id,name\n1,,a\n2,1,b\n3,7,c\n", {}, "line 4: no row has the id '7'"),
         ("id,parent_id,name\n1,,a\n2,1,b\n2,1,c\n", {}, "line 4: the id '2' has two names"),
         ("n1 -1\nn2 5\n", {}, "line 2: a Darknet row"),
-        (text(PATHS), {"format": "lineages"}, "Did you mean 'lineage'"),
         (text(PATHS), {"columns": ["a", "b"]}, "name all 3"),
         (text([HEADER, *PATHS]), {"columns": ["realm", "grop"]}, "Did you mean 'group'"),
         ('{"a": ["x"], "a": ["y"]}', {}, "'a' stands twice"),
@@ -286,12 +264,14 @@ def test_a_column_that_is_no_rank_is_told(load):
     ],
 )
 def test_bad_files_are_refused_by_name(load, content, options, message):
-    with pytest.raises(hj.InputError, match=f"taxonomy\\..*{message}"):
+    with pytest.raises(hj.InputError, match=f"(?s)taxonomy\\..*{message}"):
         load(content, **options)
 
 
 def test_bad_sources():
     with pytest.raises(hj.InputError, match="Did you mean 'cifar100'"):
         hj.load_hierarchy("CIFAR-100")
+    with pytest.raises(hj.InputError, match="Did you mean 'lineage'"):
+        hj.load_hierarchy(NESTED, format="lineages")
     with pytest.raises(hj.InputError, match="undirected"):
         hj.load_hierarchy(nx.Graph(EDGES))

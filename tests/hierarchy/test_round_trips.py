@@ -12,8 +12,10 @@ import yaml
 
 import hierjax as hj
 from hierjax.io.taxonomies.formats import FORMATS
+from tests.hierarchy.reading import readings
 
 SEEDS = range(12)
+AMBIGUOUS = ("unknown headings",)
 PLAIN = [a + b + c for a in "bdkmprs" for b in ("a", "e", "oo") for c in ("n", "l", "sk")]
 AWKWARD = """top~tank top~class~label~name~child~parent~order~family~root~type~id~bay leaf~
 level 2~NA~none~0~1~2~007~1.0~1.10~1e3~pike, northern~a;b~cats/dogs~either|or~
@@ -94,6 +96,11 @@ def obo(paths):
     )
 
 
+def memberships(paths):
+    groups = list(dict.fromkeys(name for path in paths for name in path[:-1]))
+    return [["item", *groups], *([p[-1], *(int(name in p) for name in groups)] for p in paths)]
+
+
 def joined(paths, joint):
     """None where a name holds the joint, since such a file could not say what it means."""
     if not any(joint.strip() in name for path in paths for name in path):
@@ -118,6 +125,12 @@ TABLES = {
         if children(paths, node)
     ],
     "paths": lambda paths: (cells := joined(paths, " > ")) and [["path"], *zip(cells)],
+    "unknown headings": lambda paths: [
+        ["Reich", "Stamm", "Gruppe", "Art"][: len(tiers(paths))],
+        *paths,
+    ],
+    "codes": lambda paths: [(f"K{code(paths, n).replace('.', '')}", n[-1]) for n in nodes(paths)],
+    "memberships": memberships,
     "staircase": lambda paths: [[""] * (len(node) - 1) + [node[-1]] for node in nodes(paths)],
 }
 TEXTS = {
@@ -164,23 +177,60 @@ def links(hierarchy):
     return {(a.partition(" (")[0], b.partition(" (")[0]) for a, b in pairs}, set(shown[:classes])
 
 
-@pytest.mark.parametrize("kind", [*TABLES, *TEXTS])
-def test_what_is_read_is_what_was_written(load, kind):
-    read = 0
+def spec_of(kind, paths):
+    """All that can be said about a file of this kind."""
+    ranks = [f"column{place + 1}" for place in range(len(tiers(paths)))]
+    format, header, columns = {
+        "edges": ("parent-child", None, []),
+        "child first": ("child-parent", None, []),
+        "headed edges": ("parent-child", 0, []),
+        "lineages": ("lineage", None, ranks),
+        "class first": ("lineage", None, ranks[::-1]),
+        "tiers": ("lineage", 0, ranks),
+        "unknown headings": ("lineage", 0, ranks),
+        "parent ids": ("parent-id", 0, ["child=id", "parent=parent_id", "display_name=name"]),
+        "children": ("children", None, []),
+        "paths": ("paths", 0, ["path=path"]),
+        "codes": ("codes", None, ["code=column1", "display_name=column2"]),
+        "memberships": ("memberships", 0, []),
+        "arrows.txt": ("parent-child", None, []),
+        "paths.txt": ("lineage", None, ranks),
+        "slashes.txt": ("paths", None, ["path=column1"]),
+        "tree.nwk": ("newick", None, []),
+        "terms.obo": ("obo", None, []),
+        "parents.json": ("child-parent", None, []),
+    }.get(kind, ("nested" if kind.endswith((".json", ".yaml")) else "outline", None, []))
+    return {"format": format, "header": header, "columns": columns}
+
+
+def files(kind, folder):
+    """Each file of a kind, with its lineages, and the links and classes that it must give."""
     for seed in SEEDS:
         paths, name, text = written(kind, seed)
-        if not text:
-            continue
+        if text:
+            (folder / name).write_bytes(text.encode())
+            yield folder / name, paths, (set(edges(paths)), {path[-1] for path in paths})
+
+
+@pytest.mark.parametrize("kind", [*TABLES, *TEXTS])
+def test_a_fully_specified_read_returns_what_was_written(tmp_path, kind):
+    for file, paths, expected in files(kind, tmp_path):
+        spec = spec_of(kind, paths)
+        if spec["header"] is not None:  # A comment counts as a row.
+            spec["header"] += file.read_bytes().startswith(b"# Draft")
+        assert links(hj.load_hierarchy(file, classes="file", **spec)) == expected, file.read_bytes()
+
+
+@pytest.mark.parametrize("kind", [*TABLES, *TEXTS])
+def test_an_unaided_read_is_right_or_refused_with_flags_that_work(tmp_path, kind):
+    for file, paths, expected in files(kind, tmp_path):
+        is_refused, hierarchies = readings(file)
+        assert expected in map(links, hierarchies), file.read_bytes()
         is_plain = all(name in PLAIN for path in paths for name in path)
-        try:
-            with warnings.catch_warnings(action="ignore", category=hj.InputWarning):
-                hierarchy = load(text, name)
-        except hj.InputError:
-            assert not is_plain or kind == "children", text
-            continue
-        assert links(hierarchy) == (set(edges(paths)), {path[-1] for path in paths}), text
-        read += 1
-    assert read >= len(SEEDS) // 2
+        assert not (is_refused and is_plain) or kind in AMBIGUOUS, file.read_bytes()
+        if kind == "unknown headings" and is_plain:
+            classes = [path[-1] for path in paths]
+            assert links(hj.load_hierarchy(file, classes=classes)) == expected
 
 
 def damaged(text, rng):
@@ -195,7 +245,7 @@ def damaged(text, rng):
 @pytest.mark.parametrize("kind", [*TABLES, *TEXTS])
 def test_a_damaged_file_raises_nothing_but_input_errors(load, tmp_path, kind):
     rng, refused = random.Random(kind), 0
-    formats = [None] * len(FORMATS) + [entry.name for entry in FORMATS]
+    formats = [None] * len(FORMATS) + list(FORMATS)
     for seed in SEEDS:
         _, name, text = written(kind, seed)
         for options in ({}, {"format": rng.choice(formats)}, {"classes": tmp_path / name}):

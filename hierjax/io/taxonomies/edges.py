@@ -1,4 +1,4 @@
-"""Tables of links: edge lists, children by row, id and parent-id tables, Darknet and NCBI trees.
+"""Readers of links: edges, children, parent ids, codes, memberships, and Darknet and NCBI trees.
 
 An equal name or id is one node.
 """
@@ -6,84 +6,25 @@ An equal name or id is one node.
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from hierjax.errors import InputError, listing, warn
-from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.cells import MISSING, as_id, as_labels, as_number
+from hierjax.hierarchy.matching import as_labels, whole
+from hierjax.hierarchy.taxonomy import Taxonomy, as_name
+from hierjax.io.cells import MISSING, as_number
 from hierjax.io.paths import as_path
 from hierjax.io.rows import Row
-from hierjax.io.tables import Table
-from hierjax.io.taxonomies.source import Reading, Source, parent_columns
+from hierjax.io.taxonomies.columns import Body, Column, Layout
+from hierjax.io.taxonomies.headings import is_flag
+from hierjax.io.taxonomies.source import Source
+from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
 from hierjax.io.text import filled_lines, open_text
 
-DIRECTIONS = {"edges": None, "parent-child": True, "child-parent": False}
-
-_NAME_COLUMNS = (
-    *("name", "displayname", "canonicalname", "scientificname", "commonname", "label", "title"),
-)
-_CLASS_NUMBER_COLUMNS = ("leafclassid", "classindex", "classidx", "classid", "leafid")
 _NO_PARENT = MISSING | {"-1", "0", "root"}
+_RANGE = re.compile(r"([A-Z]?\d+)[-\u2013]([A-Z]?\d+)")
 
 
-def is_edge_list(source: Source) -> bool:
-    table = source.table
-    if len(table.header) > 2:
-        return False
-    pairs = [cells for cells in source.cells if len(cells) == 2 and all(cells)]
-    if 2 * len(pairs) <= len(table.rows):
-        return False
-    names_ends = source.keys in (["source", "target"], ["from", "to"])
-    # Ranks are often numbered each on its own, so an equal number is no link between them.
-    if table.header and not names_ends and all(a.isdecimal() and b.isdecimal() for a, b in pairs):
-        return False
-    firsts, seconds = ({pair[end] for pair in pairs if pair[0] != pair[1]} for end in (0, 1))
-    chained = len(firsts & seconds)
-    # Most parents of an edge list are children too. A faulty row in it is then reported.
-    is_bare_pairs = not table.header and len(pairs) >= 0.8 * len(table.rows)
-    if 2 * chained > min(len(firsts), len(seconds)) or (chained and is_bare_pairs):
-        return True
-    is_plain = len(pairs) == len(table.rows) and all(first != second for first, second in pairs)
-    return is_plain and (not table.header or names_ends)
-
-
-def numbers_collide(pairs: Sequence[Sequence[str]]) -> bool:
-    """Whether an equal number on both sides may be chance. Node ids would lead up to one root."""
-    if not all(len(pair) == 2 and "".join(pair).isdecimal() for pair in pairs):
-        return False
-    firsts, seconds = ({pair[end] for pair in pairs} for end in (0, 1))
-    tops = min(len(firsts - seconds), len(seconds - firsts))
-    return bool(firsts & seconds) and (tops != 1 or any(a == b for a, b in pairs))
-
-
-def read_edges(source: Source) -> Reading:
-    if source.format == "edges" and has_parents(source):
-        return read_parent_table(source)
-    for line, cells in source.table.rows:
-        if len(cells) != 2 or not all(cells):
-            raise InputError(
-                f"{source.path}, line {line} ({', '.join(cells):.80}) is not an edge of two names. "
-                "Delete it if it is a title or a note, and quote names that hold the separator. "
-                "If the rows are lineages, pass format='lineage'."
-            )
-    pairs = source.cells
-    if source.format is None and len({*itertools.chain(*pairs)}) == 2 * len(pairs) > 4:
-        raise InputError(
-            f"{source.path} has two names to a row, and no two rows share one, so nothing says "
-            "which is the parent. Pass format='parent-child', 'child-parent' or 'columns'."
-        )
-    parent_first = DIRECTIONS.get(source.format or "edges")
-    return linked(pairs, is_parent_first(pairs) if parent_first is None else parent_first)
-
-
-def is_parent_first(pairs: Iterable[Sequence[str]]) -> bool:
-    """The direction in which each node has one parent, else parent first."""
-    distinct = set(map(tuple, pairs))
-    firsts, seconds = (len({pair[end] for pair in distinct}) for end in (0, 1))
-    return seconds == len(distinct) or firsts < len(distinct)
-
-
-def linked(rows: Iterable[Sequence[str]], parent_first: bool) -> Reading:
+def linked(rows: Iterable[Sequence[str]], *, parent_first: bool = True) -> Taxonomy:
     """Links the first name of each row to all others in it."""
     taxonomy = Taxonomy()
     for row in rows:
@@ -91,133 +32,140 @@ def linked(rows: Iterable[Sequence[str]], parent_first: bool) -> Reading:
         for name in row[1:]:
             other = taxonomy.node(name)
             taxonomy.link(*((node, other) if parent_first else (other, node)))
-    return Reading(taxonomy, f"edge list, {'parent' if parent_first else 'child'} first")
+    return taxonomy
 
 
-def read_children(source: Source) -> Reading:
-    children = {name for cells in source.cells for name in cells[1:]}
-    for line, cells in source.table.rows:
-        if len(cells) == 1 and cells[0] not in children and source.format is None:
+def stray_line(rows: Sequence[Row], *, is_ragged: bool = False) -> str:
+    """Names a last row of one name that no other row has, unless such rows are usual."""
+    line, cells = rows[-1]
+    if len(cells) > 1 or len(rows) == 1 or any(cells[0] in row.cells for row in rows[:-1]):
+        return ""
+    is_apart = len(rows) > 2 and line - rows[-2].line > rows[-2].line - rows[-3].line
+    is_even = not is_ragged and len({len(row.cells) for row in rows} - {1}) == 1
+    is_odd = is_apart or is_even or ": " in cells[0]
+    return f"line {line} ({cells[0]:.60}) stands alone. Delete it if it is a note" if is_odd else ""
+
+
+def _named_rows(body: Body, spec: TaxonomySpec) -> tuple[list[Row], list[str]]:
+    """The rows of a table that has no roles, in the columns that are named or else in all."""
+    layout = body.layout(spec.columns)
+    if layout.roles:
+        raise InputError(f"The format {spec.format!r} has no column {next(iter(layout.roles))!r}.")
+    if not spec.columns:
+        return body.rows, body.left_out
+    cells = zip(*(column.cells for column in layout.ranks), strict=True)
+    rows = (Row.of(row.line, names) for row, names in zip(body.rows, cells, strict=True))
+    return [row for row in rows if row.cells], body.unused(layout)
+
+
+def _required(body: Body, layout: Layout, *roles: str) -> list[Column]:
+    if not {*roles} <= {*layout.roles}:
+        wanted = " and ".join(f"{role}=COLUMN" for role in roles)
+        raise InputError(f"The columns of {body.path} must include {wanted}.")
+    return [layout.roles[role] for role in roles]
+
+
+def read_edges(source: Source, spec: TaxonomySpec) -> Reading:
+    """In a mapping, a key may have any number of names beside it."""
+    rows, left_out = _named_rows(source.body(spec.header), spec)
+    for line, cells in rows:
+        if len(cells) > 2 and source.document is None:
             raise InputError(
-                f"{source.path}, line {line} ({cells[0]:.60}) stands alone. Delete it if it is a "
-                "title or a note. If it is a class, pass format='children'."
+                f"{source.path}, line {line} ({', '.join(cells):.80}) is not an edge of two names. "
+                "Delete it if it is a note, and quote names that hold the separator."
             )
+    parent_first = spec.format == "parent-child"
+    taxonomy = linked(([*filter(None, row.cells)] for row in rows), parent_first=parent_first)
+    if hasattr(source.document, "is_directed"):
+        for key, attributes in source.document.nodes(data=True):
+            if display_name := attributes.get("name") or attributes.get("label"):
+                taxonomy.display_names[taxonomy.node(as_name(key))] = as_name(display_name)
+    gaps = [f"line {line} starts with an empty cell" for line, cells in rows if not cells[0]]
+    return Reading(
+        taxonomy,
+        f"edge list, {'parent' if parent_first else 'child'} first",
+        left_out,
+        fault=f"{gaps[0]}. Fill it in if that means 'as above'" if gaps else "",
+        stray=stray_line(rows) if source.document is None else "",
+    )
+
+
+def read_children(source: Source, spec: TaxonomySpec) -> Reading:
+    rows, left_out = _named_rows(source.body(spec.header), spec)
+    for line, cells in rows:
         if not cells[0]:
             raise InputError(f"{source.path}, line {line} has no parent in its first cell.")
-    rows = ([*filter(None, cells)] for _, cells in source.table.rows)
-    return Reading(linked(rows, True).taxonomy, "a parent and its children on each row")
+    taxonomy = linked([*filter(None, cells)] for _, cells in rows)
+    how = "a parent and its children on each row"
+    return Reading(taxonomy, how, left_out, stray=stray_line(rows))
 
 
-def read_columns(source: Source) -> Reading:
-    rows = [source.table.header, *source.cells] if source.table.header else source.cells
-    columns = [column for column in itertools.zip_longest(*rows) if any(column)]
-    if not all(column[0] for column in columns):
+def read_columns(source: Source, spec: TaxonomySpec) -> Reading:
+    body = source.body(spec.header)
+    layout = body.layout(spec.columns) if spec.columns else Layout(body.columns, {})
+    lists = [[c.title, *c.cells] if c.title else c.cells for c in layout.ranks]
+    if not all(names[0] for names in lists if any(names)):
         raise InputError(f"{source.path} has a column without a group in its first row.")
-    taxonomy = linked(([*filter(None, column)] for column in columns), True).taxonomy
-    return Reading(taxonomy, "a group and its members in each column")
+    taxonomy = linked([*filter(None, names)] for names in lists if any(names))
+    return Reading(taxonomy, "a group and its members in each column", body.unused(layout))
 
 
-def has_parents(source: Source) -> bool:
-    """A checklist may have an empty column for parents beside its ranks."""
-    places = parent_columns(source.keys)
-    return any(len(source.keys) < 5 or any(source.table.column(place)) for place in places)
-
-
-def without_synonyms(source: Source) -> Table:
-    """Darwin Core lists a name that is no longer used in a row of its own."""
-    table, keys = source.table, source.keys
-    if "taxonomicstatus" in keys:
-        statuses = table.column(keys.index("taxonomicstatus"))
-        is_old = [bool(re.search("synonym|misapplied", cell, re.I)) for cell in statuses]
-    elif "acceptednameusageid" in keys and "taxonid" in keys:
-        ids = (as_labels(table.column(keys.index(k))) for k in ("acceptednameusageid", "taxonid"))
-        is_old = [new != own and new.lower() not in MISSING for new, own in zip(*ids, strict=True)]
-    else:
-        return table
-    if all(is_old):
-        raise InputError(f"{source.path} lists only synonyms.")
-    source.leave_out(sum(is_old), "synonyms")
-    rows = [row for row, old in zip(table.rows, is_old, strict=True) if not old]
-    return Table(table.path, rows, table.header)
-
-
-def read_parent_table(source: Source) -> Reading:
+def read_parent_table(source: Source, spec: TaxonomySpec) -> Reading:
     """One node to a row, with its parent, and perhaps a display name and a class number."""
-    table, keys = without_synonyms(source), source.keys
-    parent_column, node_column = _linked_columns(table, keys)
-    ids = table.column(node_column) + table.column(parent_column)
-    if all(as_number(cell) is not None or cell.lower() in _NO_PARENT for cell in ids):
+    body = source.body(spec.header)
+    layout = body.layout(spec.columns)
+    child, parent = _required(body, layout, "child", "parent")
+    ids = child.cells + parent_cells(parent)
+    if all(as_number(cell) is not None or cell.lower() in _NO_PARENT for cell in set(ids)):
         ids = as_labels(ids)  # pandas writes a column with gaps as 1.0, 2.0, ...
-    names = ids[: len(table.rows)]
-    parents = _with_zeros(source.path, ids[len(table.rows) :], names)
-    worded = [
-        k for k in keys if re.fullmatch(r"(?!parent).*name(\d.*)?", k) and "id" in keys[node_column]
-    ]
-    shown = next((keys.index(k) for k in (*_NAME_COLUMNS, *worded) if k in keys), node_column)
-    # Where every node has a row, a parent without one is a fault, not a top node.
-    lists_every_node = keys[shown] in _NAME_COLUMNS and keys[node_column].endswith("id")
+    names = ids[: len(body.rows)]
+    parents = _with_zeros(body.path, ids[len(body.rows) :], names)
+    shown = layout.roles.get("display_name")
+    # Where every node has a row with its id and name, a parent without one is no node.
+    lists_every_node = shown is not None and child.key.endswith("id")
     tops = set(parents).difference(names)
-    placed = {name for name, parent in zip(names, parents, strict=True) if parent not in ("", name)}
+    placed = {name for name, above in zip(names, parents, strict=True) if above not in ("", name)}
 
     taxonomy = Taxonomy()
-    for row, name, parent, display_name in zip(
-        table.rows, names, parents, table.column(shown), strict=True
-    ):
+    for place, (row, name, above) in enumerate(zip(body.rows, names, parents, strict=True)):
+        if not name and above and "children" in (child.key, parent.key):
+            taxonomy.node(above)
+            continue
         if not name:
-            column = table.header[node_column]
-            raise InputError(f"{table.path}, line {row.line} has nothing in the column {column!r}.")
+            raise InputError(f"{body.path}, line {row.line} has nothing in {child.address!r}.")
         node = taxonomy.node(name)
-        is_renamed = display_name and shown != node_column
-        if is_renamed and taxonomy.display_names.setdefault(node, display_name) != display_name:
-            raise InputError(f"{table.path}, line {row.line}: the id {name!r} has two names.")
-        if parent in tops and lists_every_node:
-            if len(tops) > 1 and parent.lower() not in _NO_PARENT:
+        text = shown.cells[place] if shown else ""
+        if text and taxonomy.display_names.setdefault(node, text) != text:
+            raise InputError(f"{body.path}, line {row.line}: the id {name!r} has two names.")
+        if above in tops and lists_every_node:
+            if len(tops) > 1 and above.lower() not in _NO_PARENT:
                 raise InputError(
-                    f"{table.path}, line {row.line}: no row has the id {parent!r}. Add its row, or "
+                    f"{body.path}, line {row.line}: no row has the id {above!r}. Add its row, or "
                     "empty the cell to put this node at the top."
                 )
         # A node that is its own only parent is at the top, as in NCBI's tables.
-        elif parent and (parent != name or name in placed):
-            taxonomy.link(taxonomy.node(parent), node)
-    _check_tiers(table, keys, parents, dict(zip(names, table.column(shown), strict=True)))
+        elif above and (above != name or name in placed):
+            taxonomy.link(taxonomy.node(above), node)
 
-    ranked = next((keys.index(key) for key in ("rank", "taxonrank") if key in keys), node_column)
-    if ranked != node_column:
-        words = zip(names, table.column(ranked), strict=True)
+    how = f"parent table: {parent.address} > {child.address}"
+    how += f", shown by {shown.address}" if shown else ""
+    if ranks := layout.roles.get("taxon_rank"):
+        words = zip(names, ranks.cells, strict=True)
         taxonomy.ranks = {taxonomy.node(name): x for name, x in words if as_number(x) is None}
-    numbers = next((keys.index(key) for key in _CLASS_NUMBER_COLUMNS if key in keys), node_column)
-    if numbers != node_column:
-        taxonomy.classes = [taxonomy.node(names[row]) for row in _numbered_rows(table, numbers)]
+    if aliases := layout.roles.get("alias"):
+        words = zip(names, aliases.cells, strict=True)
+        taxonomy.aliases = {alias: taxonomy.node(name) for name, alias in words if alias}
+    if numbers := layout.roles.get("class_index"):
+        taxonomy.classes = [taxonomy.node(names[row]) for row in _numbered_rows(body, numbers)]
         taxonomy.fixes_order = True
-    source.leave_out_columns(table, [parent_column, node_column, shown, numbers, ranked])
-    how = f"parent table: {table.header[parent_column]} > {table.header[node_column]}"
-    how += f", shown by {table.header[shown]}" if shown != node_column else ""
-    how += f", classes by {table.header[numbers]}" if numbers != node_column else ""
-    return Reading(taxonomy, how)
+        how += f", classes by {numbers.address}"
+    return Reading(taxonomy, how, body.unused(layout))
 
 
-def _linked_columns(table: Table, keys: Sequence[str]) -> tuple[int, int]:
-    """The parent column, and the column whose values it refers to."""
-    parents = parent_columns(keys)
-    others = [column for column, key in enumerate(keys) if key and column not in parents]
-    if not parents or not others:
-        raise InputError(
-            f"{table.path} needs a column of nodes and a column named 'parent' or 'parent_id'. "
-            "columns= names the columns of a table without a header."
-        )
-    values = [
-        {cell.lstrip("0") or "0" for cell in as_labels(set(table.column(column))) if cell}
-        for column in range(len(keys))
-    ]
-
-    def fit(pair: tuple[int, int]) -> tuple[bool, int, bool, int]:
-        parent_key, key = (keys[column].replace("nameusageid", "taxonid") for column in pair)
-        shared = len(values[pair[0]] & values[pair[1]])
-        is_counterpart = parent_key.replace("parent", "") == key.replace("child", "")
-        is_named = key in ("child", *_NAME_COLUMNS)
-        return is_counterpart and shared > 0, shared, is_named, len(values[pair[1]])
-
-    return max(((parent, other) for parent in parents for other in others), key=fit)
+def parent_cells(column: Column) -> list[str]:
+    """iNaturalist's `ancestry` lists the ids of all ancestors, as in 48460/1/2."""
+    is_path = column.key == "ancestry"
+    return [cell.rpartition("/")[2] for cell in column.cells] if is_path else column.cells
 
 
 def _with_zeros(path: str, parents: list[str], names: Sequence[str]) -> list[str]:
@@ -239,53 +187,121 @@ def _with_zeros(path: str, parents: list[str], names: Sequence[str]) -> list[str
     return [found[cell][0] if cell in found else cell for cell in parents]
 
 
-def _check_tiers(
-    table: Table, keys: Sequence[str], parents: Sequence[str], shown: Mapping[str, str]
-) -> None:
-    """Columns that spell the ancestors out, as IAB's tiers do, must agree with the ids."""
-    if not any(re.fullmatch(r"(tier|level)\d|parentname", key) for key in keys):
-        return
-    rows = [(row, shown[p]) for row, p in zip(table.rows, parents, strict=True) if p in shown]
-    odd = [str(row.line) for row, name in rows if name not in row.cells]
-    if 0 < 2 * len(odd) <= len(rows):
-        warn(
-            f"{table.path}: the parent's id and the names beside it disagree on line "
-            f"{listing(odd)}. The ids were followed; columns= can name the other columns instead."
-        )
-
-
-def _numbered_rows(table: Table, column: int) -> list[int]:
+def _numbered_rows(body: Body, column: Column) -> list[int]:
     """The rows that have a class number, in its order."""
-    names: dict[int, int] = {}
-    for place, (row, cell) in enumerate(zip(table.rows, table.column(column), strict=True)):
-        if not cell:
-            continue
-        number = as_id(cell)
-        if not number.isdecimal() or names.setdefault(int(number), place) != place:
+    rows: dict[int, int] = {}
+    for place, (row, cell) in enumerate(zip(body.rows, column.cells, strict=True)):
+        number = whole(cell)
+        if cell and (not number.isdecimal() or rows.setdefault(int(number), place) != place):
             raise InputError(
-                f"{table.path}, line {row.line}: {cell!r} in the column "
-                f"{table.header[column]!r} is not a class number of its own."
+                f"{body.path}, line {row.line}: {cell!r} in the column {column.address!r} is not "
+                "a class number of its own."
             )
-    if not names:
-        raise InputError(f"{table.path}: the column {table.header[column]!r} numbers no class.")
-    return [names[number] for number in sorted(names)]
+    if not rows:
+        raise InputError(f"{body.path}: the column {column.address!r} numbers no class.")
+    return [rows[number] for number in sorted(rows)]
 
 
-def is_darknet(source: Source) -> bool:
-    rows = source.table.rows
-    return (
-        not source.table.header
-        and rows[0].cells[1:] == ["-1"]
-        and all(
-            len(cells) == 2 and not cells[0].isdecimal() and cells[1].removeprefix("-").isdecimal()
-            for _, cells in rows
-        )
-    )
+def code_parents(codes: Sequence[str]) -> dict[str, str]:
+    """Each code's longest prefix among the others or, failing that, the narrowest range around it.
+
+    >>> code_parents(["K1", "K10", "K10.1", "K10.12"])
+    {'K10': 'K1', 'K10.1': 'K10', 'K10.12': 'K10.1'}
+    >>> code_parents(["1", "1.1", "1.10", "31-33", "32"])
+    {'1.1': '1', '1.10': '1', '32': '31-33'}
+    """
+    known = set(codes)
+    ranges = {code: ends for code in codes if (ends := _range_of(code, known))}
+    # Where dots part the levels, as in MeSH and in numbered lists, 1.1 is no prefix of 1.10.
+    is_dotted = any(code.count(".") > 1 or code[1:2] == "." for code in codes)
+    parents = {}
+    for code in codes:
+        lengths = () if code in ranges else range(len(code) - 1, 0, -1)
+        prefixes = (code[:n] for n in lengths if not is_dotted or "." in code[n - 1 : n + 1])
+        parent = next((prefix for prefix in prefixes if prefix in known), None)
+        if parent is None:
+            low, high = ranges.get(code, (code, code))
+            around = [
+                (other, first, last)
+                for other, (first, last) in ranges.items()
+                if other != code and first <= low[: len(first)] and high[: len(last)] <= last
+            ]
+            around.sort(key=lambda entry: entry[2])
+            parent = max(around, key=lambda entry: entry[1])[0] if around else None
+        if parent:
+            parents[code] = parent
+    return parents
 
 
-def read_darknet(source: Source) -> Reading:
+def _range_of(code: str, known: set[str]) -> tuple[str, str] | None:
+    """The ends of ICD's A00-A09 or NAICS's 31-33. But 01-02 may be the second child of 01."""
+    match = _RANGE.fullmatch(code)
+    if not match or len(match[1]) != len(match[2]) or match[1] >= match[2]:
+        return None
+    return None if match[1].isdecimal() and match[1] in known else (match[1], match[2])
+
+
+def read_codes(source: Source, spec: TaxonomySpec) -> Reading:
+    """A node to a row, whose code starts with its parent's."""
+    body = source.body(spec.header)
+    layout = body.layout(spec.columns)
+    (column,) = _required(body, layout, "code")
+    shown = layout.roles.get("display_name")
+    titles: dict[str, str] = {}
+    for row, code, title in zip(body.rows, column.cells, (shown or column).cells, strict=True):
+        if not code or titles.setdefault(code, title) != title:
+            fault = f"gives the code {code!r} a second title" if code else "has no code"
+            raise InputError(f"{body.path}, line {row.line} {fault}.")
+    # NAICS lists the numbers of a range once more, without a title.
+    spans = [match.groups() for code in titles if (match := _RANGE.fullmatch(code))]
+    for code in [code for code, title in titles.items() if not title]:
+        if any(len(code) == len(low) and low <= code <= high for low, high in spans):
+            del titles[code]
+    parents = code_parents(list(titles))
+    if not parents:
+        raise InputError(f"{body.path}: no code in {column.address!r} starts with another one.")
+    taxonomy = linked([code] for code in titles)
+    for code, parent in parents.items():
+        taxonomy.link(taxonomy.node(parent), taxonomy.node(code))
+    if shown:
+        taxonomy.display_names = {node: x for node, x in enumerate(titles.values()) if x}
+    how = f"codes in {column.address}" + (f", shown by {shown.address}" if shown else "")
+    return Reading(taxonomy, how, body.unused(layout))
+
+
+def read_memberships(source: Source, spec: TaxonomySpec) -> Reading:
+    """A class to a row and a group to a column. A group lies under those that hold all of it."""
+    body = source.body(spec.header)
+    layout = body.layout(spec.columns)
+    (column,) = _required(body, layout, "name")
+    if not all(column.cells) or len(column.values) < len(column.cells):
+        raise InputError(f"{body.path} needs a class of its own in each row of {column.address!r}.")
+    taxonomy = Taxonomy()
+    taxonomy.classes = list(map(taxonomy.add, column.cells))
+    members: list[tuple[int, set[int]]] = []
+    for group in layout.ranks:
+        if not group.title or not all(map(is_flag, group.values)):
+            raise InputError(f"{body.path}: {group.address!r} needs a heading above 0s and 1s.")
+        marks = enumerate(map(str.lower, group.cells))
+        if rows := {row for row, mark in marks if mark in ("1", "1.0", "true", "yes", "x")}:
+            members.append((taxonomy.add(group.title), rows))
+    # Of two groups with the same members, the one further left is the higher.
+    members.sort(key=lambda entry: -len(entry[1]))
+    above: dict[int, set[int]] = {row: set() for row in taxonomy.classes}
+    for place, (node, rows) in enumerate(members):
+        above[node] = {other for other, held in members[:place] if rows <= held}
+        for row in rows:
+            above[row].add(node)
+    for node, groups in above.items():
+        for parent in sorted(groups.difference(*map(above.__getitem__, groups))):
+            taxonomy.link(parent, node)
+    how = f"a column for each of {len(members):,} groups, classes in {column.address}"
+    return Reading(taxonomy, how, body.unused(layout))
+
+
+def read_darknet(source: Source, spec: TaxonomySpec) -> Reading:
     """Rows of `name parent_row`, counted from 0. A `.names` file beside it has display names."""
-    taxonomy, rows = Taxonomy(), source.table.rows
+    taxonomy, (rows, left_out) = Taxonomy(), _named_rows(source.body(spec.header), spec)
     for line, cells in rows:
         is_number = len(cells) == 2 and (cells[1].isdecimal() or cells[1] == "-1")
         if not is_number or int(cells[1]) >= len(rows):
@@ -299,35 +315,31 @@ def read_darknet(source: Source) -> Reading:
 
     beside = os.path.splitext(source.path)[0] + ".names"
     if not as_path(beside).exists():
-        return Reading(taxonomy, "Darknet tree")
+        return Reading(taxonomy, "Darknet tree", left_out)
     names = [name.strip() for _, name in filled_lines(beside)]
     if len(names) != len(rows):
         raise InputError(f"{beside} has {len(names)} names for {len(rows)} nodes.")
     taxonomy.display_names = dict(enumerate(names))
-    return Reading(taxonomy, f"Darknet tree, shown by {os.path.basename(beside)}")
+    return Reading(taxonomy, f"Darknet tree, shown by {os.path.basename(beside)}", left_out)
 
 
-def is_ncbi(source: Source) -> bool:
-    first = "".join(text for _, text in source.lines[:1])
-    return not source.columns and re.match(r"\d+\t\|\t\d+\t\|", first) is not None
-
-
-def read_ncbi(source: Source) -> Reading:
+def read_ncbi(source: Source, spec: TaxonomySpec) -> Reading:
     """Rows of an id and its parent's. The `names.dmp` beside it has display names."""
-    for line, cells in source.table.rows:
+    rows = [Row.of(line, text.split("|", 3)[:3]) for line, text in source.lines]
+    for line, cells in rows:
         if len(cells) < 2 or not (cells[0].isdecimal() and cells[1].isdecimal()):
             raise InputError(f"{source.path}, line {line} does not start with two ids.")
     # The root is its own parent.
-    taxonomy = linked(([*dict.fromkeys(cells[:2])] for cells in source.cells), False).taxonomy
-    source.left_out.append("the columns after the parent and the rank")
-    ranked = (cells for cells in source.cells if cells[2:] and cells[2] != "no rank")
+    taxonomy = linked(([*dict.fromkeys(cells[:2])] for _, cells in rows), parent_first=False)
+    ranked = (cells for _, cells in rows if cells[2:] and cells[2] != "no rank")
     taxonomy.ranks = {taxonomy.node(cells[0]): cells[2] for cells in ranked}
+    left_out = ["the columns after the parent and the rank"]
     beside = os.path.join(os.path.dirname(source.path), "names.dmp")
     if not as_path(beside).exists():
-        return Reading(taxonomy, "NCBI taxonomy")
-    nodes = {name: node for node, name in enumerate(taxonomy.names)}
+        return Reading(taxonomy, "NCBI taxonomy", left_out)
+    nodes = dict(zip(taxonomy.names, itertools.count()))
     with open_text(beside) as text:
         for cells in (Row.of(0, line.split("|")).cells for line in text):
             if cells[3:] == ["scientific name"] and cells[0] in nodes:
                 taxonomy.display_names[nodes[cells[0]]] = cells[1]
-    return Reading(taxonomy, "NCBI taxonomy, shown by names.dmp")
+    return Reading(taxonomy, "NCBI taxonomy, shown by names.dmp", left_out)

@@ -1,24 +1,45 @@
-"""Loading a hierarchy, on its own or for the names in a data set."""
+"""Loading a hierarchy, on its own or for the labels of a data set."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError, listing
-from hierjax.hierarchy.core import Hierarchy
+from hierjax.errors import InputError, check_choice, listing, suggest
+from hierjax.hierarchy import saved
+from hierjax.hierarchy.core import Hierarchy, as_taxonomy
 from hierjax.hierarchy.label_index import Label
 from hierjax.hierarchy.matching import misspelt_twins
 from hierjax.hierarchy.selection import Classes, Selection, class_names
+from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.class_lists import read_classes
-from hierjax.io.paths import PathLike, as_path, file_of
-from hierjax.io.taxonomies.formats import read_taxonomy
+from hierjax.io.paths import PathLike, as_path, file_of, suffix_of
+from hierjax.io.resolve import ambiguous, report_reading, resolve
+from hierjax.io.specs import split_names
+from hierjax.io.table import as_header
+from hierjax.io.taxonomies import formats
+from hierjax.io.taxonomies.source import open_source
+from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
+
+
+_FORMAT_OF = {"parent": "parent-id", "path": "paths", "code": "codes"}
+
+
+class _Candidate(NamedTuple):
+    """A valid reading, and why it needs the user's word, if it does."""
+
+    reading: Reading
+    selection: Selection
+    doubt: str
 
 
 class TaxonomySource:
-    """A taxonomy as the user names it, whose reading the labels of a data set help to settle."""
+    """A taxonomy as the user names it, whose reading the labels of a data set help to settle.
+
+    It holds every valid reading. The arguments are those of `load_hierarchy`.
+    """
 
     def __init__(
         self,
@@ -29,16 +50,117 @@ class TaxonomySource:
         header: int | str | None = "auto",
     ) -> None:
         self.source = source
+        self._given = _given_spec(format, columns, header)
+        self._path, self._is_reported = _path_of(source) or "The taxonomy", False
+        self._candidates: dict[TaxonomySpec, _Candidate] = {}
+        self._own: Selection | None = None
         with _naming(source):
-            self._selection = _select(source, format or None, columns or None)
+            if isinstance(source, Taxonomy):  # Read once, for several lists of classes.
+                self._own = Selection(source)
+            elif isinstance(source, Hierarchy):
+                self._own = Selection(as_taxonomy(source))
+            elif isinstance(source, str) and source in formats.BUILTINS:
+                self._own = Selection(formats.read_builtin(source))
+            else:
+                self._read(source)
+
+    def _read(self, given: Any) -> None:
+        if (path := _path_of(given)) and not suffix_of(path) and not as_path(path).exists():
+            raise InputError(
+                f"{path!r} is neither a file nor a built-in taxonomy "
+                f"({', '.join(formats.BUILTINS)})." + suggest(path.lower(), formats.BUILTINS)
+            )
+        source = open_source(given, self._given.format)
+        if isinstance(source.document, Mapping) and source.document.get("format") == saved.FORMAT:
+            self._own = Selection(saved.read_saved(source.document))
+            return
+        errors = {}
+        for spec, doubt in formats.propose(source, self._given).items():
+            try:
+                reading = formats.read(source, spec)
+                reading.left_out = [*source.left_out, *reading.left_out]
+                self._candidates[spec] = _Candidate(reading, Selection(reading.taxonomy), doubt)
+            except InputError as error:
+                errors[spec] = error
+
+        def fail(spec: TaxonomySpec) -> None:
+            raise errors[spec]
+
+        if not self._candidates:  # The resolver says why each spec failed.
+            resolve(self._path, errors, fail, preview=str)
 
     def knows(self, label: Label) -> bool:
         """Whether some valid reading has a node for this label."""
-        return self._selection.labels.knows(label)
+        selections = [self._own] if self._own else [c.selection for c in self._candidates.values()]
+        return any(selection.labels.knows(label) for selection in selections)
 
     def select(self, labels: Sequence[Label] = ()) -> Selection:
-        """The one reading that has these labels."""
-        return self._selection
+        """The one reading that has these labels. Readings may differ where no label lies."""
+        if self._own:
+            return self._own
+        has_labels = len(labels) > 0
+        known = [x for x in labels if self.knows(x)] if len(self._candidates) > 1 else []
+        candidates = self._with(known)
+        spec, (reading, selection, _) = resolve(
+            self._path,
+            candidates,
+            candidates.__getitem__,
+            preview=_preview,
+            meaning=lambda candidate: _meaning(candidate.selection, known),
+            doubt=lambda _, candidate: candidate.doubt,
+        )
+        stray = "" if has_labels else reading.stray
+        if not self._given.format and (fault := reading.fault or stray or _twins(selection)):
+            cause = f"{self._path}: {fault}. Otherwise it is read as it stands"
+            raise ambiguous(cause, [(spec, _preview(candidates[spec]))])
+        if _path_of(self.source) and not self._is_reported:
+            report_reading(self._path, reading.how, reading.left_out)
+            self._is_reported = True
+        return selection
+
+    def _with(self, labels: Sequence[Label]) -> dict[TaxonomySpec, _Candidate]:
+        """The readings that have all labels, and among their classes at least one."""
+        having, listing_one = {}, {}
+        for spec, candidate in self._candidates.items() if labels else ():
+            nodes = list(map(candidate.selection.labels.candidates, labels))
+            if all(nodes):
+                having[spec] = candidate
+                if any(candidate.selection.is_listed[node] for found in nodes for node in found):
+                    listing_one[spec] = candidate
+        return listing_one or having or self._candidates
+
+    def load(
+        self, classes: Classes | os.PathLike[str] = None, *, cut: str | None = None
+    ) -> Hierarchy:
+        """The hierarchy over some classes, which are given as to `load_hierarchy`."""
+        if isinstance(classes, str | os.PathLike) and classes not in ("file", "sorted"):
+            classes = self._listed_classes(classes)
+        assert not isinstance(classes, os.PathLike)
+        if classes is None or isinstance(classes, str):
+            selection = self.select()
+        else:
+            selection = self.select(classes := class_names(classes))
+        with _naming(self.source):
+            return Hierarchy(selection.choose(classes), cut or selection.taxonomy.cut)
+
+    def _listed_classes(self, path: PathLike) -> list[str]:
+        """The classes in a file. Where it names the taxonomy's numbers, they go by its names."""
+        if not as_path(file_of(path)).exists():
+            raise InputError(
+                "classes is a list of names, 'sorted', 'file' or a file that lists them, and there "
+                f"is no file {os.fspath(path)!r}."
+            )
+        numbers, names = read_classes(path, is_value=self.knows)
+        if names:
+            selection = self.select(numbers)
+            for node, name in zip(selection.labels.nodes(numbers).tolist(), names, strict=True):
+                if (own := selection.taxonomy.display_names.setdefault(node, name)) != name:
+                    raise InputError(
+                        f"{path} calls {selection.names[node]} {name!r}, but the taxonomy calls "
+                        f"it {own!r}."
+                    )
+            del selection.labels  # It is built again, with these names.
+        return numbers
 
     def for_labels(
         self, labels: Sequence[Label], *, cut: str | None = None, inner_labels: str = "coarse"
@@ -70,10 +192,15 @@ def load_hierarchy(
             the hierarchy can meet scores.
         cut: "depth", "height" or "steps". None is the source's own, which is "depth" unless it
             was saved with another.
-        format: Overrides what the shape suggests, as "lineage" or "child-parent" do.
-            `hierjax show --help` lists them all.
-        columns: The columns of a table to read, ranks from the top down. For a table without a
-            header, a name for each of its columns, with "-" for one to skip.
+        format: The file's format, such as "lineage" or "child-parent". `hierjax show --help`
+            lists them all.
+        columns: The columns of a table to read, ranks from the top down, and others by their
+            role, as in "id=code". For a table without a header, a name for each of its columns,
+            with "-" for one to skip.
+        header: The row of a table's header, counted from 0 without blank rows, or None.
+
+    A file that can be read in several ways is refused with the arguments for each, unless all ways
+    agree on the given classes.
 
     >>> hierarchy = load_hierarchy("cifar100")
     >>> [len(level) for level in hierarchy.levels]
@@ -81,13 +208,8 @@ def load_hierarchy(
     >>> load_hierarchy("cifar100", classes=["rose", "shark", "tulip"]).levels[1].names
     ('flowers', 'fish')
     """
-    with _naming(source):
-        selection = _select(source, format, columns)
-    if isinstance(classes, str | os.PathLike) and classes not in ("file", "sorted"):
-        classes = _listed_classes(classes, selection)
-    assert not isinstance(classes, os.PathLike)
-    with _naming(source):
-        return Hierarchy(selection.choose(classes), cut or selection.taxonomy.cut)
+    taxonomy = TaxonomySource(source, format=format, columns=columns, header=header)
+    return taxonomy.load(classes, cut=cut)
 
 
 def hierarchy_for_data(
@@ -117,57 +239,54 @@ def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
     return hierarchy_for_data(hierarchy, [*hierarchy.classes, *names], inner_labels="class")[0]
 
 
-def _listed_classes(path: PathLike, selection: Selection) -> list[str]:
-    """The classes in a file. Where it names the taxonomy's numbers, they are shown by its names."""
-    if not as_path(file_of(path)).exists():
-        raise InputError(
-            f"classes is a list of names, 'sorted', 'file' or a file that lists them, and there is "
-            f"no file {os.fspath(path)!r}."
-        )
-    names, shown = read_classes(path, is_value=selection.knows)
-    for node, name in zip(selection.find(names).tolist() if shown else (), shown, strict=True):
-        if (own := selection.taxonomy.display_names.setdefault(node, name)) != name:
-            number = selection.names[node]
-            raise InputError(f"{path} calls {number} {name!r}, but the taxonomy calls it {own!r}.")
-    vars(selection).pop("labels", None)
-    return names
+def _given_spec(format: str | None, columns: Sequence[str] | None, header: object) -> TaxonomySpec:
+    if format := (format or "").lower().replace("_", "-"):
+        check_choice(format, formats.FORMATS, "format")
+    names = split_names(columns) if isinstance(columns, str) else () if columns is None else columns
+    entries = tuple(str(name).strip() for name in names)
+    roles = {entry.partition("=")[0] for entry in entries if "=" in entry}
+    if roles and format in ("", "edges"):
+        format = next((_FORMAT_OF[role] for role in _FORMAT_OF if role in roles), "lineage")
+    return TaxonomySpec(format=format, header=as_header(header), columns=entries)
 
 
-def _select(source: Any, format: str | None, columns: Sequence[str] | None) -> Selection:
-    selection = Selection(read_taxonomy(source, format, columns))
-    if selection.taxonomy.is_checked:
-        return selection
-    tops = np.count_nonzero(selection.topology.parents.sizes == 0)
-    leaves = np.count_nonzero(selection.topology.is_leaf)
-    if format is None and tops > leaves:
-        raise InputError(
-            f"{_path_of(source) or 'The taxonomy'} has {tops:,} top nodes above only {leaves:,} "
-            "leaves, so it may be upside down. Pass format='child-parent' to turn an edge "
-            "list over, or else name its format, as in format='parent-child'."
-        )
-    if format is None and (twins := _split_groups(selection)):
-        raise InputError(
-            f"{_path_of(source) or 'The taxonomy'} has nodes that differ only in spelling: "
-            f"{listing(twins)}. Spell them alike if they are one. If they are two, name the "
-            "file's format with format=."
-        )
-    return selection
+def _meaning(selection: Selection, labels: Sequence[Label]) -> tuple[object, ...]:
+    """The graph above these labels, or the whole one. What its root is called does not matter."""
+    named = {node: str(x) for x in labels for node in selection.labels.candidates(x)}
+    graph = (
+        selection.keep(np.array([*named]), [*named.values()])[0]
+        if named
+        else selection.choose("file")
+    )
+    root = graph.num_classes
+    return graph.names[:root], graph.names[root + 1 :], graph.edges.tobytes()
 
 
-def _split_groups(selection: Selection) -> list[str]:
+def _preview(candidate: _Candidate) -> str:
+    """The number of classes, and the lineage of the first one."""
+    taxonomy, parents = candidate.selection.taxonomy, candidate.selection.topology.first_parent
+    lineage = [int(candidate.selection.listed[0])]
+    while parents[lineage[-1]] >= 0:
+        lineage.append(int(parents[lineage[-1]]))
+    names = (f"{taxonomy.display_names.get(n, taxonomy.names[n]):.30}" for n in reversed(lineage))
+    count = len(candidate.selection.listed)
+    return f"{count:,} {'class' if count == 1 else 'classes'}, starting with {' > '.join(names)}"
+
+
+def _twins(selection: Selection) -> str:
     """Typos that cut a group in two: twin groups under one parent, or a top node and its twin."""
     names, topology = selection.taxonomy.names, selection.topology
     parent = topology.first_parent
     inner = np.flatnonzero(~topology.is_leaf)
     pairs = misspelt_twins(names, scopes={node: int(parent[node]) for node in inner.tolist()})
     if selection.taxonomy.classes is None and np.count_nonzero(parent < 0) > 1:
-        anywhere = misspelt_twins(names)
         pairs += [
             (a, b)
-            for a, b in anywhere
+            for a, b in misspelt_twins(names)
             if (parent[a] < 0) != (parent[b] < 0) and a != parent[b] and b != parent[a]
         ]
-    return [f"{names[a]!r} and {names[b]!r}" for a, b in pairs]
+    twins = listing([f"{names[a]!r} and {names[b]!r}" for a, b in pairs])
+    return f"{twins} differ only in spelling. Spell them alike if they are one" if pairs else ""
 
 
 def _path_of(source: Any) -> str:

@@ -2,18 +2,16 @@
 
 import collections
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
-from hierjax.io.cells import is_header_word, unquoted
+from hierjax.io.cells import unquoted
 from hierjax.io.paths import suffix_of
 from hierjax.io.rows import SAMPLE_ROWS, Row
-from hierjax.io.tables import Table
-from hierjax.io.taxonomies.edges import linked
-from hierjax.io.taxonomies.lineages import check_outer_rows
-from hierjax.io.taxonomies.source import CELLS, Reading, Source
+from hierjax.io.taxonomies.edges import linked, stray_line
+from hierjax.io.taxonomies.source import CELLS, Lines, Source
+from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec, counted
 
 _MARKS = r"\-*+•◦▪‣·\u2013\u2014|`\\>\u2500-\u257f"
 # A dash that touches a name is a mark only if that is the style of the whole file.
@@ -27,6 +25,10 @@ _HEADING = -10  # The indent of a Markdown heading, before its hashes are added.
 _NOTE = re.compile(r"#+(\s|$)|\d+ director(y|ies)(, \d+ files?)?$")  # `tree` ends with a count.
 _NEWICK = re.compile(r"\[[^]]*]|'(?:[^']|'')*'|\"[^\"]*\"|:[^(),;[]*|[(),;]|[^(),;:[]+|.", re.S)
 _HIERARCHICAL = re.compile(r"\s*@attribute\s+(?:'[^']*'|\S+)\s+hierarchical\s+(.+)", re.I)
+_ARFF_TEXT = re.compile(r"""(?:'[^']*'|"[^"]*"|[^%])*""")  # All before a comment.
+# In OBO, a value ends at its {modifiers} or at a ! that is neither escaped nor in quotes.
+_OBO_VALUE = re.compile(r"""(?:\\.|"(?:[^"\\]|\\.)*"|[^!])*""")
+_OBO_MODIFIERS = re.compile(r"""(?<!\\)\{\s*[\w:-]+\s*=(?:"(?:[^"\\]|\\.)*"|[^{}"])*}$""")
 
 
 class _Item(NamedTuple):
@@ -40,20 +42,74 @@ class _Item(NamedTuple):
         return self.indent, len(self.code)
 
 
-def _items(lines: Sequence[tuple[int, str]]) -> list[_Item]:
+def propose_notations(source: Source) -> Proposals:
+    """The notations whose signature the text has. No such text is a table."""
+    top = [text.lstrip() for _, text in source.lines[: 4 * SAMPLE_ROWS]]
+    if not top:
+        return {}
+    # A table may start with a name such as (none), but that holds no comma.
+    opens = re.match(r"(\[[^]]*]\s*)*\((?![^(),]*\))", "".join(top))
+    signatures = {
+        "arff": any(text.lower().startswith("@relation") for text in top),
+        "obo": any(text.startswith(("format-version:", "[Term]")) for text in top),
+        "ncbi": re.match(r"\d+\t\|\t\d+\t\|", top[0]),
+        "newick": (opens and source.lines[-1][1].endswith((";", ")")))
+        or suffix_of(source.path) in (".nwk", ".newick"),
+    }
+    if found := [format for format, fits in signatures.items() if fits]:
+        return {TaxonomySpec(format=format): "" for format in found}
+    return _propose_outlines(source.lines[: 20 * SAMPLE_ROWS])
+
+
+def _propose_outlines(lines: Lines) -> Proposals:
+    """An outline has one name to a line, and its lines are set in by different amounts."""
+    if not any(re.match(r"\W|\d+\.\d", text) for _, text in lines):
+        return {}
+    items = _items(lines)
+    depths = {item.depth for item in items}
+    if len(depths) < 2 or items[0].depth > min(depths):
+        return {}
+    # The rows of a table may start with stray spaces, empty cells or codes.
+    tops = [item.name for item in items if item.depth == items[0].depth and item.indent >= 0]
+    if (tops and all(map(CELLS.search, tops[len(tops) > 2 :]))) or all(
+        re.search("[,;\t|/>]", item.name) for item in items[1:]
+    ):
+        return {}
+    if not any(item.indent for item in items):  # Unless these are pairs of codes.
+        codes = {".".join(item.code) for item in items}
+        if len(codes) < len(items) or all(re.fullmatch(r"[\d.]+", item.name) for item in items):
+            return {}
+    pairs = [text.split() for _, text in lines if not _NOTE.match(text)]
+    words = [word for pair in pairs for word in pair]
+    has_marks = any(re.fullmatch(rf"[{_MARKS}]+|{_NUMBER}", f"{word} ".strip()) for word in words)
+    if not has_marks and {*map(len, pairs)} == {2} and len(set(words)) <= len(pairs) + len(tops):
+        return {}  # These are edges, in columns that are aligned.
+    first = [line for line, _ in lines].index(items[0].line)
+    may_be_title = (
+        items[0].depth == items[1].depth and items[0].indent >= 0 and not items[0].code[0]
+    )
+    is_title = may_be_title and items[1].line - items[0].line > items[2].line - items[1].line
+    headers = [first] if is_title else [first, None] if may_be_title else [None]
+    return {TaxonomySpec(format="outline", header=header): "" for header in headers}
+
+
+def _items(lines: Lines) -> list[_Item]:
     """An outline's entries. Markdown's headings stand above all that is indented."""
     body = [(line, text.rstrip(" \t,;:")) for line, text in lines if not _NOTE.match(text)]
     body = [(line, re.sub('(?<![^,;\t])""(?![^,;\t])', "", text)) for line, text in body]
     for indent in _INDENTS:
         entry = re.compile(rf"(?P<indent>{indent})(?P<text>(?P<number>{_NUMBER})?(?P<name>.*))")
         matches = [(line, m) for line, text in body if (m := entry.match(text)) and m["name"]]
-        # In "3 wheelers" the number is part of the name.
-        is_numbered = 2 * sum(bool(m["number"]) for _, m in matches) > len(matches)
+        # Numbers count from the start, below any heading. In "3 wheelers" one is part of a name.
+        numbered = matches[bool(matches) and not matches[0][1]["number"] :]
+        is_numbered = len(numbered) > 1 and all(match["number"] for _, match in numbered)
+        is_numbered = is_numbered and numbered[0][1]["code"] in (None, "0", "1", "1.0")
+        has_root = is_numbered and bool(numbered[0][1]["indent"])
         items = []
-        has_header = is_numbered and not matches[0][1]["number"] and is_header_word(body[0][1])
-        for line, match in matches[has_header:]:
+        for line, match in numbered if is_numbered and not has_root else matches:
             code = (match["code"] or "").removesuffix(".0") if is_numbered else ""
-            name = match["name" if is_numbered else "text"]
+            is_listed = is_numbered or re.fullmatch(r"\d+[.)] +", match["number"] or "")
+            name = match["name" if is_listed else "text"]
             items.append(_Item(line, len(match["indent"].expandtabs(4)), code.split("."), name))
         if len({item.depth for item in items}) > 1:
             break
@@ -63,36 +119,16 @@ def _items(lines: Sequence[tuple[int, str]]) -> list[_Item]:
     return sorted(items)
 
 
-def is_outline(source: Source) -> bool:
-    """Whether lines of one name each are set in by different amounts."""
-    lines = source.lines[: 20 * SAMPLE_ROWS]
-    if source.columns or not any(re.match(r"\W|\d+\.\d", text) for _, text in lines):
-        return False
-    items = _items(lines)
-    depths = {item.depth for item in items}
-    if len(depths) < 2 or items[0].depth > min(depths) or is_newick(source) or is_obo(source):
-        return False
-    # The rows of a table may start with stray spaces, empty cells or codes.
-    tops = [item.name for item in items if item.depth == items[0].depth and item.indent >= 0]
-    names = [item.name for item in items]
-    if 2 * sum(bool(CELLS.search(name)) for name in tops) > len(tops) or is_arff(source):
-        return False
-    if 4 * sum(bool(re.search("[,;\t|/>]", name)) for name in names) > 3 * len(names):
-        return False
-    if not any(item.indent for item in items):  # Unless these are pairs of codes.
-        codes = {".".join(item.code) for item in items}
-        return len(codes) == len(items) and not all(re.fullmatch(r"[\d.]+", n) for n in names)
-    pairs = [text.split() for _, text in lines if not _NOTE.match(text)]
-    words = {word for pair in pairs for word in pair}
-    has_marks = any(re.fullmatch(rf"[{_MARKS}]+", word) for word in words)
-    return has_marks or any(len(pair) != 2 for pair in pairs) or len(words) > 1.5 * len(pairs)
-
-
-def read_outline(source: Source) -> Reading:
+def read_outline(source: Source, spec: TaxonomySpec) -> Reading:
     """A node is its whole path, so each group may have an "other" of its own."""
-    items = _items(source.lines)
+    items = _items(
+        source.lines[spec.header + 1 :] if isinstance(spec.header, int) else source.lines
+    )
     if {"\t", " "} <= {text[0] for _, text in source.lines}:
         raise InputError(f"{source.path} is indented by tabs and by spaces. Use one of them.")
+    if not items:
+        raise InputError(f"{source.path} has no lines of text to be an outline.")
+    taxonomy = Taxonomy()
     rows: list[Row] = []
     above: list[_Item] = []
     for item, after in zip(items, [*items[1:], *items[-1:]], strict=True):
@@ -111,41 +147,26 @@ def read_outline(source: Source) -> Reading:
             raise too_deep()
         above.append(item._replace(name=tidy(unquoted(item.name)) or item.name))
         rows.append(Row(item.line, [entry.name for entry in above]))
-    if source.format is None and rows:
-        check_outer_rows(Table(source.path, rows), "outline")
-        _check_lists(source.path, rows)
-    source.leave_out(len(source.lines) - len(rows), "lines without an entry")
-    taxonomy = Taxonomy()
-    for row in rows:
-        taxonomy.path(row.cells)
-    return Reading(taxonomy, "outline")
+        node = taxonomy.path(rows[-1].cells)
+        if len(item.code) > 1:
+            taxonomy.aliases[".".join(item.code)] = node
+    left_out = counted("lines without an entry", len(source.lines) - len(rows))
+    stray = stray_line(rows, is_ragged=True) if rows else ""
+    return Reading(taxonomy, "outline", left_out, fault=_listing_line(rows), stray=stray)
 
 
-def _check_lists(path: str, rows: Sequence[Row]) -> None:
-    """A comma may be part of a name, but hardly after a colon or in a group's only entry."""
-    inner = collections.Counter(tuple(cells[:-1]) for _, cells in rows)
-    leaves = [row for row in rows if tuple(row.cells) not in inner]
-    lists = [
-        (line, cells[-1])
-        for line, cells in leaves
-        if ", " in cells[-1] and (": " in cells[-1] or inner[tuple(cells[:-1])] == 1)
-    ]
-    if 3 * len(lists) > len(leaves):
-        raise InputError(
-            f"{path}, line {lists[0][0]} ({lists[0][1]:.60}) may list several classes. If so, give "
-            "each a line of its own. If it is one name, pass format='outline'."
-        )
+def _listing_line(rows: list[Row]) -> str:
+    """A comma may be part of a name, but hardly in the only entry of every group."""
+    sizes = collections.Counter(tuple(cells[:-1]) for _, cells in rows)
+    leaves = [row for row in rows if tuple(row.cells) not in sizes]
+    lists = [row for row in leaves if ", " in row.cells[-1]]
+    if lists and all(": " in cells[-1] or sizes[tuple(cells[:-1])] == 1 for _, cells in leaves):
+        line, cells = lists[0]
+        return f"line {line} ({cells[-1]:.60}) may list several classes. Give each its own line"
+    return ""
 
 
-def is_newick(source: Source) -> bool:
-    """A table may start with a name such as (none), but that holds no comma."""
-    start = "".join(text for _, text in source.lines[:SAMPLE_ROWS])
-    opens = re.match(r"\s*(\[[^]]*]\s*)*\((?![^(),]*\))", start)
-    closes = opens and source.lines[-1][1].endswith((";", ")"))
-    return bool(closes) or suffix_of(source.path) in (".nwk", ".newick")
-
-
-def read_newick(source: Source) -> Reading:
+def read_newick(source: Source, spec: TaxonomySpec) -> Reading:
     """Each node is its own, whatever its label. Those without one are numbered."""
     taxonomy = Taxonomy()
     node = taxonomy.add("")
@@ -185,43 +206,33 @@ def read_newick(source: Source) -> Reading:
     taxonomy.names = [
         name or (f"clade {i}" if i else "root") for i, name in enumerate(taxonomy.names)
     ]
-    source.leave_out(counts[":"], "branch lengths")
-    source.leave_out(counts["["], "comments")
-    return Reading(taxonomy, "Newick tree")
+    left_out = counted("branch lengths", counts[":"]) + counted("comments", counts["["])
+    return Reading(taxonomy, "Newick tree", left_out)
 
 
-def is_arff(source: Source) -> bool:
-    return any(text.lstrip().lower().startswith("@relation") for _, text in source.lines[:200])
-
-
-def read_arff(source: Source) -> Reading:
+def read_arff(source: Source, spec: TaxonomySpec) -> Reading:
     """A tree's nodes are named by their paths, as the file's own labels are."""
     lists = [match[1] for _, text in source.lines if (match := _HIERARCHICAL.match(text))]
     if len(lists) != 1:
         raise InputError(f"{source.path} needs one attribute of the type 'hierarchical'.")
-    entries = (entry.strip(" {}'\"") for entry in lists[0].split(","))
+    entries = (entry.strip(" {}'\"") for entry in _ARFF_TEXT.findall(lists[0])[0].split(","))
     paths = [tidy(entry).split("/") for entry in entries if entry]
     if not all(map(all, paths)):
         raise InputError(f"{source.path} has an empty name in its hierarchical attribute.")
     if any(len(path) > MAX_DEPTH + 1 for path in paths):
         raise too_deep()
-    source.left_out.append("the other attributes and the data")
+    left_out = ["the other attributes and the data"]
     if all(len(path) == 2 for path in paths) and any(path[0].lower() == "root" for path in paths):
-        return Reading(linked(paths, True).taxonomy, "hierarchical ARFF, as edges from a root")
+        return Reading(linked(paths), "hierarchical ARFF, as edges from a root", left_out)
     steps = (
         ["/".join(path[:end]) for end in (depth, depth + 1) if end]
         for path in paths
         for depth in range(len(path))
     )
-    return Reading(linked(steps, True).taxonomy, "hierarchical ARFF, as paths")
+    return Reading(linked(steps), "hierarchical ARFF, as paths", left_out)
 
 
-def is_obo(source: Source) -> bool:
-    starts = ("format-version:", "[Term]")
-    return any(text.lstrip().startswith(starts) for _, text in source.lines[:200])
-
-
-def read_obo(source: Source) -> Reading:
+def read_obo(source: Source, spec: TaxonomySpec) -> Reading:
     """The terms that are in use, under their `is_a` links."""
     stanzas: list[tuple[int, str, dict[str, list[str]]]] = [(0, "", {})]
     for line, text in source.lines:
@@ -230,9 +241,8 @@ def read_obo(source: Source) -> Reading:
             continue
         tag, _, value = map(str.strip, text.partition(":"))
         if tag in ("id", "name", "is_a", "is_obsolete", "relationship"):
-            # A value may end in {modifiers} and a ! comment.
-            value = re.sub(r"\s\{[^{}]*=[^{}]*}$", "", re.split(r"\s!", value)[0].rstrip())
-            stanzas[-1][2].setdefault(tag, []).append(tidy(re.sub(r"\\(.)", r"\1", value)))
+            value = _OBO_MODIFIERS.sub("", _OBO_VALUE.findall(value)[0].rstrip())
+            stanzas[-1][2].setdefault(tag, []).append(tidy(re.sub(r"\\(.)", _unescaped, value)))
     terms = [(line, tags) for line, kind, tags in stanzas if kind == "[Term]"]
     in_use = [(line, tags) for line, tags in terms if tags.get("is_obsolete") != ["true"]]
     taxonomy = Taxonomy()
@@ -244,8 +254,12 @@ def read_obo(source: Source) -> Reading:
             taxonomy.display_names[node] = tags["name"][0]
         for parent in tags.get("is_a", []):
             taxonomy.link(taxonomy.node(parent), node)
-    source.leave_out(len(terms) - len(in_use), "obsolete terms")
-    source.leave_out(len(stanzas) - 1 - len(terms), "other stanzas")
+    left_out = counted("obsolete terms", len(terms) - len(in_use))
+    left_out += counted("other stanzas", len(stanzas) - 1 - len(terms))
     relations = sum(len(tags.get("relationship", [])) for _, tags in in_use)
-    source.leave_out(relations, "relationships other than is_a")
-    return Reading(taxonomy, "OBO ontology")
+    left_out += counted("relationships other than is_a", relations)
+    return Reading(taxonomy, "OBO ontology", left_out)
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    return " " if match[1] in "Wnt" else match[1]

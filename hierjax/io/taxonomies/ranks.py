@@ -1,366 +1,271 @@
-"""Which columns of a lineage table are ranks, and in which order.
+"""Proposes the roles of a lineage table's columns, and the order of its ranks.
 
-Headings propose, and the data check: a rank determines the one above it.
+Known headings give roles. Other columns are ranks if they *nest*: each name has one parent.
 """
 
-import collections
-import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 
-from hierjax.errors import InputError, warn
-from hierjax.io.cells import as_number, counts_up, is_file_name, is_header_word
-from hierjax.io.tables import Table
-from hierjax.io.taxonomies.source import TIER, Source
-
-LINNAEAN_RANKS = (
-    *("domain", "superkingdom", "kingdom", "phylum", "subphylum", "division", "superclass"),
-    *("class", "subclass", "infraclass", "superorder", "order", "suborder", "infraorder"),
-    *("superfamily", "family", "subfamily", "tribe", "genus", "subgenus", "species", "subspecies"),
+from hierjax.hierarchy.matching import whole
+from hierjax.io.cells import as_number, counts_up, is_file_name
+from hierjax.io.taxonomies.columns import Column
+from hierjax.io.taxonomies.headings import (
+    CLASS_IDS,
+    LINNAEAN_RANKS,
+    NAMES,
+    breadth_of,
+    is_code,
+    number_of,
 )
-ID_COLUMNS = (
-    *("classindex", "classidx", "classid", "labelid", "categoryid", "leafclassid", "index", "idx"),
-    *("id", "uuid", "wnid", "mid", "taxonid", "speciescode", "featureid", "otuid"),
-    "primarylabel",
-)
+from hierjax.io.taxonomies.lineages import is_name
 
-# The headings of the usual checklists: eBird, Clements and Darwin Core.
-_SPELLINGS = {
-    **dict.fromkeys(("sciname", "canonicalname", "latinname"), "scientificname"),
-    **dict.fromkeys(("primarycomname", "comname", "englishname", "vernacularname"), "commonname"),
-    **{"order1": "order", "familysciname": "family"},
-}
-_NAME_COLUMNS = ("name", "scientificname")
-_DISPLAY_COLUMNS = ("displayname", "commonname")
-_REMARK = re.compile(
-    r"|unnamed.*|file(name)?|image(id)?|split|description|notes?|comments?|remarks|count|url"
-    r"|(taxon)?rank"
-)
-_NEARLY_ALL = 0.9
-_SHARED_IDS = 0.7  # With more ids per class than this, one that repeats is a slip.
-
-WIDE = 8
-"""A table with so many columns is a checklist, which is expected to hold more than ranks."""
-
-Column = Sequence[object]
+Ranks = list[Column]
 
 
-@dataclasses.dataclass
-class Layout:
-    """The role of each column. `ranks` run from the top down, and None means all cells.
+def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dict[str, Column]]:
+    """The columns that may be ranks, and those with another role. The user's are all kept."""
+    keys = [column.key for column in columns]
+    roles: dict[str, Column] = {}
+    if not any(keys) and _starts_with_ids(columns):
+        roles["id"], columns = columns[0], columns[1:]
+        if _ends_with_common_names(columns):
+            roles["display_name"], columns = columns[-1], columns[:-1]
+        return list(columns), roles
+    for column in columns:
+        if column.kind == "display":
+            roles.setdefault("display_name", column)
+    names = [columns[keys.index(key)] for key in NAMES if key in keys]
+    if "species" in keys and names:  # After the species there is no rank left for a name to be.
+        roles["name"] = names[0]
+    ranks = [c for c in columns if c not in roles.values() and (is_told or not _is_remark(c, keys))]
 
-    An `id` of numbers orders the classes, and any other names them, as `name` does.
-    """
-
-    ranks: list[int] | None = None
-    reverse: bool = False
-    id: int | None = None
-    name: int | None = None
-    display_name: int | None = None
-
-
-def layout_from_header(source: Source, table: Table) -> Layout:
-    respelt = {old: new for old, new in _SPELLINGS.items() if new not in source.keys}
-    keys = [respelt.get(key, key) for key in source.keys]
-    columns = list(map(table.column, range(len(keys))))
-
-    def find(candidates: Sequence[str]) -> int | None:
-        return next((keys.index(key) for key in candidates if key in keys), None)
-
-    possible = [place for place, cells in enumerate(columns) if _may_be_rank(keys, place, cells)]
-    ids = _id_columns(keys, columns, possible)
-    layout = Layout(id=find(ids), display_name=find(_DISPLAY_COLUMNS))
-    if "species" in keys:  # After the species there is no rank left for a name to be.
-        layout.name = find(_NAME_COLUMNS)
-    roles = (layout.id, layout.name, layout.display_name)
-    ranks = [place for place in range(len(keys)) if place not in roles]
-    if not source.columns:
-        alone = [r for r in ranks if keys[r] == "mid"]  # With no rank, these ids are the classes.
-        ranks = [r for r in ranks if r in possible and keys[r] not in ids] or alone
-        ranks, index = _without_numbers(table, ranks, keys, columns)
-        layout.id = index if layout.id is None else layout.id
-        ranks = _ordered(_without_remarks(table, ranks, keys, columns), keys, columns)
-        if source.format is None and len(ranks) == 2:
-            _refuse_other_pairs(table, *ranks)
-        if unknown := [table.header[r] for r in ranks if not _is_known(table.header[r], keys[r])]:
-            order = " > ".join(table.header[rank] for rank in ranks)
-            warn(
-                f"{table.path}: the column {unknown[0]!r} was read as a rank, in {order}. "
-                "columns= names the ranks, top first."
-            )
-        elif source.format is None and not all(is_firm(keys[rank]) for rank in ranks[:-1]):
-            _check_nesting(table, ranks)
-    # Where only their common names tell the classes apart, those are the last rank.
-    shown = layout.display_name
-    is_named = layout.id is not None and not are_numbers(columns[layout.id])
-    if shown is not None and layout.name is None and not is_named:
-        lineages = list(zip(*(columns[rank] for rank in ranks), strict=True))
-        has_classes = any(keys[r] in ("species", "label", *_NAME_COLUMNS) for r in ranks)
-        if not lineages or _determines(lineages, columns[shown]) < (0.5 if has_classes else 1):
-            ranks, layout.display_name = [*ranks, shown], None
-    layout.ranks = ranks
-    return layout
-
-
-def _id_columns(keys: Sequence[str], columns: Sequence[list[str]], ranks: list[int]) -> list[str]:
-    """The headings that promise an id for each class, where the cells keep that promise.
-
-    A `category_id` that several classes share is their group.
-    """
-    classes = max((len(set(columns[rank])) for rank in ranks), default=0)
-
-    def is_id(key: str) -> bool:
-        cells = columns[keys.index(key)]
-        if key == "mid":  # Freebase's id, or else the middle rank.
-            return "top" not in keys and len(set(cells)) >= classes
-        return not all(cells) or len(set(cells)) > _SHARED_IDS * classes
-
-    return [key for key in ID_COLUMNS if key in keys and is_id(key)]
-
-
-def _determines(these: Column, those: Column) -> float:
-    """Among the rows that fill both columns, the share whose one cell always has the same other."""
-    pairs = collections.Counter(filter(all, zip(these, those, strict=True)))
-    others = collections.Counter(this for this, _ in pairs)
-    settled = sum(count for (this, _), count in pairs.items() if others[this] == 1)
-    return settled / pairs.total() if pairs else 1.0
-
-
-def _is_finer(these: Column, those: Column) -> bool:
-    return _determines(these, those) > _NEARLY_ALL > _determines(those, these)
-
-
-def _cross(these: Column, those: Column, share: float = _NEARLY_ALL) -> bool:
-    return _determines(these, those) < share and _determines(those, these) < share
-
-
-def is_firm(key: str) -> bool:
-    """Whether a heading can hardly be anything but a rank."""
-    return key in LINNAEAN_RANKS or TIER.fullmatch(key) is not None
-
-
-def _is_known(name: str, key: str) -> bool:
-    return is_firm(key) or key in _NAME_COLUMNS or is_header_word(name)
-
-
-def are_numbers(cells: Sequence[str]) -> bool:
-    return all(as_number(cell) is not None and not cell.isalpha() for cell in cells if cell)
-
-
-def _may_be_rank(keys: Sequence[str], place: int, cells: Sequence[str]) -> bool:
-    """Not so for notes, file names, each row's own rank, or the ids that stand beside names."""
-    key, stem = keys[place], re.sub("(id|key|code)$", "", keys[place])
-    if _REMARK.fullmatch(key) or not any(cells) or all(map(is_file_name, cells)):
-        return False
-    if key == "supercategory" and "kingdom" in keys:
-        return False
-    if key == "category" and "species" in cells and "family" in keys:  # eBird's word for a rank.
-        return False
-    return stem == key or not any(stem + end in keys for end in ("", "name", "label"))
-
-
-def _without_numbers(
-    table: Table, ranks: list[int], keys: Sequence[str], columns: Sequence[list[str]]
-) -> tuple[list[int], int | None]:
-    """Drops the numbers that count or measure. Also gives a column that numbers the classes."""
-    numeric = [rank for rank in ranks if are_numbers(columns[rank])]
-    named = [columns[rank] for rank in ranks if rank not in numeric]
-    kept, index = list(ranks), None
-    for rank in numeric if len(named) > 1 else ():
-        cells, classes = columns[rank], list(zip(*named, strict=True))
-        ways = [(_determines(cells, n) == 1, _determines(n, cells) == 1) for n in named]
-        if all(down != up for down, up in ways) or TIER.fullmatch(keys[rank]):
-            continue  # Strictly above or below each other rank.
-        kept.remove(rank)
-        is_own = _determines(cells, classes) == _determines(classes, cells) == 1
-        if is_own and index is None and counts_up(set(cells)):
-            index = rank
-        elif is_own or (True, True) not in ways:
-            _warn_of_remark(table, rank)
-    return kept, index
-
-
-def _without_remarks(
-    table: Table, ranks: list[int], keys: Sequence[str], columns: Sequence[list[str]]
-) -> list[int]:
-    """Drops the columns that describe the classes, such as an author or a habitat."""
-    firm = [rank for rank in ranks if is_firm(keys[rank])]
-    if len(firm) > 1:
-        sure = firm + [rank for rank in ranks if keys[rank] in _NAME_COLUMNS][:1]
-    else:
-        sure = [rank for rank in ranks if _is_known(table.header[rank], keys[rank])]
-    if len(sure) < 2 or len(sure) == len(ranks):
-        return ranks
-    kept = list(sure)
-    # Plain headings get the first chance to name the classes.
-    for rank in sorted({*ranks} - {*sure}, key=lambda rank: (not _is_plain(table, rank), rank)):
-        cells, others = columns[rank], [columns[other] for other in kept]
-        if _determines(list(zip(*others, strict=True)), cells) < 1:  # It tells more rows apart.
-            is_complete = any(keys[other] in ("species", "scientificname") for other in kept)
-            is_rank = not is_complete and (len(firm) < 2 or not _cross(cells, others[-1], 0.5))
-        elif len(keys) >= WIDE or any(keys[rank].startswith(keys[other]) for other in firm):
-            is_rank = False
-        elif len(firm) < 2 and rank < min(sure):
-            is_rank = True
-        else:
-            is_likely = _is_plain(table, rank) or rank < max(sure)
-            is_rank = is_likely and not any(_cross(cells, other) for other in others)
-        if is_rank:
-            kept.append(rank)
-        else:
-            _warn_of_remark(table, rank)
-    return sorted(kept)
-
-
-def _is_plain(table: Table, place: int) -> bool:
-    return is_header_word(table.header[place], wholly=True)
-
-
-def _warn_of_remark(table: Table, place: int) -> None:
-    if len(table.header) < WIDE:
-        name = table.header[place]
-        warn(f"{table.path}: the column {name!r} was not read as a rank. columns= names the ranks.")
-
-
-def _ordered(ranks: list[int], keys: Sequence[str], columns: Sequence[list[str]]) -> list[int]:
-    """The rank columns from the top down, in whatever order the file has them."""
-    known = (*LINNAEAN_RANKS, *_NAME_COLUMNS)
-    if all(keys[rank] in known for rank in ranks) and {"order", "family", "genus"} & {*keys}:
-        usual = sorted(ranks, key=lambda rank: known.index(keys[rank]))
-        if "class" not in [keys[rank] for rank in ranks]:
-            return usual
-        # To a biologist a class is a high rank, and to everyone else it is the lowest.
-        own = keys.index("class")
-        above = [rank for rank in usual if rank != own]
-        is_high = any(_is_finer(columns[r], columns[own]) for r in above) or "species" in keys
-        is_low = any(_is_finer(columns[own], columns[r]) for r in usual[usual.index(own) + 1 :])
-        return [*above, own] if is_low or (ranks == [*above, own] and not is_high) else usual
-    rows = [[*filter(None, cells)] for cells in zip(*(columns[r] for r in ranks), strict=True)]
-    is_fine_first = len(ranks) > 1 and _breadth(keys[ranks[0]]) < _breadth(keys[ranks[-1]])
-    if is_fine_first or starts_with_class([row for row in rows if row]):
-        ranks = ranks[::-1]
-    sizes = {rank: len(set(columns[rank])) for rank in ranks}
-    by_size = sorted(ranks, key=sizes.__getitem__)
-    is_full = by_size != ranks and all(all(columns[rank]) for rank in ranks)
-    steps = itertools.pairwise(columns[rank] for rank in by_size)
-    nests = is_full and all(_determines(lower, upper) > _NEARLY_ALL for upper, lower in steps)
-    return by_size if nests else ranks
-
-
-def _breadth(key: str) -> int:
-    """1 for a column whose name says that it is broad, -1 for one that is narrow, else 0."""
-    broad, narrow = ("super", "coarse", "grand", "parent"), ("sub", "fine", "leaf", "child")
-    return key.startswith(broad) - key.startswith(narrow)
-
-
-def _check_nesting(table: Table, ranks: Sequence[int]) -> None:
-    for upper, lower in itertools.pairwise(ranks[:-1] if len(table.rows) > 3 else ()):
-        if _determines(table.column(lower), table.column(upper)) < 0.5:
-            raise InputError(
-                f"{table.path}: {table.heading(lower)!r} would be a rank below "
-                f"{table.heading(upper)!r}, but most of its names stand under several of those. "
-                "If it is one, pass format='lineage'. If not, name the ranks with columns=."
-            )
-
-
-def starts_with_class(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first cells tell the rows apart, or nearly so, and the last ones hardly do."""
-    distinct = set(map(tuple, rows))
-    firsts, lasts = (len({row[end] for row in distinct}) for end in (0, -1))
-    return firsts > lasts and (
-        firsts == len(distinct) or firsts > max(2 * lasts, len(distinct) / 2)
-    )
-
-
-def starts_with_ids(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether distinct rows have a code each, then the top rank, and at last a name each."""
-    return (
-        min(map(len, rows)) > 1
-        and max(map(len, rows)) > 2
-        and len({row[0] for row in rows}) == len(rows) > len({row[1] for row in rows})
-        and sum(bool(re.search(r"\d|://", row[0])) for row in rows) > _NEARLY_ALL * len(rows)
-        and len({row[-1] for row in rows}) > _NEARLY_ALL * len(rows)
-    )
-
-
-def layout_from_shape(source: Source, table: Table) -> Layout:
-    """For a table without a header."""
-    rows = list(dict.fromkeys(tuple(row.cells) for row in table.rows))
-    width, is_told = max(map(len, rows)), source.format is not None
-    is_even = sum(len(row) == width for row in rows) > _NEARLY_ALL * len(rows)
-    if not is_told and is_even and width > 2:
-        _refuse_edges_with_extras(table, width if width < 5 else 2)
-    if not starts_with_ids(rows):
-        # Even a named format is turned over where, top first, it would group nothing.
-        may_turn = not is_told or len({row[0] for row in rows}) == len(rows) > 2
-        layout = Layout(reverse=may_turn and starts_with_class(rows))
-        if not is_told and is_even:
-            if not layout.reverse and len(rows) > 3 and len({row[-1] for row in rows[1:]}) == 1:
-                raise InputError(
-                    f"{table.path}: the rows end in {rows[-1][-1]!r}. If that is the class, pass "
-                    "format='lineage'. If not, name each column with columns=, and this one '-'."
-                )
-            _check_nesting(table, range(width)[:: -1 if layout.reverse else 1])
-        return layout
-    # A last column that adds nothing to the ranks before it is the class's common name.
-    if is_even and len({row[1:-1] for row in rows}) > _NEARLY_ALL * len(rows):
-        return Layout(list(range(1, width - 1)), id=0, display_name=width - 1)
-    if is_even and any(not row[-2] for row in rows):
-        raise InputError(
-            f"{table.path} starts with a column of ids, and its last column may be a rank or a "
-            "common name. Name them with columns=, such as id, family, genus, common_name."
-        )
-    return Layout(list(range(1, width)), id=0)
-
-
-def outer_numbers(rows: Sequence[Sequence[str]]) -> tuple[int, bool] | None:
-    """The end of the rows at which a number adds nothing to the names, and if it counts them."""
-    for end, rest in [(-1, slice(-1)), (0, slice(1, None))]:
-        numbers = [row[end] for row in rows]
-        if not all(numbers) or not are_numbers(numbers) or max(map(len, rows)) < 3:
+    texts = [c for c in ranks if c.kind != "id" and not _are_numbers(c)]
+    numbers = [c for c in ranks if _are_numbers(c) and (c.key or all(c.cells))]
+    if len(texts) < 2:  # Beside one rank, numbers are the other, unless each name has its own.
+        numbers = [c for c in numbers if c.key and texts and _are_twins(c, texts[0])]
+    ids = [c for c in ranks if c.kind == "id" or c in numbers]
+    ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and _are_numbers(c)]
+    others = [c for c in ranks if c not in ids]
+    rows = list(zip(*(c.cells for c in (*others, *roles.values())), strict=True))
+    for column in sorted(
+        ids, key=lambda c: (*CLASS_IDS, c.key, "").index(c.key) + 99 * (not c.key)
+    ):
+        role = _role_of_ids(column, others, rows, is_headed=any(keys))
+        if role == "rank" or (is_told and (column.kind != "id" or not role)):
             continue
-        names = [tuple(row[rest]) for row in rows]
-        if not any(map(are_numbers, names)) and _determines(names, numbers) == 1:
-            return end, _determines(numbers, names) == 1 and counts_up(set(numbers))
-    return None
+        ranks.remove(column)
+        if role:
+            roles.setdefault(role, column)
+
+    # Where only their common names tell the classes apart, those are the last rank.
+    shown = roles.get("display_name")
+    is_named = "name" in roles or ("id" in roles and not _are_numbers(roles["id"]))
+    if shown and not is_named and not {"species", "scientificname"} & {*keys}:
+        rows = list(zip(*(rank.cells for rank in ranks), strict=True))
+        if not rows or not determines(rows, shown.cells):
+            ranks.append(roles.pop("display_name"))
+    return ranks, roles
 
 
-def _refers(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether most names of one column stand in the other too, as the parents of edges do."""
-    values = {a for a, b in zip(one, other, strict=True) if a and a != b}
-    referred = values.intersection(b for a, b in zip(one, other, strict=True) if a != b)
-    return len(referred) > 1 and 2 * len(referred) > len(values)
+def _role_of_ids(column: Column, others: Ranks, rows: Sequence[object], *, is_headed: bool) -> str:
+    """Whether ids or numbers are the classes' "id" or "alias", a "rank", or "" for neither."""
+    is_index = is_headed and not column.key
+    if not others:
+        return "id" if rows and column.key != "mid" and not is_index else "rank"
+    is_fixed, is_unique = determines(rows, column.cells), determines(column.cells, rows)
+    if column.key == "mid" and not is_unique:  # Freebase's id, or else the middle rank.
+        return "rank"
+    if is_unique and (column.key in CLASS_IDS or is_index):
+        return "id"
+    if is_unique and is_fixed and all(column.cells):
+        return "id" if _are_numbers(column) and counts_up(column.values) else "alias"
+    is_between = all(column.cells) and all(
+        _is_finer(column, c) or _is_finer(c, column) for c in others
+    )
+    is_named = number_of(column.title) is not None
+    return "rank" if is_between or is_named or (not is_fixed and column.kind != "id") else ""
 
 
-def _refuse_other_pairs(table: Table, upper: int, lower: int) -> None:
-    """Two columns that look like ranks may be edges, codes, or the depths of an outline."""
-    tops, names = table.column(upper), table.column(lower)
-    if not are_numbers(tops) and (_refers(tops, names) or _refers(names, tops)):
-        raise InputError(
-            f"{table.path}: one column refers to another as in an edge list. If it is one, pass "
-            f"columns={[table.header[upper], table.header[lower]]}. If not, pass format='lineage'."
-        )
-    if len(tops) > 4 and len({*tops}) == len({*names}) == len(tops):
-        raise InputError(
-            f"{table.path}: no two rows share a {table.header[upper]!r}, so it groups nothing. If "
-            "each code extends its parent's, add a column 'parent'. If it is a rank all the same, "
-            "pass format='lineage'."
-        )
-    if re.fullmatch("level|depth", table.header[upper], re.I) and all(map(str.isdecimal, tops)):
-        steps = [int(after) - int(before) for before, after in itertools.pairwise(tops)] or [0]
-        if steps[0] == max(steps) == 1 and min(steps) < 0:
-            raise InputError(
-                f"{table.path}: {table.header[upper]!r} may give each row's depth. If so, indent "
-                "the names by it instead. If it numbers their groups, pass format='lineage'."
-            )
+def _is_remark(column: Column, keys: Sequence[str]) -> bool:
+    """Notes, file names, measurements and each row's own rank are no ranks."""
+    values = column.values
+    if column.kind in ("remark", "own rank") or all(map(is_file_name, values)):
+        return True
+    if column.key == "supercategory" and "kingdom" in keys:  # iNaturalist's is no rank.
+        return True
+    if column.key == "category" and "species" in values and "family" in keys:  # eBird's own rank.
+        return True
+    is_measure = len(values) == 1 or ("." in "".join(values) and not _are_numbers(column))
+    are_numbers = all(as_number(value) is not None for value in values)
+    return is_measure and are_numbers and not column.kind and len(keys) > 2
 
 
-def _refuse_edges_with_extras(table: Table, width: int) -> None:
-    for one, other in itertools.permutations(map(table.column, range(width)), 2):
-        if _refers(one, other):
-            raise InputError(
-                f"{table.path} has no header, and one column refers to another as in an edge "
-                "list. Name them with columns=, such as id, parent, name, or pass "
-                "format='lineage'."
-            )
+def _are_numbers(column: Column) -> bool:
+    return all(whole(value).removeprefix("-").isdecimal() for value in column.values)
+
+
+def _starts_with_ids(columns: Sequence[Column]) -> bool:
+    """Whether each row has a code of its own, then a top rank, and last a name."""
+    if len(columns) < 3 or not all(columns[0].cells) or not all(map(is_code, columns[0].values)):
+        return False
+    rows = set(zip(*(column.cells for column in columns), strict=True))
+    if not len(columns[0].values) == len(rows) > len(set(columns[1].cells)):
+        return False
+    lineages = _lineages(columns[1:])
+    is_top_first = len(lineages) == len(rows) and _widens(columns[1:])
+    return is_top_first or _has_gaps(columns[1:])
+
+
+def _has_gaps(columns: Sequence[Column]) -> bool:
+    """Whether a last cell is filled although the one before it is not, as in SpeciesNet."""
+    return any(
+        last and not cell for cell, last in zip(columns[-2].cells, columns[-1].cells, strict=True)
+    )
+
+
+def _ends_with_common_names(columns: Sequence[Column]) -> bool:
+    rows = list(zip(*(column.cells for column in columns[:-1]), strict=True))
+    return _has_gaps(columns) or (all(columns[-1].cells) and determines(rows, columns[-1].cells))
+
+
+def rank_orders(ranks: Ranks, *, is_top_first: bool) -> tuple[list[Ranks], str]:
+    """The ways to choose and order the ranks, and why they need the user's word, if they do."""
+    named = [rank for rank in ranks if rank.kind in ("rank", "display", "parent", "child", "id")]
+    order = _named_order(named, is_top_first) if len(named) > 1 else None
+    if order:
+        return _with_unknown(order, ranks), ""
+    if is_top_first or len(ranks) < 2:
+        return [ranks], ""
+    ways = [ranks, ranks[::-1]]
+    nested = [way for way in ways if _nests(way)]
+    if grouping := [way for way in nested if _groups(way)]:
+        # A last column that only renames the classes may be a rank or their ids.
+        may_be_ids = [w for w in grouping if w[-1].key or all(map(is_code, w[-1].values))]
+        renamed = [way[:-1] for way in may_be_ids if way[2:] and _are_twins(*way[-2:])]
+        return grouping + renamed, ""
+    if nested:
+        return nested, ""
+    # Only the classes repeat their names, or else the last column is no rank.
+    chains = [_chain_above(column, ranks) for column in ranks[:20]]
+    chains = [chain for chain in chains if len(chain) > 1]
+    upper = [way for way in ways if _nests(way[:-1]) and (len(way) == 2 or _groups(way[:-1]))]
+    if upper:
+        return upper + [way[:-1] for way in upper if len(way) > 2] + chains, ""
+    ways.sort(key=_widens, reverse=True)
+    return [ways[0], *sorted(chains, key=len, reverse=True)[:5], ways[1]], _clash(ways[0])
+
+
+def _named_order(ranks: Ranks, is_top_first: bool) -> Ranks | None:
+    """The order of ranks that the header names. Such ranks may repeat a name."""
+    keys = [rank.key.removesuffix("name") or rank.key for rank in ranks]
+    usual = (*LINNAEAN_RANKS, "scientific", "name", "common")
+    if {*keys} <= {*usual} and {"order", "family", "genus", "species"} & {*keys}:
+        order = sorted(ranks, key=lambda rank: usual.index(keys[ranks.index(rank)]))
+        # To a biologist a class is a high rank, and to everyone else it is the lowest.
+        if "class" in keys and {*keys}.isdisjoint(usual[usual.index("species") :]):
+            own = ranks[keys.index("class")]
+            most = max(len(rank.values) for rank in ranks if rank is not own)
+            if len(own.values) > most or (len(own.values) == most and own is ranks[-1]):
+                order = [*(rank for rank in order if rank is not own), own]
+        return order
+    numbered = [rank for rank in ranks if number_of(rank.title) is not None]
+    if len(numbered) > 1:  # Level 0 may be the top or the classes.
+        numbered.sort(key=lambda rank: number_of(rank.title) or 0)
+        others = [rank for rank in ranks if rank not in numbered]
+        is_turned = ranks.index(numbered[0]) > ranks.index(numbered[-1])
+        ways = [numbered[::-1], numbered] if is_turned else [numbered, numbered[::-1]]
+        way = ways[not is_top_first and _widens(ways[1])]
+        return way + others if all(breadth_of(rank.title) < 0 for rank in others) else way
+    breadths = [breadth_of(rank.title) for rank in ranks]
+    facing = ranks[::-1] if breadths[0] < breadths[-1] else ranks
+    stated = sorted(facing, key=lambda rank: -breadth_of(rank.title))
+    by_size = sorted(facing, key=lambda rank: len(rank.values))
+    others = [facing] if is_top_first else [facing, facing[::-1], by_size]
+    for way in (stated, *others):
+        if _nests(way):
+            return way
+    is_stated = len(set(breadths)) == len(ranks) or _nests(stated[:-1])
+    return stated if is_stated and (is_top_first or not _widens(stated[::-1])) else None
+
+
+def _with_unknown(order: Ranks, columns: Ranks) -> list[Ranks]:
+    """The named ranks, with each choice of the other columns that may be ranks too."""
+    rows = list(zip(*(rank.cells for rank in order), strict=True))
+    is_checklist = sum(rank.key in LINNAEAN_RANKS for rank in order) > 1 and any(
+        rank.key in ("species", "scientificname") for rank in columns
+    )
+    full, finer, beside = list(order), [], []
+    for column in (column for column in columns if column not in order):
+        if not determines(rows, column.cells):
+            finer += [] if is_checklist or (_are_numbers(column) and finer) else [column]
+        elif len(column.values) > 1 and all(column.cells):
+            if not column.key.startswith(tuple(rank.key for rank in order)):  # As family_common.
+                beside.append(column)
+            above = [rank for rank in full if _is_finer(column, rank)]
+            if above == full[: len(above)] and all(
+                _is_finer(r, column) for r in full[len(above) :]
+            ):
+                full.insert(len(above), column)
+    places = [columns.index(rank) for rank in full]
+    is_in_place = places in (sorted(places), sorted(places, reverse=True))
+    ways = [full] if is_in_place else [order] if is_checklist else [full, order]
+    # A column among the ranks may be one although it repeats a name, or merges nothing.
+    facing = columns if places[0] <= places[-1] else columns[::-1]
+    among = [c for c in facing[: facing.index(order[-1]) + 1] if c in order or c in beside]
+    if not is_checklist and not {*among} <= {*full}:
+        ways.append(among)
+    return ways + [[*ways[0], column] for column in finer]
+
+
+def _chain_above(column: Column, columns: Ranks) -> Ranks:
+    """The column as the classes, under all the others that nest above it."""
+    chain = [column]
+    for other in sorted(columns, key=lambda other: -len(other.values)):
+        if other not in chain and all(other.cells) and determines(chain[0].cells, other.cells):
+            chain.insert(0, other)
+    return chain
+
+
+def determines(these: Sequence[object], those: Sequence[object]) -> bool:
+    """Whether equal cells of one column always have equal cells of the other beside them."""
+    pairs = {pair for pair in zip(these, those, strict=True) if pair[0]}
+    return len({this for this, _ in pairs}) == len(pairs)
+
+
+def _is_finer(one: Column, other: Column) -> bool:
+    return determines(one.cells, other.cells) and not determines(other.cells, one.cells)
+
+
+def _are_twins(one: Column, other: Column) -> bool:
+    return determines(one.cells, other.cells) and determines(other.cells, one.cells)
+
+
+def _lineages(ranks: Sequence[Column]) -> set[tuple[str, ...]]:
+    rows = set(zip(*(rank.cells for rank in ranks), strict=True))
+    return {tuple(filter(is_name, row)) for row in rows} - {()}
+
+
+def _clash(ranks: Ranks) -> str:
+    """Names a node with two parents, among the names at its depth."""
+    parents: dict[tuple[int, str], str] = {}
+    for row in dict.fromkeys(zip(*(rank.cells for rank in ranks), strict=True)):
+        for depth, (parent, name) in enumerate(itertools.pairwise(filter(is_name, row))):
+            if (other := parents.setdefault((depth, name), parent)) != parent:
+                return f"with all columns, {name!r} stands under {other!r} and {parent!r}"
+    return ""
+
+
+def _nests(ranks: Ranks) -> bool:
+    return not _clash(ranks)
+
+
+def _groups(ranks: Ranks) -> bool:
+    """Whether any two classes share their top."""
+    lineages = _lineages(ranks)
+    return len({lineage[0] for lineage in lineages}) < len(lineages)
+
+
+def _widens(ranks: Sequence[Column]) -> bool:
+    """Whether the lineages end in more names than they start with."""
+    lineages = _lineages(ranks)
+    return len({lineage[0] for lineage in lineages}) < len({lineage[-1] for lineage in lineages})

@@ -1,0 +1,187 @@
+"""A taxonomy's table below its header, and the roles that a spec gives to its columns."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hierjax.errors import InputError
+from hierjax.hierarchy.matching import as_labels
+from hierjax.hierarchy.taxonomy import tidy
+from hierjax.io.cells import MISSING
+from hierjax.io.rows import Row
+from hierjax.io.table import Grid, Header, Table, is_comment
+from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, key_of, kind_of
+from hierjax.io.taxonomies.spec import counted
+
+ROLES = (
+    *("id", "name", "display_name", "alias", "path", "code"),
+    *("parent", "child", "class_index", "taxon_rank"),
+)
+SKIP = "-"
+
+_LISTS = re.compile(r"children|members|(sub|fine)?(classes|categories)")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Column:
+    """`address` finds the column again. `title` is its heading, or what the user calls it."""
+
+    address: str
+    title: str
+    cells: list[str]
+
+    @functools.cached_property
+    def key(self) -> str:
+        return key_of(self.title)
+
+    @functools.cached_property
+    def kind(self) -> str:
+        return kind_of(self.title)
+
+    @functools.cached_property
+    def values(self) -> set[str]:
+        return {*self.cells} - {""}
+
+    def entry(self, role: str = "") -> str:
+        """The column as an entry of a spec's `columns`. Without a role it is a rank."""
+        if not role and self.title not in ("", self.address):
+            role = "rank" if self.title in ROLES else self.title
+        elif not role and self.kind not in ("", "rank", "end"):
+            role = "rank"
+        return f"{role}={self.address}" if role else self.address
+
+
+class Layout(NamedTuple):
+    """The columns that a spec names: the ranks in its order, and the others by role."""
+
+    ranks: list[Column]
+    roles: dict[str, Column]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Body:
+    """The rows of a table that hold nodes, with one name to a cell."""
+
+    table: Table
+    rows: list[Row]
+    left_out: list[str]
+
+    @classmethod
+    def of(cls, grid: Grid, header: Header) -> "Body":
+        table = grid.table(header, ragged=True)
+        rows, left_out = [row for row in table.rows if not is_comment(row)], table.left_out
+        if not rows:
+            raise InputError(f"{grid.path} has a header and no rows below it.")
+        width = max(len(row.cells) for row in rows)
+        is_narrow = len(table.header) < min(len(row.cells) for row in rows)
+        if table.header and not grid.is_named and (is_narrow or len(table.header) == 1 < width):
+            table = Table(grid, table.start, [])  # It is a title.
+            left_out = table.left_out
+        elif header and table.header:  # A row above the header may head the last columns alone.
+            more = grid.top[header - 1].cells[len(table.header) : width]
+            table = Table(grid, table.start, table.header + more)
+        for line, cells in rows if table.header and width > len(table.header) else ():
+            if len(cells) > len(table.header):
+                raise InputError(
+                    f"{grid.path}, line {line} has {len(cells)} cells, but the header has "
+                    f"{len(table.header)}. Name every column, and quote names that hold the "
+                    "separator."
+                )
+        if not all("".join(row.cells).isascii() for row in rows):
+            rows = [Row(line, list(map(tidy, cells))) for line, cells in rows]
+        return cls(table, rows, left_out)._without_synonyms()._with_lists_unpacked()
+
+    @property
+    def path(self) -> str:
+        return self.table.path
+
+    @functools.cached_property
+    def columns(self) -> list[Column]:
+        header = self.table.header
+        keys = list(map(key_of, header))
+        # pandas' numbers name nothing.
+        titles = [] if all(key.isdecimal() or not key for key in keys) else header
+        columns = []
+        for place in range(len(header) or max(len(row.cells) for row in self.rows)):
+            title = titles[place] if titles and keys[place] else ""
+            is_unique = title and header.count(title) == 1 and "=" not in title
+            address = title if is_unique else f"column{place + 1}"
+            columns.append(Column(address, title, self.table.column(place, self.rows)))
+        return columns
+
+    def headed(self, *keys: str) -> Column | None:
+        """The column with the first of these headings that the table has."""
+        return next((c for key in keys for c in self.columns if c.key == key), None)
+
+    def column(self, name: str) -> Column:
+        """A column by its heading, or by its number from 1."""
+        found = [column for column in self.columns if column.address == name]
+        return found[0] if found else self.columns[self.table.index(name)]
+
+    def layout(self, entries: Sequence[str]) -> Layout:
+        layout = Layout([], {})
+        for entry in entries:
+            role, _, name = entry.partition("=") if "=" in entry else ("", "", entry)
+            column = self.column(name)
+            if role in layout.roles:
+                raise InputError(f"Only one column of {self.path} can have the role {role!r}.")
+            if role in ROLES:
+                layout.roles[role] = column
+            else:
+                title = column.title if role in ("", "rank") else role
+                layout.ranks.append(dataclasses.replace(column, title=title))
+        return layout
+
+    def unused(self, layout: Layout) -> list[str]:
+        """All that a reading of these columns leaves out."""
+        used = {column.address for column in (*layout.ranks, *layout.roles.values())}
+        return self.left_out + [
+            c.address for c in self.columns if c.address not in used and c.values
+        ]
+
+    @functools.cached_property
+    def without_higher_taxa(self) -> "Body":
+        """A checklist of species may give each genus or family a row too."""
+        column = self.headed("taxonrank", "category")
+        ranks = [] if column is None else list(map(str.lower, column.cells))
+        if "species" not in ranks:
+            return self
+        higher = LINNAEAN_RANKS[: LINNAEAN_RANKS.index("species")]
+        return self._without([rank in higher for rank in ranks], "rows of higher taxa")
+
+    def _without_synonyms(self) -> "Body":
+        """Darwin Core lists a name that is no longer used in a row of its own."""
+        accepted, own = self.headed("acceptednameusageid"), self.headed("taxonid")
+        if status := self.headed("taxonomicstatus"):
+            is_old = [bool(re.search("synonym|misapplied", cell, re.I)) for cell in status.cells]
+        elif accepted and own:
+            ids = zip(as_labels(accepted.cells), as_labels(own.cells), strict=True)
+            is_old = [new != old and new.lower() not in MISSING for new, old in ids]
+        else:
+            return self
+        if all(is_old):
+            raise InputError(f"{self.path} lists only synonyms.")
+        return self._without(is_old, "synonyms")
+
+    def _without(self, is_dropped: Sequence[bool], what: str) -> "Body":
+        rows = [row for row, drop in zip(self.rows, is_dropped, strict=True) if not drop]
+        return Body(self.table, rows, self.left_out + counted(what, sum(is_dropped)))
+
+    def _with_lists_unpacked(self) -> "Body":
+        """A row for each member, where each group has one row and a column lists its members."""
+        for place, column in enumerate(self.columns):
+            joints = [mark for mark in ";|," if _LISTS.fullmatch(column.key)]
+            joint = next((mark for mark in joints if any(mark in x for x in column.values)), None)
+            groups = [
+                c.cells for c in self.columns if c is not column and c.kind in ("rank", "parent")
+            ]
+            if joint and len({*zip(*groups, strict=True)}) == len(self.rows):
+                rows = [
+                    Row(line, [*cells[:place], name.strip(" []'\""), *cells[place + 1 :]])
+                    for (line, cells), names in zip(self.rows, column.cells, strict=True)
+                    for name in names.strip(joint).split(joint)
+                ]
+                return Body(self.table, rows, self.left_out)
+        return self
