@@ -23,7 +23,6 @@ from hierjax.io.taxonomies import formats
 from hierjax.io.taxonomies.source import open_source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
 
-
 _FORMAT_OF = {"parent": "parent-id", "path": "paths", "code": "codes"}
 
 
