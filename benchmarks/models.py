@@ -69,7 +69,7 @@ def describe_program(module: str) -> str:
 def measure(name: str, dtype: str, run: bool) -> str:
     config: Any = load_config(name, [f"--config.compute_dtype={dtype}"])
     per_device = config.batch_size // 8
-    config.batch_size = per_device * devices.device_count()
+    config.batch_size = per_device * jax.device_count()
     hierarchy = hj.load_hierarchy("coco") if config.task == "detection" else made_up.tree(INAT19)
     task = create_task(config, hierarchy)
     model_def = ModelDef(task.create_model)

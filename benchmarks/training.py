@@ -98,7 +98,7 @@ def steps() -> None:
     compare_steps("ResNet-18, 8 images of 96 px, 1,010 classes, 7 levels", task, batch, 10)
 
     task = create_task(load_config("retinanet_coco"), load_hierarchy("coco"))
-    count = devices.device_count()
+    count = jax.device_count()
     batch = {
         "images": rng.integers(0, 256, (count, 192, 256, 3), np.uint8),
         "sizes": np.tile(np.float32([256, 192]), (count, 1)),

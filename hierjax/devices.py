@@ -20,11 +20,6 @@ AXIS = "devices"
 
 T = TypeVar("T")
 
-device_count = jax.device_count
-local_device_count = jax.local_device_count
-host_count = jax.process_count
-host_index = jax.process_index
-
 _is_asked = False
 
 
@@ -67,19 +62,21 @@ def leave_hosts(status: int) -> None:
 
 def is_main_host() -> bool:
     """Whether this is the one host that reads and writes the run folder."""
-    return host_index() == 0
+    return jax.process_index() == 0
 
 
 def describe() -> str:
     """The hardware in a few words, such as "8 x TPU v4 on 2 hosts"."""
-    hosts = f" on {host_count()} hosts" if host_count() > 1 else ""
-    return f"{device_count()} x {jax.devices()[0].device_kind}{hosts}"
+    hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
 def ask_main_host(question: Callable[[], T]) -> T:
     """Calls `question` on the main host. Every host gets its JSON answer, or its `InputError`."""
     global _is_asked
-    if host_count() == 1 or _is_asked:  # Within a question, the other hosts are only waiting.
+    if (
+        jax.process_count() == 1 or _is_asked
+    ):  # In a nested call, the other hosts are waiting.
         return question()
     reply: dict[str, Any] = {}
     if is_main_host():
@@ -101,20 +98,20 @@ def ask_main_host(question: Callable[[], T]) -> T:
 
 def ask_every_host(number: int) -> list[int]:
     """Each host's number, in the order of the hosts."""
-    if host_count() == 1:
+    if jax.process_count() == 1:
         return [number]
     return np.asarray(multihost_utils.process_allgather(np.int32(number))).tolist()
 
 
 def copy_from_main_host(tree: Any) -> Any:
     """The main host's arrays. The other hosts pass arrays of the same shapes."""
-    return tree if host_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
 
 
 def pmap(function: Callable[..., Any], *, donate: tuple[int, ...] = ()) -> Any:
     """Runs `function` on every device of every host, on replicated or sharded arguments."""
     mapped = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
-    if device_count() == 1 or jax.default_backend() != "cpu":
+    if jax.device_count() == 1 or jax.default_backend() != "cpu":
         return mapped
     # CPU devices share a few threads, so collectives of overlapping steps can block each other.
     return lambda *args: jax.block_until_ready(mapped(*args))
@@ -135,7 +132,7 @@ def device_index() -> jax.Array:
     return jax.lax.axis_index(AXIS)
 
 
-def own_shard(tree: T) -> T:
+def local_shard(tree: T) -> T:
     """Inside `pmap`: the inverse of `all_gather`."""
     count = jax.lax.axis_size(AXIS)
     return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:])[device_index()], tree)
@@ -153,7 +150,7 @@ def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
 
 def replicate(tree: T) -> T:
     """A copy of each array on every local device."""
-    copies = local_device_count()
+    copies = jax.local_device_count()
     stacked = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], copies, axis=0), tree)
     return jax.device_put(stacked, _local_sharding())
 
@@ -172,7 +169,7 @@ def shard(batch: T) -> T:
 
 def map_over_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
     """Splits the first axis of every argument over the local devices, and rejoins the results."""
-    if local_device_count() == 1:
+    if jax.local_device_count() == 1:
         return jax.jit(function)
     mapped = jax.pmap(function, devices=jax.local_devices())
 
@@ -184,7 +181,7 @@ def map_over_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _split(array: Any) -> Any:
-    return array.reshape(local_device_count(), -1, *array.shape[1:])
+    return array.reshape(jax.local_device_count(), -1, *array.shape[1:])
 
 
 @functools.cache

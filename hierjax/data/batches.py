@@ -12,9 +12,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import jax
 import numpy as np
-
-from hierjax import devices
 
 Batch = dict[str, Any]
 
@@ -106,8 +105,8 @@ def _grouped(order: np.ndarray, examples: Examples) -> np.ndarray:
 
 
 def _host_share(batch_size: int) -> slice:
-    size = batch_size // devices.host_count()
-    return slice(devices.host_index() * size, (devices.host_index() + 1) * size)
+    size = batch_size // jax.process_count()
+    return slice(jax.process_index() * size, (jax.process_index() + 1) * size)
 
 
 def _usable_cores() -> int:

@@ -120,7 +120,7 @@ class FeatureExtractor:
 
     def _compute(self, examples: Examples) -> dict[str, np.ndarray]:
         _log.info("Computing the features of %d images.", len(examples))
-        batch_size = _IMAGES_PER_DEVICE * devices.local_device_count()
+        batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
         features, labels = [], []
         with (
             evaluation_batches(examples, batch_size, whole=True) as batches,

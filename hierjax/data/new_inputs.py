@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from PIL import Image
 
-from hierjax import devices
 from hierjax.config.classification import ImageDataConfig
 from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
@@ -122,10 +121,10 @@ class NewInputs:
 
 def in_batches(named: Named) -> Iterator[tuple[Sequence[str], Any]]:
     """Names and their inputs, stacked. Batches are padded, so that one shape compiles."""
-    size = _INPUTS_PER_DEVICE * devices.local_device_count()
+    size = _INPUTS_PER_DEVICE * jax.local_device_count()
     first = list(itertools.islice(named, 2))
     if len(first) == 1:  # A lone input should not wait for a batch of its own copies.
-        size = devices.local_device_count()
+        size = jax.local_device_count()
     named = itertools.chain(first, named)
     while some := list(itertools.islice(named, size)):
         names, inputs = zip(*some, strict=True)

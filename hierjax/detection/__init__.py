@@ -4,7 +4,7 @@ Boxes are `(x0, y0, x1, y1)` in pixels. Each function takes one image; `jax.vmap
 """
 
 from hierjax.detection.anchors import grid_anchors, match_anchors
-from hierjax.detection.boxes import box_iou, decode_boxes, encode_boxes
+from hierjax.detection.geometry import box_iou, decode_boxes, encode_boxes
 from hierjax.detection.multilevel import Detections, multilevel_nms
 from hierjax.detection.pooling import roi_align
 from hierjax.detection.suppression import nms

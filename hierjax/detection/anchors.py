@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from hierjax.detection.boxes import as_boxes, box_iou
+from hierjax.detection.geometry import as_boxes, box_iou
 from hierjax.errors import InputError
 from hierjax.sharding import sharded_like
 

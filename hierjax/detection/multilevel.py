@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from hierjax.aggregation import REDUCTIONS, aggregate_sum, aggregate_union
 from hierjax.checks import widen
-from hierjax.detection.boxes import as_boxes
+from hierjax.detection.geometry import as_boxes
 from hierjax.detection.suppression import nms
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, Level

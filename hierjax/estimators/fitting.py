@@ -123,7 +123,7 @@ class Fitter:
         rise_and_fall = np.minimum(progress / _WARMUP_SHARE, 1) * (1 - progress)
         length = min(_SEGMENT_STEPS, math.ceil(optimization.steps / _MIN_SEGMENTS))
         rates = optimization.learning_rate * rise_and_fall
-        copies = devices.local_device_count()
+        copies = jax.local_device_count()
         places = copies * network.padded_size(math.ceil(len(jobs) / copies))
 
         def stack(*arrays: Any) -> np.ndarray:

@@ -109,7 +109,7 @@ class Confusion:
             np.add.at(self.votes, (labels, self._gas.nearest_units(probs)), weights)
 
 
-def refuse_too_many(num_classes: int) -> None:
+def check_class_count(num_classes: int) -> None:
     if num_classes > MAX_CLASSES:
         raise InputError(
             f"There are {num_classes:,} classes, and HCOC takes at most {MAX_CLASSES:,}. "

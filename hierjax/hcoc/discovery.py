@@ -10,7 +10,7 @@ from hierjax.errors import InputError
 from hierjax.estimators import network
 from hierjax.estimators.labels import checked_weights
 from hierjax.estimators.parameters import check_parameters
-from hierjax.hcoc.clustering import Confusion, refuse_too_many
+from hierjax.hcoc.clustering import Confusion, check_class_count
 from hierjax.hcoc.splitting import DEFAULT_DEPTH, RULES_OF_SPLITTING, ConfusionSplitter
 from hierjax.hcoc.tree import Node, append_node
 from hierjax.hierarchy import Hierarchy
@@ -117,7 +117,7 @@ def _checked_predictions(probs: Any, labels: Any) -> tuple[np.ndarray, np.ndarra
             f"probs must be [n, K] and labels [n], with K >= 2, not {probs.shape} and "
             f"{labels.shape}."
         )
-    refuse_too_many(probs.shape[1])
+    check_class_count(probs.shape[1])
     if not 0 <= probs.min() <= probs.max() <= 1.001:
         raise InputError("probs must lie between 0 and 1. For logits, take the softmax first.")
     if labels.dtype.kind not in "iu" or not -1 <= labels.min() <= labels.max() < probs.shape[1]:

@@ -13,7 +13,7 @@ from hierjax.estimators.base import TableClassifier
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.parameters import SHARED, Rule, check_parameters, one_of, real, whole
 from hierjax.hcoc import combination
-from hierjax.hcoc.clustering import refuse_too_many
+from hierjax.hcoc.clustering import check_class_count
 from hierjax.hcoc.combination import Inference, Output, network_activations, run_tree
 from hierjax.hcoc.discovery import as_hierarchy
 from hierjax.hcoc.growing import grow_tree, measure
@@ -154,7 +154,7 @@ class HCOCClassifier(TableClassifier):
             y, weights > 0, self.hierarchy, "names", "class", self.classes
         )
         given, self.classes_, ids = targets[:3]
-        refuse_too_many(len(self.classes_))
+        check_class_count(len(self.classes_))
         groups, held = self._divide(X, table, ids, weights, groups, seed)
         weights[held] = 0
         mass = np.bincount(ids, weights)

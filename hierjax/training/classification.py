@@ -81,7 +81,7 @@ class ClassificationTask:
         whole = {"inputs": inputs, "labels": labels}
         if config.mixup:
             whole = _mixup(whole, config.mixup, jax.random.fold_in(key, _MIXUP_STREAM))
-        return batch | devices.own_shard(whole)
+        return batch | devices.local_shard(whole)
 
     def loss(self, model: Any, batch: Batch, keys: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
         outputs = self._outputs(model, batch["inputs"], keys)

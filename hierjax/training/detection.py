@@ -21,7 +21,7 @@ from hierjax.data.boxes import BoxExamples, partition_boxes, single_image_batch
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import NewInputs
 from hierjax.detection import Detections, multilevel_nms, nms
-from hierjax.detection.boxes import box_areas, clip_boxes
+from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.errors import InputError
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
 from hierjax.evaluation.results import Results

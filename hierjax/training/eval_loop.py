@@ -28,8 +28,8 @@ class EvalLoop:
         self._task, self._threads = task, config.data_threads
         self._step = make_eval_step(task, model_def)
         # A run may be evaluated on devices that do not divide the batch it was trained with.
-        per_device = -(-config.batch_size // (config.accumulation * devices.device_count()))
-        self._batch_size = per_device * devices.device_count()
+        per_device = -(-config.batch_size // (config.accumulation * jax.device_count()))
+        self._batch_size = per_device * jax.device_count()
 
     def __call__(
         self, replicated: Weights, stop: StopRequest, evaluator: Evaluator | None = None

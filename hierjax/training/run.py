@@ -148,7 +148,7 @@ class BaseRun(abc.ABC):
 
     def _held_out_results(self, temperature: float | str) -> Results:
         """The folder's own evaluation if it is of this very model, so that no data are needed."""
-        is_alone = devices.host_count() == 1  # Other hosts may not see the folder.
+        is_alone = jax.process_count() == 1  # Other hosts may not see the folder.
         if temperature == 1 and is_alone and not self.changes:
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from hierjax import devices
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
 from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
 from hierjax.data.tables import TableData
@@ -39,7 +39,7 @@ _ESTIMATORS: dict[str, Any] = {"hcoc": HCOCClassifier, "table": HierarchicalClas
 
 def train_table(config: Any, folder: RunFolder) -> Results:
     """Fits the model, saves it and evaluates it. One that is already there is only evaluated."""
-    if devices.host_count() > 1:
+    if jax.process_count() > 1:
         raise InputError("An estimator trains on the devices of one host. Start it on one.")
     if (folder.path / "hierarchy.json").exists():
         return score_finished(config, folder)

@@ -114,13 +114,13 @@ def saved_results(
 
 def _check_batch_size(config: GradientConfig) -> None:
     """Refuses a batch that cannot be shared out evenly."""
-    shares = devices.device_count() * config.accumulation
+    shares = jax.device_count() * config.accumulation
     if config.batch_size % shares:
         passes = (
             f" times {config.accumulation} accumulated passes" if config.accumulation > 1 else ""
         )
         raise InputError(
-            f"config.batch_size is {config.batch_size}, which {devices.device_count()} device(s)"
+            f"config.batch_size is {config.batch_size}, which {jax.device_count()} device(s)"
             f"{passes} do not divide. Use a multiple of {shares}, such as "
             f"{math.ceil(config.batch_size / shares) * shares}."
         )

@@ -1,9 +1,10 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
-from hierjax import InputError, devices
+from hierjax import InputError
 from hierjax.config.classification import ImageDataConfig
 from hierjax.data.batches import BatchRequest, evaluation_batches, training_batches
 from hierjax.data.holdout.draw import hold_out
@@ -38,8 +39,8 @@ def test_batches_depend_on_the_seed_and_the_step_alone(monkeypatch):
     whole = stream(Numbers(10), range(8))
     np.testing.assert_array_equal(stream(Numbers(10), range(5, 8)), whole[5:])
     assert (stream(Numbers(10), range(8), seed=1) != whole).any()
-    monkeypatch.setattr(devices, "host_count", lambda: 2)
-    monkeypatch.setattr(devices, "host_index", lambda: 1)
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
     np.testing.assert_array_equal(stream(Numbers(10), range(8)), whole[..., 2:])
 
 

@@ -15,7 +15,7 @@ from hierjax.config.detection import DetectionConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import decode_boxes, nms, roi_align
 from hierjax.detection.anchors import Matches, sample_matches
-from hierjax.detection.boxes import box_areas, clip_boxes
+from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.detection.multilevel import top_of_sections
 from hierjax.models.backbones import Backbone, normalise_pixels
 from hierjax.models.detection import targets

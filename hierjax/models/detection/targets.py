@@ -10,7 +10,7 @@ from hierjax.config.detection import AnchorConfig, DetectionConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import encode_boxes, grid_anchors, match_anchors
 from hierjax.detection.anchors import Matches
-from hierjax.detection.boxes import BoxWeights, box_areas, box_centres, clip_boxes, intersections
+from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, clip_boxes, intersections
 from hierjax.models.backbones import IMAGENET_MEAN
 
 _CROWD_COVER = 0.5  # A box that lies in a crowd by more than this share is no background.
