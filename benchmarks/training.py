@@ -32,11 +32,9 @@ from hierjax.io.images.sources import FileImages
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_config
 from hierjax.training.logs import read_log
-from hierjax.training.run_folder import RunFolder
-from hierjax.training.stored_run import StoredRun
 from hierjax.training.task import create_task
 from hierjax.training.train_step import create_train_state, make_train_step
-from hierjax.training.trainer import Trainer
+from hierjax.training.trainer import train
 
 
 def with_optax_loss(task: Any) -> Any:
@@ -119,15 +117,14 @@ def compare_loop(name: str, config: GradientConfig, *, rounds: int, length: int)
     jax.block_until_ready(take_step())
     bare, looped = [], []
     with tempfile.TemporaryDirectory() as workdir:
-        trainer = Trainer(config, task, RunFolder(workdir), StoredRun.of(config))
-        for _ in range(rounds):
+        for done in range(rounds):
             start = time.perf_counter()
             for _ in range(length):
                 last = take_step()
             jax.block_until_ready(last)
             bare.append((time.perf_counter() - start) / length)
-            config.steps = trainer.step + length
-            trainer.run()
+            config.steps = (done + 1) * length
+            train(config, workdir, report=False)
             speeds = [row["train/examples_per_second"] for row in read_log(Path(workdir))[-2:]]
             looped.append(statistics.mean(config.batch_size / speed for speed in speeds))
     low, ratio, high = statistics.quantiles(np.divide(looped, bare), n=4)

@@ -41,12 +41,15 @@ def listing(items: Sequence[str]) -> str:
     return ", ".join(items[:_MAX_LISTED]) + more
 
 
-def as_flag(setting: str, value: str | Sequence[str]) -> str:
+def as_flag(setting: str, value: object) -> str:
     """The flag that gives a config's setting this value, ready to paste into a shell."""
-    if not isinstance(value, str):
-        is_plain = not any(set(word) & set(",'\"()[]") for word in value)
-        value = ",".join(value) if is_plain else repr(list(value))
-    return f"--config.{setting}={shlex.quote(value)}"
+    if isinstance(value, list | tuple):
+        words = list(map(str, value))
+        is_plain = all(
+            word.strip() == word != "" and not set(word) & set(",'\"()[]") for word in words
+        )
+        value = ",".join(words) if is_plain else repr(list(value))
+    return f"--config.{setting}={shlex.quote(str(value))}"
 
 
 def check_choice(value: str, choices: Collection[str], name: str) -> None:

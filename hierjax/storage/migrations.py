@@ -13,33 +13,12 @@ from hierjax.io import read_json
 
 Document = dict[str, Any]
 
-# Defaults that changed: the last format version with the old value, the setting, its value then and
-# today's. The command that started a run then must go on with it as it was trained.
-CHANGED_DEFAULTS: list[tuple[int, str, Any, Any]] = [
-    *((1, "model.weights", "imagenet", f"timm/resnet{depth}.tv_in1k") for depth in (18, 50, 101)),
-    (1, "balance_coarse", False, True),
-    (1, "optimizer.name", "amsgrad", "torch_amsgrad"),
-    (1, "data.stretch", False, True),
-    (1, "data.eval_crop", 0.875, 1.0),
-    (1, "data.shapes", 1, 3),
-    (1, "data.padding", "ignored", "background"),
-    (1, "data.crowds", "ignored", "background"),
-    (1, "data.keep_empty", True, False),
-    (1, "model.anchors.tie_tolerance", 1e-5, 0.0),
-    (1, "model.regions.pool_samples", 2, 0),
-    (1, "model.initial_positives", 0.0, 50.0),
-    (1, "inference.clip_first", True, False),
-    (2, "loss.node_classes", False, True),
-    (2, "data.keep_copies", False, True),
-    (2, "data.keep_copies", True, False),
-]
-
 
 def _run_1(run: Document, folder: Any) -> Document:
     """Version 1 had no parts of the user's own, and drew coarse labels like any others."""
     if run.get("task") == "classification" and "config" in run:
         run["config"]["balance_coarse"] = False
-    return run | {"parts": {}, "own_settings": [], "inputs": None, "started_with": 1}
+    return run | {"parts": {}, "own_settings": [], "inputs": None}
 
 
 def _run_2(run: Document, folder: Any) -> Document:
@@ -54,6 +33,7 @@ def _run_2(run: Document, folder: Any) -> Document:
     if run.get("task") == "detection" and config.get("data", {}).get("max_objects") == 100:
         config["data"]["max_objects"] = 0
     has_several = is_multilabel or (results.exists() and read_json(results)["kind"] == "multilabel")
+    run.pop("started_with", None)
     added = {"sources": {}, "accepted_changes": [], "readings": {}}
     return run | added | {"several_labels": has_several}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from etils import epath
 
+from hierjax import devices
 from hierjax.io import is_remote, write_bytes, write_text
 from hierjax.training.task import Task
 
@@ -38,10 +39,11 @@ def best_step(task: Task, rows: list[Row], among: Collection[int]) -> int | None
     return max(scores)[1] if scores else None
 
 
-def count_stalled(task: Task, rows: list[Row]) -> int:
+def count_stalled(task: Task, rows: list[Row], newest: Row) -> int:
     """How many evaluations have followed the first that reached the best score."""
-    scores = list(_scores(task, rows).values())
-    return len(scores) - 1 - scores.index(max(scores)) if scores else 0
+    scores = list(_scores(task, [*rows, newest]).values())
+    count = len(scores) - 1 - scores.index(max(scores)) if scores else 0
+    return devices.ask_main_host(lambda: count)  # All hosts must stop together.
 
 
 def out_of_patience(rows: list[Row], step: int, patience: int) -> bool:
@@ -63,13 +65,19 @@ def _scores(task: Task, rows: list[Row]) -> dict[int, float]:
 
 
 class Log:
-    """Appends to the log of a run that goes on from `step`. Rows past that step are dropped."""
+    """Appends to the log of a run that goes on from `step`. Rows past that step are dropped.
+
+    Every host has the rows, and only the main host writes them.
+    """
 
     def __init__(self, folder: epath.Path, step: int) -> None:
         from tensorboardX.event_file_writer import EventsWriter  # Reading a log does without.
 
         self._path = folder / "log.jsonl"
-        self.rows = [row for row in read_log(folder) if row["step"] <= step]
+        logged = devices.ask_main_host(lambda: read_log(folder))
+        self.rows = [row for row in logged if row["step"] <= step]
+        if not devices.is_main_host():
+            return
         self._rewrite()
         # Event files cannot be cut, so they are written anew from the rows that stay.
         self._board_folder = board = folder / "tensorboard"
@@ -89,6 +97,8 @@ class Log:
         """Adds the row of `step`."""
         finite = {key: float(x) if math.isfinite(x) else None for key, x in values.items()}
         self.rows.append({"step": step, **finite})
+        if not devices.is_main_host():
+            return
         if not is_remote(self._path):
             with open(self._path, "a", encoding="utf-8") as file:
                 file.write(json.dumps(self.rows[-1]) + "\n")
@@ -98,6 +108,8 @@ class Log:
 
     def flush(self) -> None:
         """Stores all rows. In a bucket, where nothing can be appended, only this does."""
+        if not devices.is_main_host():
+            return
         self._flush_board()
         if self._staging is not None:
             self._rewrite()
@@ -105,6 +117,8 @@ class Log:
                 write_bytes(self._board_folder / file.name, file.read_bytes())
 
     def close(self) -> None:
+        if not devices.is_main_host():
+            return
         self._board.close()
         if self._staging is not None:
             self._staging.cleanup()

@@ -93,7 +93,6 @@ def _resume(
         _log.info("Going on as asked: %s.", "; ".join(accepted))
     return task, dataclasses.replace(
         stored,
-        started_with=before.started_with,
         sources=before.sources | sources,
         accepted_changes=before.accepted_changes + accepted,
     )

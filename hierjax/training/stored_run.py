@@ -27,11 +27,10 @@ from hierjax.config.stored import (
 )
 from hierjax.config.table import TableConfig
 from hierjax.data.holdout.partition import Partition
-from hierjax.errors import InputError, listing
+from hierjax.errors import InputError, as_flag, listing
 from hierjax.hierarchy import Hierarchy
 from hierjax.storage.code_digests import digest_of_version_2
 from hierjax.storage.formats import RUN
-from hierjax.storage.migrations import CHANGED_DEFAULTS
 
 CONFIGS = {x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig)}
 _SCORING = ("scores", "probabilities")
@@ -52,7 +51,6 @@ class StoredRun:
       parts: The name and a digest of each part of the user's own.
       own_settings: The fields that a subclass of the config adds.
       inputs: The shape and type of an input, for a run on the user's own data.
-      started_with: The format version in which the run was first written.
       several_labels: Whether an example has a list of labels.
       sources: Digests of the weights that the run started from, by the setting that names them.
       accepted_changes: What was changed on purpose while the run was under way, in words.
@@ -65,7 +63,6 @@ class StoredRun:
     parts: dict[str, dict[str, str]]
     own_settings: list[str]
     inputs: dict[str, Any] | None = None
-    started_with: int = RUN.version
     several_labels: bool = False
     sources: dict[str, str] = dataclasses.field(default_factory=dict)
     accepted_changes: list[str] = dataclasses.field(default_factory=list)
@@ -121,17 +118,19 @@ class StoredRun:
         def may_change(key: str) -> bool:  # A fault in scoring shows only after the last step.
             return steps_left or (key in _SCORING and not is_scored)
 
-        refused, changes = self._other_parts(config), []
+        refused, changes, flags = self._other_parts(config), [], []
         for item, old in self._other_settings(config) if self.task == config.task else ():
             rule = item.rule("resume", "fixed")
             change = f"config.{item.name} changes from {old!r} to {item.value!r}"
             if config.task in ("hcoc", "table") and item.owner is config.hierarchy:
                 rule = "fixed"
-            if rule == "kept" or self._began_before(item, old):
+            if rule == "kept":
                 _log.info("%s goes on with config.%s = %r, as it began.", name, item.name, old)
                 item.set(from_json(old, item.value))
             elif rule == "fixed" or (rule != "free" and not may_change(item.name)):
                 refused.append(_difference(item, old))
+                if old != ABSENT and not is_object(old):
+                    flags.append(as_flag(item.name, old))
             elif rule == "on purpose":
                 changes.append(change)
             elif rule == "adjustable" and item.name not in ("steps", "epochs"):
@@ -146,13 +145,8 @@ class StoredRun:
                 refused.append(change)
             elif key not in _SCORING:
                 changes.append(change)
-        refuse(name, refused)
+        refuse(name, refused, flags if len(flags) == len(refused) else ())
         return changes
-
-    def _began_before(self, item: Setting, old: Any) -> bool:
-        """Whether the setting differs only because its default has changed since."""
-        changed = (x[1:] for x in CHANGED_DEFAULTS if self.started_with <= x[0])
-        return (item.name, old, as_json(item.value)) in changed
 
     def _other_parts(self, config: RunConfig) -> list[str]:
         if self.task != config.task:
@@ -186,11 +180,15 @@ class StoredRun:
                 yield key
 
 
-def refuse(name: str, differences: Sequence[str]) -> None:
+def refuse(name: str, differences: Sequence[str], flags: Sequence[str] = ()) -> None:
+    """Raises if there are differences. `flags` are those that would remove them all."""
+    way_back = "repeat that run's settings to continue it."
+    if flags:
+        way_back = f"continue that run by adding:\n  {' '.join(flags)}"
     if differences:
         raise DifferentRunError(
             f"{name} holds a different run:{_lines(differences)}\n"
-            "Choose another --workdir, or repeat that run's settings to continue it."
+            f"Choose another --workdir, or {way_back}"
         )
 
 

@@ -1,6 +1,7 @@
 """What was stored with a release still opens, evaluates and resumes."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -11,6 +12,7 @@ import pytest
 import hierjax as hj
 from hierjax import InputError, InputWarning
 from hierjax.cli import main
+from hierjax.config.parsing import override
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation import Results, compare
 from hierjax.hcoc import HCOCClassifier
@@ -33,6 +35,15 @@ def each(*tables):
 @pytest.fixture
 def stored(release, tmp_path, without_pages):
     return examples.unpack(release, tmp_path)
+
+
+def as_it_began(config, workdir):
+    """The config, with the flags that a refusal prints where a default has changed."""
+    try:
+        RunFolder(workdir).read_run().check_resumable("run", config, steps_left=True)
+    except InputError as refusal:
+        override(config, shlex.split(str(refusal).partition("by adding:")[2]))
+    return config
 
 
 def assert_same_figures(metrics, folder):
@@ -64,7 +75,8 @@ def test_a_finished_run_evaluates_and_predicts_as_it_did(stored, name):
 def test_a_stopped_run_resumes_as_it_was_trained(stored, name):
     # Code can be compared only under the Python that ran it.
     is_in_doubt = name == "own_parts" and sys.version_info[:2] != (3, 11)
-    train(config_of(name, stored), stored / f"{name}-half", accept_changes=is_in_doubt)
+    config = as_it_began(config_of(name, stored), stored / f"{name}-half")
+    train(config, stored / f"{name}-half", accept_changes=is_in_doubt)
     assert_same_training(stored / f"{name}-half", stored / name)
 
 
@@ -94,7 +106,10 @@ def test_a_hold_out_without_a_record_is_refused_where_it_cannot_be_confirmed(sto
     for file, pine in zip(oaks, sorted((stored / "photos/train/pine").iterdir()), strict=True):
         shutil.copy(pine, file)
     with pytest.raises(InputError, match="Restore its data"):
-        train(config_of("classifier", stored), stored / "classifier")
+        train(
+            as_it_began(config_of("classifier", stored), stored / "classifier"),
+            stored / "classifier",
+        )
 
 
 @pytest.mark.parametrize("release", [LATEST])
@@ -119,8 +134,9 @@ def test_the_model_of_a_stored_table_run_finds_columns_by_name(stored):
 @pytest.mark.parametrize("release", [FIRST])
 def test_a_hold_out_without_a_record_does_not_resume_on_fewer_photos(stored):
     (stored / "photos/train/pine/pine3.png").unlink()
+    config = as_it_began(config_of("classifier", stored), stored / "classifier-half")
     with pytest.raises(InputError, match="no record of its hold-out, so restore"):
-        train(config_of("classifier", stored), stored / "classifier-half")
+        train(config, stored / "classifier-half")
 
 
 @pytest.mark.parametrize(
@@ -172,13 +188,15 @@ def test_an_evaluation_opens_and_compares_with_a_new_one(stored):
 
 
 @pytest.mark.parametrize("name", FIRST_RECIPES)
-def test_a_run_that_began_with_an_old_recipe_goes_on_with_it(name, tmp_path):
+def test_a_run_that_began_with_an_old_recipe_is_told_the_flags_that_resume_it(name, tmp_path):
     config = load_config(name)
     document = {"format_version": 1, "task": config.task, "config": FIRST_RECIPES[name]}
     (tmp_path / "run.json").write_text(json.dumps(document))
-    stored = RunFolder(tmp_path).read_run()
+    stored, config = RunFolder(tmp_path).read_run(), as_it_began(config, tmp_path)
     assert stored.check_resumable("run", config, steps_left=True) == []
-    assert config == stored.restore("run", None)[0]
+    restored = stored.restore("run", None)[0]
+    restored.data.keep_copies = True  # It bears on scoring alone, so the config's value holds.
+    assert config == restored
     assert config.model.weights == "imagenet"
     assert not getattr(config, "balance_coarse", False)
 
