@@ -18,13 +18,21 @@ from hierjax.hierarchy import Hierarchy
 class ImageDataConfig:
     """Where labelled images or embeddings lie, and how images are cropped."""
 
-    path: str = setting("", path=True, on_resume="adjustable")  # A folder, or one .npz file.
+    path: str = setting("", path=True, on_resume="adjustable")  # A folder, or one split.
     dataset: str = ""  # A TFDS name or "fashion_mnist_sample", read when `path` is empty.
     # A layout, such as "folders" or "list", for a split that is there twice.
     format: str = setting("", on_resume="adjustable", kw_only=True)
     train_split: str = setting("train", path=True)  # A name within `path`, or a path of its own.
     # Empty takes a validation split if there is one, and otherwise acts as "holdout".
     eval_split: str = setting("", path=True, on_resume="adjustable")
+    # The column of a list that holds the class, or one for each level, as in "group,species".
+    label: str = setting("", on_resume="adjustable", kw_only=True)
+    image_column: str = setting("", on_resume="adjustable", kw_only=True)  # Of a list.
+    # For labels that are numbers: the list that names them, "none" if they are the taxonomy's ids,
+    # or "folders" if each image's folder does. Empty takes classes.txt or labels.txt.
+    classes: str = setting("", path=True, on_resume="adjustable", kw_only=True)
+    # The number of that list's first class.
+    first_number: str = setting("", choices=("", "0", "1"), on_resume="adjustable", kw_only=True)
     holdout: float = setting(0.2, minimum=0.001, maximum=0.9)  # The share of each class held out.
     holdout_seed: int = setting(0, minimum=0)  # Apart from `seed`, so that runs can be compared.
     image_size: int = setting(224, minimum=0)  # In pixels. 0 takes a transformer's own.

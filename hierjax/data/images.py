@@ -19,6 +19,7 @@ from hierjax.data.sources import InputSpec, spec_of
 from hierjax.errors import InputError
 from hierjax.io.images.layouts import read_image_splits
 from hierjax.io.images.sources import ArrayImages, ImageSource, digest, vector_width
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 DRAWS_PER_IMAGE = 5
 _MAX_ASPECT = 4 / 3
@@ -107,9 +108,9 @@ class ImageExamples:
         return images, labels
 
 
-def read_images(config: ImageDataConfig) -> tuple[ImageExamples, ImageExamples | None]:
+def read_images(config: ImageDataConfig, taxonomy: TaxonomySource | None = None) -> tuple[ImageExamples, ImageExamples | None]:
     """All images of the training data, and those of the evaluation data if there are any."""
-    train, evaluation = read_image_splits(config)
+    train, evaluation = read_image_splits(config, taxonomy)
     if evaluation is not None and len(widths := {*map(vector_width, (train, evaluation))}) > 1:
         kinds = (f"embeddings of {n} numbers" if n else "images" for n in sorted(widths))
         raise InputError(f"The splits of config.data differ: {' and '.join(kinds)}.")

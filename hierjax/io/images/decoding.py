@@ -22,8 +22,10 @@ _ENDINGS = tuple(SUFFIXES)
 _COMPANIONS = (
     *(".txt", ".md", ".rst", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".xml", ".xmp"),
     *(".yaml", ".yml", ".html", ".log", ".aae", ".py", ".ipynb", "license", "readme"),
+    *(".parquet", ".ndjson", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".txt.gz"),
 )
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations.
+_ORIENTATION = ExifTags.Base.Orientation
+_QUARTER_TURNS = (5, 6, 7, 8)
 _SYSTEM_FILES = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
 T = TypeVar("T")
@@ -61,18 +63,27 @@ def load_image(source: ImageLike, *, at_least: int = 0, white_level: float = 0) 
 def upright_size(source: os.PathLike[str] | bytes) -> tuple[int, int]:
     """The width and height that a viewer shows, from the header."""
     with _opened(source) as image:
-        is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        return (image.height, image.width) if is_turned else image.size
+        # Pillow turns a TIFF by itself, and reports its size when turned.
+        orientation = None if image.format == "TIFF" else image.getexif().get(_ORIENTATION)
+        return (image.height, image.width) if orientation in _QUARTER_TURNS else image.size
 
 
 @contextlib.contextmanager
 def _opened(source: str | os.PathLike[str] | bytes) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+        # Given a file's name, Pillow maps it into memory, which garbles a grey TIFF that is turned.
+        stream = io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: SIM115
+        with stream, Image.open(stream) as image:
             yield image
+    except Image.UnidentifiedImageError:
+        raise _unreadable(source, "it is in no known format") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        name = "a stored image" if isinstance(source, bytes) else f"the image {source}"
-        raise InputError(f"Cannot read {name} ({error}). Replace it or remove it.") from error
+        raise _unreadable(source, error) from error
+
+
+def _unreadable(source: object, cause: object) -> InputError:
+    name = "a stored image" if isinstance(source, bytes) else f"the image {source}"
+    return InputError(f"Cannot read {name} ({cause}). Replace it or remove it.")
 
 
 def check_pixels(images: np.ndarray, what: str) -> np.ndarray:
@@ -114,22 +125,6 @@ def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def keep_images(paths: Iterable[Path], left_out: list[str]) -> list[Path]:
-    """The image files among `paths`. Notes and the like go into `left_out`; the rest is refused."""
-    images: list[Path] = []
-    others: list[Path] = []
-    for path in paths:
-        (images if is_image(path) else others).append(path)
-    if unread := [path for path in others if not is_companion(path)]:
-        raise InputError(
-            f"{len(unread):,} file(s) are of a type that is not read as an image, such as "
-            f"{unread[0]}. Convert them to JPEG or PNG, or move them out of the folder."
-        )
-    if others:
-        left_out.append(f"{len(others):,} file(s) that are no images, such as {others[0].name}")
-    return images
 
 
 def _in_8_bits(image: Image.Image, white_level: float, name: str) -> Image.Image:

@@ -1,6 +1,5 @@
 """Finding a classifier's training and evaluation images from its data settings."""
 
-import contextlib
 import dataclasses
 import logging
 import os
@@ -12,245 +11,316 @@ from typing import Any
 import numpy as np
 
 from hierjax.config.classification import ImageDataConfig
-from hierjax.errors import InputError, as_flag, check_choice
-from hierjax.hierarchy.matching import loose
-from hierjax.io import Format, column_key, report_reading, tfds
-from hierjax.io.formats import describe
-from hierjax.io.images import files
-from hierjax.io.images.files import Place
+from hierjax.errors import InputError, check_choice, listing
+from hierjax.io import tfds
+from hierjax.io.cells import column_key
+from hierjax.io.images import candidates
+from hierjax.io.images.folder import ImageFolder
+from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
 from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, vector_width
-from hierjax.io.paths import VALIDATION_NAMES, file_of, sheet_of
-from hierjax.io.splits import ROLES, split_column
+from hierjax.io.paths import file_of, stem_of, suffix_of
+from hierjax.io.resolve import Ambiguous, report_reading, resolve
+from hierjax.io.splits import ROLES, names_of_split, split_column
+from hierjax.io.table import TABLE_SUFFIXES
+from hierjax.io.taxonomies.loading import TaxonomySource
 
-Layout = Format[Place, ImageSource]
-
-IMAGE_LAYOUTS: Sequence[Layout] = (
-    Format(
-        "shards",
-        "`train.npz` or `train/*.npz`, with the arrays `labels` and `images` (uint8) or `features`",
-        lambda place: place.suffix == ".npz" or bool(place.files(".npz")),
-        files.read_shards,
-    ),
-    Format(
-        "folders",
-        "A folder for each class, as in `train/sparrow/1.jpg`",
-        lambda place: bool(place.folders()),
-        files.read_class_folders,
-    ),
-    Format(
-        "class-lists",
-        "A list of files for each class, as in `train/sparrow.txt`",
-        lambda place: (
-            place.path != place.root and bool(place.files(".txt") and not place.folders())
-        ),
-        files.read_class_lists,
-    ),
-    Format(
-        "inaturalist",
-        "A challenge's JSON, such as `train2019.json`",
-        lambda place: place.suffix == ".json",
-        files.read_challenge_json,
-    ),
-    Format(
-        "list",
-        "A table or text file, such as `train.csv`, with an image and perhaps its class per row",
-        lambda place: os.path.isfile(file_of(place.path)) and place.suffix not in (".npz", ".json"),
-        files.read_file_list,
-    ),
-)
 _BUNDLED = {"fashion_mnist_sample": Path(__file__).parents[2] / "data" / "fashion_mnist"}
-_SPLIT_SUFFIXES = ("", ".npz", ".json", ".txt", ".csv", ".tsv", ".xlsx")
+_SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
 
 _log = logging.getLogger("hierjax")
 
 
-def read_image_splits(config: ImageDataConfig) -> tuple[ImageSource, ImageSource | None]:
-    """The images to train on, and those to evaluate on unless some are to be held out."""
+def read_image_splits(
+    config: ImageDataConfig, taxonomy: TaxonomySource | None = None
+) -> tuple[ImageSource, ImageSource | None]:
+    """The images to train on, and those to evaluate on unless some are to be held out.
+
+    The `taxonomy` settles which columns, folders and numbers give the classes.
+    """
     if not config.path and not config.dataset:
         raise InputError("Say where the images are, with --config.data.path=FOLDER.")
     is_tfds = tfds.is_prepared(config.path) if config.path else config.dataset not in _BUNDLED
-    builder = tfds.open_builder(config.dataset, config.path) if is_tfds else None
-    root = Path(config.path).expanduser() if config.path or is_tfds else _BUNDLED[config.dataset]
-    is_lone = False
-    if root.is_file() and root.suffix == ".npz":  # A lone shard is the training split.
-        root, config = root.parent, dataclasses.replace(config, train_split=root.name)
-        is_lone = True
-    if not is_tfds and not root.is_dir():
-        raise InputError(
-            f"config.data.path must be a local folder or .npz file, not {config.path}."
-        )
-
-    def has(split: str) -> bool:
-        return split in builder.info.splits if builder else bool(_locate(root, split))
-
-    def read(split: str, known: Sequence[str] = ()) -> dict[str, ImageSource]:
-        """The images under "", or by their role if a column gives each one's split."""
-        if builder:
-            source: ImageSource = TfdsImages(builder, split)
-            where, how, left_out = f"{builder.name} ({split})", "TFDS", []
-        else:
-            source, layout, place = _read(root, split, config, known)
-            where, how, left_out = str(place.path), layout.name, place.left_out
-            if unlabelled := int((source.all_labels() < 0).sum()):
-                left_out.append(f"{unlabelled:,} image(s) without a label")
-        if not len(source):
-            raise InputError(f"The split {split!r} holds no images.")
-        noun = "embeddings" if vector_width(source) else "images"
-        how += f": {len(source):,} {noun} of {len(source.names):,} classes"
-        parts, used = {"": source}, {column_key(config.group)}
-        if marked := split_column(source.columns, where):
-            name, roles = marked
-            whole: Any = source
-            parts = {role: whole.take(np.flatnonzero(roles == role)) for role in sorted({*roles})}
-            how += f", split by {name!r}"
-            used.add(column_key(name))
-        if not builder and layout.name != "inaturalist":  # Its images have many fields.
-            left_out += [name for name in source.columns if column_key(name) not in used]
-        report_reading(
-            where if config.path or builder else config.dataset, how, dict.fromkeys(left_out)
-        )
-        return parts
-
-    parts = read(config.train_split)
+    splits = _TfdsSplits(config) if is_tfds else _FolderSplits(config, taxonomy)
+    parts = splits.read(config.train_split, is_training=True)
     train = parts.get("train") or parts[""]
-    usual = "val" if "val" in parts else "holdout"
-    name = config.eval_split or next(filter(has, () if is_lone else VALIDATION_NAMES), usual)
+    name = config.eval_split or ("val" if splits.has("val") or "val" in parts else "holdout")
     if name == "holdout":
         if not config.eval_split:
-            has_test = has("test") or "test" in parts
+            has_test = splits.has("test") or "test" in parts
             test = " To use the test split, set config.data.eval_split=test." if has_test else ""
             _log.info("No validation split, so %.0f%% is held out.%s", 100 * config.holdout, test)
         return train, None
-    if (role := ROLES.get(name.lower())) in parts and (role == "train" or not has(name)):
+    if (role := ROLES.get(name.lower())) in parts and (role == "train" or not splits.has(name)):
         return train, parts[role]
     if name != config.train_split:
-        parts = read(name, train.names)
+        parts = splits.read(name, is_training=False)
     return train, parts.get("val") or parts.get("test") or parts[""]
 
 
-def read_image_labels(path: str) -> tuple[ImageSource, str, list[str]]:
+def read_image_labels(
+    path: str, taxonomy: TaxonomySource | None = None
+) -> tuple[ImageSource, str, list[str]]:
     """A split for its labels alone, with its name and what was left out.
 
     Of a folder of splits, that is the validation split, or else the test or the training split.
     """
-    splits, given = (*VALIDATION_NAMES, "test", "train"), Path(path).expanduser().absolute()
+    given, config = Path(path).expanduser().absolute(), ImageDataConfig(path=path)
     if given.is_dir() and tfds.is_prepared(path):
         builder = tfds.open_builder("", path)
-        split = next(
-            name for name in (*splits, *builder.info.splits) if name in builder.info.splits
-        )
-        return TfdsImages(builder, split), f"TFDS, {split}", []
-    found = [one for split in splits if given.is_dir() for one in _locate(given, split)]
-    found = found or _fitting([given], given if (given / "classes.txt").exists() else given.parent)
-    if not found:
-        raise InputError(f"{path} holds no labelled images, which are:\n{describe(IMAGE_LAYOUTS)}")
-    layout, place = found[0]
-    numbers = [[*map(int, re.findall(r"\d+", file.name))] for file in place.files(".npz")]
+        names = list(builder.info.splits)
+        found = [x for role in ("val", "test", "train") for x in names_of_split(role, names)]
+        return TfdsImages(builder, (found + names)[0]), f"TFDS, {(found + names)[0]}", []
+    data = ImageFolder(given, taxonomy, needs_images=False)
+    splits = (_locate(data, role, config, is_training=False) for role in ("val", "test", "train"))
+    if not (layouts := next(filter(None, splits), [])):
+        data.root = given.parent
+        layouts = candidates.layouts_at(given, data, is_training=False)
+    if not layouts:
+        raise InputError(f"{path} holds no labelled images, which are:\n{_described(LAYOUTS)}")
+    try:
+        spec, (images, left_out) = _read_split(layouts, config, data)
+    except Ambiguous as error:  # Its arguments are a run's settings, which scoring does not take.
+        files = listing(list(dict.fromkeys(getattr(spec, "path", path) for spec in error.specs)))
+        raise InputError(f"{path} gives its labels in ways that differ. Name one of: {files}.") from None
+    place = Path(spec.path)
+    numbers = [[*map(int, re.findall(r"\d+", file.name))] for file in data.files(place, ".npz")]
     if numbers != sorted(numbers):
         raise InputError(
-            f"The shards of {place.path} have one order by name and another by number, so the "
+            f"The shards of {place} have one order by name and another by number, so the "
             "order of their labels is open. Pad the numbers with zeros, as in 02.npz."
         )
-    source = layout.read(files.ListedPlace(place.path, place.root, place.left_out))
-    return source, layout.name + f", {place.path.name}" * (place.path != given), place.left_out
+    return images, spec.format + ("" if place == given else f", {place.name}"), left_out
 
 
-def challenge_file(config: ImageDataConfig) -> Path | None:
+def challenge_file(config: ImageDataConfig) -> str | None:
     """The training split, if it is a JSON file, whose categories may be a taxonomy."""
-    found = _locate(Path(config.path).expanduser(), config.train_split) if config.path else []
-    found = [(layout, place) for layout, place in found if config.format in ("", layout.name)]
-    return found[0][1].path if found and found[0][0].name == "inaturalist" else None
+    layouts = _FolderSplits(config, None).locate(config.train_split, True) if config.path else []
+    return layouts[0].path if layouts and layouts[0].format == "inaturalist" else None
 
 
-def _read(
-    root: Path, split: str, config: ImageDataConfig, known: Sequence[str]
-) -> tuple[ImageSource, Layout, Place]:
-    """A split that is there in several layouts must be the same in each."""
-    (layout, place), *others = _layouts_of(root, split, config)
-    source = layout.read(dataclasses.replace(place, known=known))
-    rivals = [
-        (way, other, way.read(dataclasses.replace(other, known=known))) for way, other in others
-    ]
-    if layout.name == "folders" and not config.format:
-        rivals += _lists_beside(place, known)
-    for way, other, rival in rivals:
-        if difference := _difference(source, rival, is_partial=(way, other) not in others):
-            name = os.path.relpath(other.path, root)
-            setting = "train_split" if split == config.train_split else "eval_split"
+class _TfdsSplits:
+    """The splits of a TFDS set. Like `_FolderSplits`, it gives a whole split under ""."""
+
+    def __init__(self, config: ImageDataConfig) -> None:
+        self._builder = tfds.open_builder(config.dataset, config.path)
+        self._names = list(self._builder.info.splits)
+
+    def has(self, split: str) -> bool:
+        return len(names_of_split(split, self._names)) == 1
+
+    def read(self, split: str, *, is_training: bool) -> dict[str, ImageSource]:
+        is_word = split in ROLES and self.has(split)
+        split = names_of_split(split, self._names)[0] if is_word else split
+        images = TfdsImages(self._builder, split)
+        report_reading(f"{self._builder.name} ({split})", f"TFDS: {_counted(images, split)}")
+        return {"": images}
+
+
+class _FolderSplits:
+    """The splits in a folder. A lone file, or a folder without splits, is the training split."""
+
+    def __init__(self, config: ImageDataConfig, taxonomy: TaxonomySource | None) -> None:
+        self._config = config
+        self._place = Path(config.path).expanduser() if config.path else _BUNDLED[config.dataset]
+        if not os.path.exists(file_of(self._place)):
+            raise InputError(f"config.data.path must be a local folder or file, not {config.path}.")
+        if config.format:
+            check_choice(config.format, LAYOUTS, "config.data.format")
+        self._data = ImageFolder(self._place if self._place.is_dir() else self._place.parent, taxonomy)
+        self._is_whole = not self._place.is_dir()
+
+    def has(self, split: str) -> bool:
+        return not self._is_whole and bool(self.locate(split, False))
+
+    def locate(self, split: str, is_training: bool) -> list[ImageSpec]:
+        if is_training and self._is_whole:
+            return candidates.layouts_at(self._place, self._data, is_training=True)
+        return _locate(self._data, split, self._config, is_training=is_training)
+
+    def read(self, split: str, *, is_training: bool) -> dict[str, ImageSource]:
+        """The images under "", or by their role if a column gives each one's split."""
+        config, data = self._config, self._data
+        layouts = self.locate(split, is_training)
+        if not layouts and is_training and split == "train":
+            layouts = self._without_splits()
+        if not layouts:
+            names = [name for name in LAYOUTS if config.format in ("", name)]
             raise InputError(
-                f"{place.path} as {layout.name} and {other.path} as {way.name} differ: "
-                f"{difference}. Choose with --config.data.format={layout.name}, or with "
-                f"--config.data.format={way.name} {as_flag(f'data.{setting}', name)}."
+                f"{data.root} has no split {split!r}, which would be:\n{_described(names)}"
             )
-        if isinstance(source, FileImages) and isinstance(rival, FileImages) and rival.columns:
-            source = _with_columns(source, rival)
-    return source, layout, place
+        spec, (images, left_out) = _read_split(layouts, config, data)
+        data.spellings = images.names
+        if spec.first_number:  # Numbers mean the same in every split.
+            self._config = dataclasses.replace(config, first_number=spec.first_number)
+
+        how, used = f"{spec.format}: {_counted(images, split)}", {column_key(config.group)}
+        how += f", labels in {spec.label}" if spec.label else ""
+        if spec.first_number:
+            how += f", numbered from {spec.first_number} in {Path(spec.classes).name}"
+        parts: dict[str, ImageSource] = {"": images}
+        if marked := split_column(images.columns, spec.path):
+            name, roles = marked
+            parts = {role: images.take(np.flatnonzero(roles == role)) for role in sorted({*roles})}
+            how += f", split by {name!r}"
+            used.add(column_key(name))
+        if unlabelled := int((images.labels < 0).sum()):
+            left_out.append(f"{unlabelled:,} image(s) without a label")
+        if spec.format != "inaturalist":  # Its images have many fields.
+            left_out += [name for name in images.columns if column_key(name) not in used]
+        report_reading(spec.path if config.path else config.dataset, how, dict.fromkeys(left_out))
+        return parts
+
+    def _without_splits(self) -> list[ImageSpec]:
+        """The layouts of the data's folder itself."""
+        data, format = self._data, self._config.format
+        for spec in (*self.locate("val", False), *self.locate("test", False)):
+            if stem_of(spec.split).lower() in ROLES:
+                raise InputError(
+                    f"{data.root} has {spec.split} but no train. Set config.data.train_split."
+                )
+        self._is_whole = True
+        layouts = candidates.layouts_at(data.root, data, is_training=True)
+        return _in_format(layouts or [ImageSpec(format="folders", path=str(data.root))], format)
 
 
-def _lists_beside(place: Place, known: Sequence[str]) -> list[tuple[Layout, Place, ImageSource]]:
-    """The tables that lie among class folders and list their images."""
-    found: list[tuple[Layout, Place, ImageSource]] = []
-    for file in place.files():
-        if file.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-            with contextlib.suppress(InputError):  # Any other table, such as the taxonomy.
-                other = Place(file, place.root, known=known)
-                found.append((IMAGE_LAYOUTS[-1], other, files.read_file_list(other)))
-    return found
+def _locate(
+    data: ImageFolder, split: str, config: ImageDataConfig, *, is_training: bool
+) -> list[ImageSpec]:
+    """The layouts of a split: under its own name, or else under a name with its role."""
+    place = data.root / Path(split).expanduser()
+    folders, files = data.entries(place.parent)
+    files = [file for file in files if suffix_of(file) in _SPLIT_SUFFIXES]
+    files.sort(key=lambda file: _SPLIT_SUFFIXES.index(suffix_of(file)))
+    stems = {folder: folder.name for folder in folders} | {file: stem_of(file) for file in files}
+
+    def layouts(names: Sequence[str]) -> list[ImageSpec]:
+        places = [path for path, stem in stems.items() if stem in names]
+        return [x for at in places for x in candidates.layouts_at(at, data, is_training=is_training)]
+
+    def is_certain(spec: ImageSpec) -> bool:
+        if spec.format == "list":
+            return candidates.lists_images(spec, data)
+        return candidates.names_a_class(spec, data) and not data.knows(Path(spec.split).name)
+
+    named = [x for x in data.entries(place.parent)[1] if x.name.lower() == place.name.lower()]
+    if named or (os.path.isfile(file_of(place)) and file_of(place) != str(place)):
+        found = candidates.layouts_at((*named, place)[0], data, is_training=is_training)
+    else:
+        found = layouts([stem for stem in stems.values() if stem.lower() == place.name.lower()])
+    if not found and split.lower() in ROLES:
+        others = [stem for stem in stems.values() if stem.lower() != split.lower()]
+        found = layouts(names_of_split(split, [stem for stem in others if stem.lower() in ROLES]))
+        if not found:  # A name that only holds the word, as `train_station` does, is no proof.
+            found = _in_format(layouts(names_of_split(split, others)), config.format)
+            found = list(filter(is_certain, found))
+    chosen = _in_format(found, config.format)
+    return chosen if chosen or is_training else found
 
 
-def _difference(source: ImageSource, rival: ImageSource, *, is_partial: bool) -> str:
-    """How two readings disagree. One that `is_partial` need not list every image."""
-    if not (isinstance(source, FileImages) and isinstance(rival, FileImages)):
-        return "they are different files"
-    ours, theirs = (
-        {path: (*x.names, "")[label] for path, label in zip(x.paths, x.labels, strict=True)}
-        for x in (source, rival)
-    )
-    if odd := [path for path in ours if loose(theirs.get(path, ours[path])) != loose(ours[path])]:
-        labels = f"{ours[odd[0]]!r} and {theirs[odd[0]]!r}"
-        return f"{len(odd):,} label(s) do, such as those of {odd[0]}, which are {labels}"
-    if not is_partial and (only := ours.keys() ^ theirs.keys()):
-        return f"{len(only):,} image(s) are in only one of them, such as {min(only)}"
-    return ""
+def _in_format(layouts: Sequence[ImageSpec], format: str) -> list[ImageSpec]:
+    wanted = "folders" if format == "nested" else format
+    return [spec for spec in layouts if wanted in ("", spec.format)]
 
 
-def _with_columns(source: FileImages, listed: FileImages) -> FileImages:
-    """The images with what a list of them says besides, such as their splits."""
-    row_of = {path: row for row, path in enumerate(listed.paths)}
+def _read_split(
+    layouts: Sequence[ImageSpec], config: ImageDataConfig, data: ImageFolder
+) -> tuple[ImageSpec, Reading]:
+    """Reads a split in each of its layouts, which must agree. A fault in any of them ends it."""
+    if data.taxonomy:
+        layouts = [spec for spec in layouts if candidates.names_a_class(spec, data)] or layouts
+    readings: dict[ImageSpec, Reading] = {}
+    for layout in layouts:
+        is_note = layout.format == "list" and Path(layout.path).parent == Path(layouts[0].path)
+        try:
+            spec, reading = _resolve(candidates.completions(layout, config, data), data)
+        except InputError as error:
+            if is_note:  # A table among the class folders may be about anything.
+                continue
+            if readings and not isinstance(error, Ambiguous):
+                other = next(iter(readings))
+                advice = f"To read {other.path} alone, add {other.arguments()}."
+                raise InputError(f"{error} {advice}") from None
+            raise
+        first = next(iter(readings), spec)
+        if readings and (joined := _joined(readings[first], reading, data, is_partial=is_note)):
+            readings[first] = joined
+        else:
+            readings[spec] = reading
+    return _resolve(list(readings), data, readings)
+
+
+def _resolve(
+    specs: Sequence[ImageSpec], data: ImageFolder, readings: dict[ImageSpec, Reading] | None = None
+) -> tuple[ImageSpec, Reading]:
+    """The reading on which these specs agree. Of several, one with an unknown class is invalid."""
+
+    def read(spec: ImageSpec) -> Reading:
+        if readings:
+            return readings[spec]
+        reading = LAYOUTS[spec.format].read(spec, data)
+        if data.taxonomy:
+            reading = reading._replace(images=_without_idle_names(reading.images, data))
+            if len(specs) > 1:
+                names = reading.images.names
+                data.taxonomy.select(names).labels.nodes(names, quiet=True)
+        return reading
+
+    def preview(reading: Reading) -> str:
+        first = list(_classes_by_image(reading.images, data).items())[:3]
+        examples = ", ".join(f"{os.path.basename(image)} is {name!r}" for image, name in first)
+        return f"{_counted(reading.images, '')}: {examples}"
+
+    def meaning(reading: Reading) -> Any:
+        is_in_files = isinstance(reading.images, FileImages)
+        content = None if is_in_files else reading.images.images.shape
+        return content, _classes_by_image(reading.images, data)
+
+    place = specs[0].path if len({spec.path for spec in specs}) == 1 else data.root
+    return resolve(place, specs, read, preview=preview, meaning=meaning)
+
+
+def _classes_by_image(images: Any, data: ImageFolder) -> dict[str, str]:
+    names = [*data.meanings(images.names), ""]
+    keys = getattr(images, "paths", None) or (f"row {row}" for row in range(len(images)))
+    return {key: names[label] for key, label in zip(keys, images.labels.tolist(), strict=True)}
+
+
+def _without_idle_names(images: Any, data: ImageFolder) -> Any:
+    """Drops the listed classes, such as `background`, that no image has and the taxonomy lacks."""
+    is_kept = np.isin(np.arange(len(images.names)), images.labels)
+    is_kept |= np.array(list(map(data.knows, images.names)), bool)
+    places = np.append(np.cumsum(is_kept) - 1, -1).astype(np.int32)
+    names = [name for name, keep in zip(images.names, is_kept, strict=True) if keep]
+    return dataclasses.replace(images, labels=places[images.labels], names=names)
+
+
+def _joined(first: Reading, other: Reading, data: ImageFolder, *, is_partial: bool) -> Reading | None:
+    """The first reading with the other's columns, such as its splits, if their labels agree.
+
+    One that `is_partial` need not list every image.
+    """
+    ours, theirs = first.images, other.images
+    if not (isinstance(ours, FileImages) and isinstance(theirs, FileImages)):
+        return None
+    classes, others = _classes_by_image(ours, data), _classes_by_image(theirs, data)
+    if is_partial or not data.needs_images:
+        others = {path: others.get(path, name) for path, name in classes.items()}
+    if classes != others:
+        return None
+    row_of = {path: row for row, path in enumerate(theirs.paths)}
     columns = {
-        name: [cells[row_of[path]] if path in row_of else "" for path in source.paths]
-        for name, cells in listed.columns.items()
+        name: [cells[row_of[path]] if path in row_of else "" for path in ours.paths]
+        for name, cells in theirs.columns.items()
     }
-    return dataclasses.replace(source, columns={**columns, **source.columns})
+    return first._replace(images=dataclasses.replace(ours, columns={**columns, **ours.columns}))
 
 
-def _layouts_of(root: Path, split: str, config: ImageDataConfig) -> list[tuple[Layout, Place]]:
-    found = _locate(root, split)
-    if not found and split == config.train_split == "train":
-        if others := [one for name in (*VALIDATION_NAMES, "test") for one in _locate(root, name)]:
-            name = others[0][1].path.name
-            raise InputError(f"{root} has {name} but no train. Set config.data.train_split.")
-        found = _fitting([root], root) or [(IMAGE_LAYOUTS[1], Place(root, root))]
-    if config.format:
-        check_choice(config.format, [one.name for one in IMAGE_LAYOUTS], "config.data.format")
-        chosen = [(layout, place) for layout, place in found if layout.name == config.format]
-        found = chosen if chosen or split == config.train_split else found
-    if not found:
-        layouts = [one for one in IMAGE_LAYOUTS if config.format in ("", one.name)]
-        raise InputError(f"{root} has no split {split!r}, which would be:\n{describe(layouts)}")
-    return found
+def _counted(images: ImageSource, split: str) -> str:
+    if not len(images):
+        raise InputError(f"The split {split!r} holds no images.")
+    noun = "embeddings" if vector_width(images) else "images"
+    return f"{len(images):,} {noun} of {len(images.names):,} classes"
 
 
-def _locate(root: Path, split: str) -> list[tuple[Layout, Place]]:
-    """The ways to read a split. A folder of images is a class that happens to be so named."""
-    place = root / Path(split).expanduser()
-    if sheet_of(place):
-        return _fitting([place], root)
-    siblings = {path.name.lower(): path for path in sorted(place.parent.glob("*"))}
-    names = (place.name.lower() + suffix for suffix in _SPLIT_SUFFIXES)
-    return _fitting([siblings[name] for name in names if name in siblings], root)
-
-
-def _fitting(paths: Sequence[Path], root: Path) -> list[tuple[Layout, Place]]:
-    places = [Place(path, root) for path in paths]
-    return [(layout, place) for place in places for layout in IMAGE_LAYOUTS if layout.fits(place)]
+def _described(formats: Sequence[str] | dict[str, Any]) -> str:
+    return "\n".join(f"  {name:11}  {LAYOUTS[name].signature}" for name in formats)
