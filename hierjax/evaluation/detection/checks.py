@@ -1,100 +1,162 @@
-"""Signs that a detector's results are valid, but do not say what their author meant."""
+"""Evidence that one reading of a detector's results is wrong, since another finds the objects.
 
-from collections.abc import Iterator, Mapping
+A bad detector is bad in every reading, so a low score is no evidence. A reading is refuted in two
+ways: the other is flawless, or it mends more of the surest detections' mistakes than luck could.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
-from hotcoco import mask
+from scipy import optimize, special
 
-from hierjax.errors import InputError, warn
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
+from hierjax.io.boxes.conventions import MAX_FRACTION, RESIZINGS, stretch, undo_resizing
 
-_IOU = 0.5
-_OBJECTS = 200  # About as many are looked at, which is enough to tell.
-_ENOUGH = 20
-_BY_LUCK = 0.05  # Of the objects, which misplaced boxes may cover.
-
-
-def check_boxes(found: ScoredBoxes, name: str, truth: Annotations, cap: int) -> None:
-    """Refuses boxes in another convention, and warns of more than count."""
-    if not len(found.scores):
-        return
-    corners, sizes = to_corners(found.xywh), truth.sizes[found.images]
-    is_ordered = (found.xywh[:, 2:] >= found.xywh[:, :2]).all()
-    if is_ordered and (corners[:, 2:] > 1.1 * sizes).any(axis=1).mean() > 0.2:
-        raise InputError(f"The boxes in {name} look like [x0, y0, x1, y1]. Write [x, y, w, h].")
-    if found.xywh.max() <= 1 < truth.xywh.max(initial=0):
-        raise InputError(f"The boxes in {name} look like fractions of the image. Write pixels.")
-    _, counts = np.unique(found.images * len(truth.names) + found.labels, return_counts=True)
-    if counts.max() > cap and not truth.federation:
-        warn(
-            f"{name} has up to {counts.max()} detections of one class in one image. As in COCO, "
-            f"only the best {cap} count; evaluate_detections(max_detections=) allows more."
-        )
+_HIT, _EXACT = 0.5, 0.95  # COCO's lowest and highest IoU thresholds.
+_ROUNDING = 0.5  # Pixels.
+_SIGNIFICANCE = 0.005
+_MAX_DETECTIONS, _MAX_PAIRS = 500, 100_000
 
 
-def check_images(
-    found: ScoredBoxes, readings: Mapping[str, np.ndarray], name: str, truth: Annotations
-) -> None:
-    """Refuses ids that are valid, if the boxes show that they stand for file names."""
-    if len(readings) > 1 and (readings["ids"] != readings["names"]).any():
-        by_id, by_name = (
-            _covered(found._replace(images=images), truth)[0] for images in readings.values()
-        )
-        if len(by_name) > 2 * len(by_id):
-            raise InputError(
-                f"The image ids in {name} are also the numbers in other images' file names, and "
-                "read so its boxes find far more objects. Say which they "
-                "are with --image-ids names (as Ultralytics writes them) or --image-ids ids."
-            )
+def lies_inside(found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether each box lies in its image, and they are not all mere dots in its corner."""
+    corners, sizes = to_corners(found.xywh), np.tile(truth.sizes[found.images], 2)
+    is_inside = (corners >= -2 * _ROUNDING) & (corners <= sizes + 2 * _ROUNDING)
+    return bool(is_inside.all()) and not are_dots(found, truth)
 
 
-def doubts(found: ScoredBoxes, name: str, truth: Annotations, *, is_stated: bool) -> Iterator[str]:
-    """Notes on results that find the objects but not their classes, or that find nothing.
+def are_dots(found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether these are fractions that were taken for pixels."""
+    return bool(found.xywh.any() and found.xywh.max() < MAX_FRACTION <= truth.xywh.max(initial=0))
 
-    Classes that look shifted are refused, unless it `is_stated` how they are numbered.
+
+def is_absurd(found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether these are dots, or the centre of a box lies beyond its image."""
+    centres = found.xywh[:, :2] + found.xywh[:, 2:] / 2
+    return are_dots(found, truth) or bool((centres > truth.sizes[found.images]).any())
+
+
+class Witnesses:
+    """The surest detections of a reading, each paired with every object in its image.
+
+    An image gives as many detections as it has objects, so that a flood of boxes gains nothing.
     """
-    true, predicted, objects = _covered(found, truth)
-    if min(len(found.scores), len(truth.labels)) >= _ENOUGH and len(true) <= _BY_LUCK * objects:
-        yield (
-            f"Hardly a box of {name} lies on an object. Check its images, their sizes, and how "
-            "both files give their boxes."
-        )
-    if len(set(true.tolist())) < 2:
-        return
-    right = np.mean(true == predicted)
-    advice = "Say how they count with --category-ids, or give the detector's list as --classes."
-    for shift, word in ((1, "next"), (-1, "previous")):
-        if (share := np.mean(true + shift == predicted)) > max(0.5, 2 * right):
-            doubt = (
-                f"The category ids of {name} look shifted by one: {share:.0%} of the objects that "
-                f"it finds get the {word} class, and {right:.0%} their own. {advice}"
-            )
-            if not is_stated:
-                raise InputError(doubt)
-            yield doubt
-            return
-    classes = len(truth.names)
-    chance = np.bincount(true, minlength=classes) @ np.bincount(predicted, minlength=classes)
-    if len(true) >= _ENOUGH and right < min(1.5 * chance / len(true) ** 2, 0.5):
-        yield (
-            f"{name} gives only {right:.0%} of the objects that it finds their own class, which "
-            f"is near chance. {advice}"
-        )
+
+    def __init__(self, found: ScoredBoxes, truth: Annotations) -> None:
+        self._truth = truth
+        objects = np.flatnonzero(~truth.crowd)
+        self._objects = objects[np.argsort(truth.images[objects], kind="stable")]
+        self._counts = np.bincount(truth.images[objects], minlength=len(truth.image_ids))
+        order = np.lexsort([-found.scores, found.images])
+        images = found.images[order]
+        rows = order[np.arange(len(order)) - np.searchsorted(images, images) < self._counts[images]]
+        rows = rows[np.argsort(-found.scores[rows], kind="stable")][:_MAX_DETECTIONS]
+        counts = self._counts[found.images[rows]]
+        self.rows = rows[np.cumsum(counts) - counts < _MAX_PAIRS]
+
+    def overlaps(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
+        """In some reading, each witness's highest IoU with an object, and that object or -1."""
+        witnesses, objects = self._pairs(found)
+        ious = _iou(found.xywh[self.rows[witnesses]], self._truth.xywh[objects])
+        best = _best_of_each(witnesses, ious)
+        highest, nearest = np.zeros(len(self.rows)), np.full(len(self.rows), -1)
+        highest[witnesses[best]], nearest[witnesses[best]] = ious[best], objects[best]
+        return highest, nearest
+
+    def coincide(self, found: ScoredBoxes) -> bool:
+        """Whether every witness is the box of an object, but for rounding."""
+        _, objects = self.overlaps(found)
+        if not len(objects) or objects.min() < 0:
+            return False
+        return bool(np.abs(found.xywh[self.rows] - self._truth.xywh[objects]).max() <= _ROUNDING)
+
+    def refute_boxes(self, found: ScoredBoxes, rival: ScoredBoxes, *, is_fitted: bool = False) -> bool:
+        """Whether the boxes of `rival` show those of `found` to be misread.
+
+        If the rival's size `is_fitted` to the objects, it could move any one box near an object.
+        """
+        (ours, _), (theirs, objects) = self.overlaps(found), self.overlaps(rival)
+        if self.coincide(rival) and (not is_fitted or rival.xywh[self.rows].all(axis=1).any()):
+            return bool((ours < _EXACT).any())
+        mended = objects[theirs - ours >= _HIT]
+        count = len(np.unique(self._truth.xywh[mended], axis=0) if is_fitted else mended)
+        return _is_most(count, int(np.sum((ours < _HIT) | (theirs - ours <= -_HIT))))
+
+    def refute_labels(self, found: ScoredBoxes, rival: np.ndarray, *, is_fitted: bool = False) -> bool:
+        """Whether the labels `rival` show those of `found` to be misread.
+
+        One class alone is no evidence: a detector may take every cat for a dog. If the rival
+        `is_fitted` to the objects, the first that it mends of each class is none either.
+        """
+        rows, true = self.hits(found)
+        was_right, is_right = found.labels[rows] == true, rival[rows] == true
+        mended = true[is_right & ~was_right]
+        if (classes := len(np.unique(mended))) < 2:
+            return False
+        if is_right.all() and not is_fitted:
+            return True
+        free = classes if is_fitted else 0
+        return _is_most(len(mended) - free, int(np.sum(~was_right | ~is_right)) - free)
+
+    def hits(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
+        """The witnesses with a label that lie on an object, and the labels of those objects."""
+        ious, objects = self.overlaps(found)
+        is_hit = (ious >= _HIT) & (found.labels[self.rows] >= 0)
+        return self.rows[is_hit], self._truth.labels[objects[is_hit]]
+
+    def renaming(self, found: ScoredBoxes) -> dict[int, int]:
+        """The one-to-one change of labels that makes most witnesses right."""
+        rows, true = self.hits(found)
+        ours, row_of = np.unique(found.labels[rows], return_inverse=True)
+        theirs, column_of = np.unique(true, return_inverse=True)
+        counts = 0.5 * (ours[:, None] == theirs)  # On a tie, a label stays.
+        np.add.at(counts, (row_of, column_of), 1)
+        pairs = zip(*optimize.linear_sum_assignment(counts, maximize=True), strict=True)
+        return {int(ours[a]): int(theirs[b]) for a, b in pairs if counts[a, b] and ours[a] != theirs[b]}
+
+    def image_sizes(self, found: ScoredBoxes) -> Iterator[str]:
+        """For each way to resize images, the units in which these boxes come nearest to objects."""
+        witnesses, objects = self._pairs(found)
+        boxes, true = found.xywh[self.rows[witnesses]], self._truth.xywh[objects]
+        sizes = self._truth.sizes[self._truth.images[objects]]
+        is_long = np.arange(2) == sizes.argmax(axis=1, keepdims=True)
+        for resizing in RESIZINGS:
+            with np.errstate(all="ignore"):  # Sizes that are not known give NaN.
+                # Each pair suggests the size at which its far corners meet.
+                factors = to_corners(boxes)[:, 2:] / to_corners(true)[:, 2:]
+                suggested = factors / stretch(resizing, np.ones(1), sizes)
+                values = suggested = suggested if resizing == "{}x{}" else suggested[is_long, None]
+                for _ in range(2):
+                    ious = _iou(undo_resizing(boxes, resizing, values, sizes), true)
+                    best = _best_of_each(witnesses, np.nan_to_num(ious))
+                    values = np.median(suggested[best], axis=0) if len(best) else np.zeros(1)
+            if np.isfinite(values).all() and (values > 0).all():
+                # A network's input is mostly a multiple of 32, and noise blurs the estimate.
+                for step in (0.05, 0.001) if resizing == "scale:{}" else (32, 100, 1):
+                    rounded = np.maximum(np.round(values / step), 1) * step
+                    yield resizing.format(*(f"{value:.6g}" for value in rounded))
+
+    def _pairs(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
+        images = found.images[self.rows]
+        counts, starts = self._counts[images], (np.cumsum(self._counts) - self._counts)[images]
+        witnesses = np.repeat(np.arange(len(images)), counts)
+        places = np.arange(len(witnesses)) - (np.cumsum(counts) - counts)[witnesses]
+        return witnesses, self._objects[starts[witnesses] + places]
 
 
-def _covered(found: ScoredBoxes, truth: Annotations) -> tuple[np.ndarray, np.ndarray, int]:
-    """In some images: the labels of covered objects and of their surest boxes, out of how many."""
-    found = found.take(np.lexsort([-found.scores, found.images]))
-    shown = truth.images[np.isin(truth.images, found.images)]
-    pairs, count = [np.empty((2, 0), int)], 0
-    for image in np.unique(shown)[:: max(1, len(shown) // _OBJECTS)]:
-        rows = slice(*np.searchsorted(found.images, [image, image + 1]))
-        objects = np.flatnonzero(truth.images == image)[:_OBJECTS]
-        count += len(objects)
-        covers = (
-            mask.bbox_iou(found.xywh[rows], truth.xywh[objects], [False] * len(objects)) >= _IOU
-        )
-        both = [truth.labels[objects], found.labels[rows][covers.argmax(axis=0)]]
-        pairs.append(np.stack(both)[:, covers.any(axis=0)])
-    true, predicted = np.concatenate(pairs, axis=1)
-    return true, predicted, count
+def _is_most(successes: int, trials: int) -> bool:
+    """The exact sign test: whether so many successes are too many for a fair coin."""
+    return successes > 0 and bool(special.bdtrc(successes - 1, trials, 0.5) < _SIGNIFICANCE)
+
+
+def _best_of_each(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The place of the highest value for each key."""
+    order = np.lexsort([-values, keys])
+    return order[np.diff(keys[order], prepend=-1) != 0]
+
+
+def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    starts = np.maximum(first[:, :2], second[:, :2])
+    ends = np.minimum(first[:, :2] + first[:, 2:], second[:, :2] + second[:, 2:])
+    shared = np.maximum(ends - starts, 0).prod(axis=1)
+    return shared / (first[:, 2:].prod(axis=1) + second[:, 2:].prod(axis=1) - shared)

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw, ImageOps
 
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import PathLike
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
-from hierjax.io.images.decoding import BRIGHTEST, load_image
+from hierjax.io.images.decoding import BRIGHTEST, load_image, upright_size
+from hierjax.io.paths import PathLike
 
 _MATCH, _NEAR = 0.5, 0.1  # IoU, as in TIDE.
 _MAX_PER_IMAGE = 1000
@@ -55,12 +55,16 @@ def box_outcomes(truth: Annotations, found: ScoredBoxes, hierarchy: Hierarchy) -
 
 
 def with_pictures_in(folder: PathLike, truth: Annotations) -> Annotations:
-    """The ground truth, with the images that it only names looked for in `folder`."""
+    """The ground truth, with the images that it only names, and their sizes, from `folder`."""
     top = Path(folder).expanduser().resolve()
     pictures = [picture if callable(picture) else top / picture for picture in truth.pictures]
     if not any(callable(picture) or picture.is_file() for picture in pictures):
         raise InputError(f"--images: {folder} holds none of the images of {truth.source}.")
-    return dataclasses.replace(truth, pictures=pictures)
+    sizes = truth.sizes.copy()
+    for row in np.flatnonzero(~np.isfinite(sizes).all(axis=1)):
+        if isinstance(picture := pictures[row], Path) and picture.is_file():
+            sizes[row] = upright_size(picture)
+    return dataclasses.replace(truth, pictures=pictures, sizes=sizes)
 
 
 def _match(truth: Annotations, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,28 +1,39 @@
 """Scoring any detector's results."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hierjax.errors import InputError, listing, warn
-from hierjax.evaluation.detection import checks
+from hierjax.errors import InputError, check_choice, listing, suggest, warn
 from hierjax.evaluation.detection.coco_files import ScoredLevel
 from hierjax.evaluation.detection.evaluator import as_results, score_levels, with_own_ids
 from hierjax.evaluation.detection.levels import LevelMap, best_of_each, merge_and_suppress
 from hierjax.evaluation.detection.mistakes import with_pictures_in
-from hierjax.evaluation.detection.pairing import CATEGORY_IDS, IMAGE_IDS, find_images, find_labels
+from hierjax.evaluation.detection.pairing import (
+    CATEGORY_IDS,
+    IMAGE_IDS,
+    Reading,
+    ResultsReader,
+    ResultsSpec,
+)
+from hierjax.evaluation.detection.readings import read_results
 from hierjax.evaluation.detection.scores import COCO_CAP, LVIS_CAP
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import PathLike, read_format, read_names, report_reading
+from hierjax.hierarchy.matching import whole
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, supercategories
 from hierjax.io.boxes.coco import read_ground_truth
+from hierjax.io.boxes.conventions import BOX_FORMATS, parse_units
 from hierjax.io.boxes.results import RESULT_FORMATS, ResultsSource, Written
 from hierjax.io.boxes.sources import read_truth
-from hierjax.io.taxonomies.loading import hierarchy_for_data
+from hierjax.io.class_lists import read_names
+from hierjax.io.paths import PathLike
+from hierjax.io.resolve import report_reading
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +47,19 @@ class BoxOptions:
     category_ids: str | None = None
     classes: PathLike | Sequence[str] | None = None
     images: PathLike | None = None
+    box_format: str | None = None
+    box_units: str | None = None
+
+    def of_results(self) -> ResultsSpec:
+        """What they say of the results."""
+        choices: dict[str, Any] = {"results_format": RESULT_FORMATS, "box_format": BOX_FORMATS}
+        choices |= {"image_ids": IMAGE_IDS, "category_ids": CATEGORY_IDS}
+        given = {name: (getattr(self, name) or "").lower().replace("_", "-") for name in choices}
+        for name, value in given.items():
+            if value:
+                check_choice(value, choices[name], name)
+        parse_units(self.box_units or "pixels")
+        return ResultsSpec(**given, box_units=self.box_units or "")
 
 
 def evaluate_detections(
@@ -53,14 +77,14 @@ def evaluate_detections(
 
     Args:
       ground_truth: A COCO or LVIS file or its parsed JSON, a VOC or YOLO folder, or YOLO's YAML.
-      results: A COCO results file or its parsed JSON, a folder with a text file for each image, or
-        what `hierjax predict` wrote.
+      results: A COCO results file or its parsed JSON, a folder with a text file for each image,
+        MegaDetector's JSON, or what `hierjax predict` wrote.
       hierarchy: A `Hierarchy`, a taxonomy file or a built-in name, matched to the categories by
         name. By default, their `supercategory` field.
       max_detections: How many detections of one group in one image count. At least COCO's 100.
         For LVIS it is of all groups together, and at least 300.
-      **options: `split`, `truth_format`, `results_format`, `image_ids`, `category_ids` and
-        `classes`, which act as the flags of `hierjax eval`.
+      **options: `split`, `truth_format`, `results_format`, `image_ids`, `category_ids`,
+        `box_format`, `box_units`, `classes` and `images`, which act as the flags of `hierjax eval`.
 
     Returns:
       For each level, COCO's twelve figures ("AP", "AP50", ..., NaN where there is no ground truth),
@@ -77,35 +101,41 @@ def evaluate_detections(
       >>> [round(level["AP"], 3) for level in levels]
       [0.0, 1.0]
     """
-    scoring = _Scoring(ground_truth, BoxOptions(**options), max_detections)
-    _, levels, _, doubts = scoring.levels(results, hierarchy)
-    for doubt in doubts:
-        warn(doubt)
-    return score_levels(levels, scoring.cap, finished=True)
+    scoring = _Scoring(ground_truth, hierarchy, BoxOptions(**options), max_detections)
+    return score_levels(scoring.levels(results)[1], scoring.cap, finished=True)
 
 
 def compare_detectors(
     ground_truth: Any, sources: Sequence[Any], hierarchy: Any, options: BoxOptions, **reading: Any
 ) -> list[Results]:
     """The results of each source, on one ground truth. `reading` says how to read `hierarchy`."""
-    scoring, compared = _Scoring(ground_truth, options, COCO_CAP), []
+    scoring, compared = _Scoring(ground_truth, hierarchy, options, COCO_CAP, **reading), []
     for source in sources:
-        fitted, levels, notes, doubts = scoring.levels(source, hierarchy, **reading)
+        fitted, levels, notes = scoring.levels(source)
         results = as_results(fitted, levels, scoring.cap, finished=True)
-        results.notes += notes + doubts
+        results.notes += notes
         compared.append(results)
     return compared
 
 
 class _Scoring:
-    """Reads the ground truth once, and then any results for it."""
+    """Reads the ground truth and the taxonomy once, and then any results for them."""
 
-    def __init__(self, ground_truth: Any, options: BoxOptions, max_detections: int) -> None:
+    def __init__(
+        self,
+        ground_truth: Any,
+        hierarchy: Any,
+        options: BoxOptions,
+        max_detections: int,
+        cut: str | None = None,
+        **reading: Any,
+    ) -> None:
         if max_detections < COCO_CAP:
             raise InputError(f"`max_detections` must be at least {COCO_CAP}, not {max_detections}.")
-        self.options, classes = options, options.classes
-        self.classes = read_names(classes) if _is_path(classes) else list(classes or ())  # type: ignore[arg-type]
-        if _is_path(ground_truth):
+        self.given, self.cut, classes = options.of_results(), cut, options.classes
+        is_file = isinstance(classes, str | os.PathLike)
+        self.classes = read_names(classes) if is_file else list(classes or ())  # type: ignore[arg-type]
+        if isinstance(ground_truth, str | os.PathLike):
             self.truth = read_truth(
                 ground_truth, split=options.split, format=options.truth_format, names=self.classes
             )
@@ -114,25 +144,45 @@ class _Scoring:
         if options.images:
             self.truth = with_pictures_in(options.images, self.truth)
         self.cap = max(max_detections, LVIS_CAP if self.truth.federation else 0)
+        source = supercategories(self.truth.categories) if hierarchy is None else hierarchy
+        self.taxonomy = TaxonomySource(source, **reading)
+        self.taxonomy.for_labels(self.truth.names, cut=cut)  # Its errors name the taxonomy's file.
+        self.index = self.taxonomy.select(self.truth.names).labels
 
-    def levels(
-        self, results: Any, source: Any, **reading: Any
-    ) -> tuple[Hierarchy, list[ScoredLevel], list[str], list[str]]:
-        """The hierarchy, each level's boxes, notes on how they were read, and doubts of them."""
-        opened = ResultsSource(results, self.truth)
-        truth, found, written, notes = self._read(opened)
-        source = supercategories(truth.categories) if source is None else source
-        hierarchy, nodes = hierarchy_for_data(source, truth.names, **reading)
-        checks.check_boxes(found, opened.name, truth, self.cap)
+    def levels(self, results: Any) -> tuple[Hierarchy, list[ScoredLevel], list[str]]:
+        """The hierarchy, each level's boxes, and notes on what the results lack."""
+        reader = ResultsReader(ResultsSource(results), self.truth, self.index, self.classes)
+        spec, reading = read_results(reader, self.given)
+        name, written = reader.source.name, reader.written(spec.results_format)
+        truth, found = self._scored(reading)
+        how = (
+            f"{spec.results_format} results: {len(found.scores):,} detections in "
+            f"{len(np.unique(found.images)):,} of {len(truth.image_ids):,} images, images by "
+            f"{IMAGE_IDS[spec.image_ids]}, classes by {CATEGORY_IDS[spec.category_ids]}"
+        )
+        left_out = list(written.left_out)
+        if unscored := len(written.scores) - len(found.scores):
+            place = " or in an image that is left out" if truth.unboxed else ""
+            left_out.append(f"{unscored:,} detection(s) of no class{place}")
+        report_reading(name, how, left_out)
+
+        hierarchy, nodes = self.taxonomy.for_labels(truth.names, cut=self.cut)
         is_probability = (written.scores >= 0) & (written.scores <= 1)
         if len(hierarchy.levels) > 1 and not is_probability.all():
-            place = int(is_probability.argmin())
+            first = int(is_probability.argmin())
             raise InputError(
-                f"{written.where(place)}: the score is {written.scores[place]}. Merging classes "
+                f"{written.where(first)}: the score is {written.scores[first]}. Merging classes "
                 "into groups needs probabilities from 0 to 1."
             )
+        notes = _notes(spec, written, found, truth, name)
+        _, counts = np.unique(found.images * len(truth.names) + found.labels, return_counts=True)
         if truth.federation:  # LVIS's cap is on the detections of all classes together.
             found = best_of_each(found.images, found, self.cap)
+        elif counts.max(initial=0) > self.cap:
+            warn(
+                f"{name} has up to {counts.max()} detections of one class in one image. As in COCO, "
+                f"only the best {self.cap} count; evaluate_detections(max_detections=) allows more."
+            )
         levels = []
         for index, level in enumerate(hierarchy.levels):
             level_map = LevelMap(nodes, hierarchy, level)
@@ -141,64 +191,48 @@ class _Scoring:
                 (level_map.ground_truth(truth), merge_and_suppress(mapped) if index else mapped)
             )
         levels[0] = with_own_ids(levels[0], truth, nodes)
-        is_stated = bool(self.classes or self.options.category_ids)
-        doubts = checks.doubts(found, opened.name, truth, is_stated=is_stated)
-        return hierarchy, levels, notes, list(doubts)
+        return hierarchy, levels, notes
 
-    def _read(self, source: ResultsSource) -> tuple[Annotations, ScoredBoxes, Written, list[str]]:
-        options, name = self.options, source.name
-        entry, written = read_format(
-            RESULT_FORMATS,
-            source,
-            name,
-            chosen=options.results_format,
-            argument="--results-format {}",
-            same=lambda a, b: np.array_equal(a.xywh, b.xywh) and np.array_equal(a.scores, b.scores),
+    def _scored(self, reading: Reading) -> tuple[Annotations, ScoredBoxes]:
+        """The images and detections that count, with the detector's further classes.
+
+        Such a class counts in no figure at level 0, but its detections do in the groups above it.
+        """
+        truth, (found, names) = self.truth, reading
+        is_known = np.array([*map(self.index.knows, names), False])
+        if others := names[len(truth.names) :]:
+            quoted = listing(list(map(repr, others)))
+            problem = f"{truth.source} has no class {quoted}.{suggest(others[0], truth.names)}"
+            if not is_known[found.labels].any():
+                raise InputError(f"{problem} Its classes are {listing([*map(repr, truth.names)])}.")
+            warn(f"{problem} Those detections count only in the groups that hold such a class.")
+        taken = {whole(category["id"]) for category in truth.categories}
+        spare = (number for number in itertools.count(1) if str(number) not in taken)
+        added = [{"id": next(spare), "name": name} for name in others if self.index.knows(name)]
+        truth = dataclasses.replace(truth, categories=[*truth.categories, *added])
+        rows = truth.boxed_rows
+        found = found.take(np.flatnonzero(is_known[found.labels] & np.isin(found.images, rows)))
+        images, labels = np.searchsorted(rows, found.images), np.cumsum(is_known)[found.labels] - 1
+        return truth.of_images(rows), found._replace(images=images, labels=labels)
+
+
+def _notes(
+    spec: ResultsSpec, written: Written, found: ScoredBoxes, truth: Annotations, name: str
+) -> list[str]:
+    notes, shown = [], np.unique(truth.images)
+    if unanswered := len(np.setdiff1d(shown, found.images)):
+        notes.append(
+            f"{name} has no detection in {unanswered:,} of the {len(shown):,} images with "
+            "objects, which count as missed."
         )
-        is_box = (written.xywh[:, 2:] >= 0).all(axis=1)
-        is_box &= np.isfinite(written.xywh).all(axis=1) & np.isfinite(written.scores)
-        if not is_box.all():
-            place = int(is_box.argmin())
-            raise InputError(
-                f"{written.where(place)}: the box {written.xywh[place].tolist()}, as [x, y, w, h], "
-                "has a negative size, or it or its score is not finite."
-            )
-        images = find_images(written, self.truth, options.image_ids)
-        truth, labels, numbering = find_labels(
-            written, self.truth, options.category_ids, self.classes
+    if spec.results_format == "predict":
+        notes.append(
+            "`hierjax predict` keeps one class for each box, and only boxes above its "
+            "--threshold, so AP is lower than `hierjax eval --workdir` gives."
         )
-        image_ids = next(iter(images))
-        found = ScoredBoxes(images[image_ids], labels, written.xywh, written.scores)
-        checks.check_images(found, images, name, truth)
-        found = found.take(np.flatnonzero(labels >= 0))
-
-        if unlabelled := int(np.sum(labels < 0)):
-            source.left_out.append(f"{unlabelled:,} detection(s) of no class")
-        how = (
-            f"{entry.name} results: {len(found.scores):,} detections in "
-            f"{len(np.unique(found.images)):,} of {len(truth.image_ids):,} images, images by "
-            f"{IMAGE_IDS[image_ids]}, classes by {CATEGORY_IDS[numbering]}"
+    if written.failed:
+        notes.append(
+            f"The detector could not read {len(written.failed):,} image(s), whose objects "
+            f"count as missed: {listing(written.failed)}."
         )
-        report_reading(name, how, source.left_out)
-        notes = []
-        shown = np.unique(truth.images)
-        if 2 * (unanswered := len(np.setdiff1d(shown, found.images))) > len(shown):
-            notes.append(
-                f"{name} has no detection in {unanswered:,} of the {len(shown):,} images with "
-                "objects, which count as missed. It may be for a part of the data."
-            )
-        if entry.name == "predict":
-            notes.append(
-                "`hierjax predict` keeps one class for each box, and only boxes above its "
-                "--threshold, so AP is lower than `hierjax eval --workdir` gives."
-            )
-        if written.failed:
-            notes.append(
-                f"The detector could not read {len(written.failed):,} image(s), whose objects "
-                f"count as missed: {listing(written.failed)}."
-            )
-        return truth, found, written, notes
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
+    return notes

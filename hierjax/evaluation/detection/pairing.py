@@ -1,20 +1,26 @@
-"""Which of the ground truth's images and categories a detector's results mean."""
+"""Reading a detector's results as a spec says: its boxes, and the images and classes they mean."""
 
 import dataclasses
-import itertools
+import functools
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError, check_choice, listing, suggest, warn
-from hierjax.hierarchy.matching import loose
-from hierjax.io import as_id, as_number
-from hierjax.io.boxes.annotations import Annotations
-from hierjax.io.boxes.folder import Where, as_written, image_rows, no_image, stem_key
-from hierjax.io.boxes.results import Written
-from hierjax.io.cells import NO_LABEL
-from hierjax.io.images.decoding import grouped
+from hierjax.errors import InputError
+from hierjax.hierarchy import LabelIndex
+from hierjax.hierarchy.matching import NO_LABEL, loose, whole
+from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
+from hierjax.io.boxes.conventions import MAX_FRACTION, as_xywh, in_pixels
+from hierjax.io.boxes.folder import is_part, shared_start
+from hierjax.io.boxes.results import RESULT_FORMATS, ResultsSource, Where, Written
+from hierjax.io.cells import as_number
+from hierjax.io.images.decoding import grouped, is_image
+from hierjax.io.images.folder import as_written
+from hierjax.io.specs import Spec, option
+from hierjax.io.splits import split_of
 
 IMAGE_IDS = {"ids": "the ground truth's ids", "names": "file names"}
 CATEGORY_IDS = {
@@ -22,132 +28,187 @@ CATEGORY_IDS = {
     "from0": "their place in the list of classes, from 0",
     "from1": "their place in the list of classes, from 1",
     "names": "name",
+    "ids-1": "the ground truth's ids minus 1",
+    "ids+1": "the ground truth's ids plus 1",
 }
 
 
-def find_images(found: Written, truth: Annotations, chosen: str | None) -> dict[str, np.ndarray]:
-    """Each detection's image, in each of the IMAGE_IDS that fits. The first is the one to take."""
-    if isinstance(found.images, np.ndarray):
-        return {"names": found.images}
-    ways = [chosen] if chosen else ["names"] if found.images is None else list(IMAGE_IDS)
-    check_choice(ways[0], IMAGE_IDS, "--image-ids")
-    names = found.file_names or found.images or []
-    if found.file_names and found.images and not chosen:
-        pairs = set(zip(map(as_id, found.images), map(str, found.file_names), strict=True))
-        # Ultralytics makes up each id from the file's name, so it may be another image's id.
-        is_made_up = all(stem_key(id_) == stem_key(as_written(name).stem) for id_, name in pairs)
-        ways = ways[is_made_up and all(str(picture) != "." for picture in truth.pictures) :]
-    readings, errors = {}, []
-    for way in ways:
-        try:
-            find, written = (
-                (image_rows, names) if way == "names" else (_by_id, found.images or names)
-            )
-            readings[way] = find(written, truth, found.where)
-        except InputError as error:
-            errors.append(error)
-    if not readings:
-        raise errors[-1 if found.file_names else 0]
-    if (
-        found.file_names
-        and len(readings) > 1
-        and (differ := np.not_equal(*readings.values())).any()
-    ):
-        raise InputError(
-            f"{found.where(int(differ.argmax()))}: its image_id and its file_name are different "
-            f"images in {truth.source}. Say which is right with --image-ids ids or names."
-        )
-    return readings
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ResultsSpec(Spec):
+    """How to read a detector's results. In what the user has said, "" is left open."""
+
+    results_format: str = option(python="results_format", flag="--results-format", default="")
+    image_ids: str = option(python="image_ids", flag="--image-ids", default="")
+    category_ids: str = option(python="category_ids", flag="--category-ids", default="")
+    box_format: str = option(python="box_format", flag="--box-format", default="")
+    box_units: str = option(python="box_units", flag="--box-units", default="")
 
 
-def _by_id(ids: Sequence[Any], truth: Annotations, where: Where) -> np.ndarray:
-    rows = {as_id(image_id): row for row, image_id in enumerate(truth.image_ids)}
-    images = np.array([rows.get(as_id(image_id), -1) for image_id in ids], int)
-    if (images < 0).any():
-        place = int(images.argmin())
-        raise no_image(where(place), f"image_id {ids[place]!r:.80}", truth)
-    return images
+class Reading(NamedTuple):
+    """Every detection of a file, in its order. A label is a place in `names`, or -1 for none."""
+
+    found: ScoredBoxes
+    names: list[str]  # The ground truth's classes, and then the detector's others.
 
 
-def find_labels(
-    found: Written, truth: Annotations, chosen: str | None, classes: Sequence[str]
-) -> tuple[Annotations, np.ndarray, str]:
-    """The ground truth with any classes that it lacked, each label or -1, and how they were told.
+class ResultsReader:
+    """Reads one detector's results for one ground truth, with any number of specs.
 
-    `classes` is the detector's own list, if that is not the ground truth's.
+    Args:
+      source: The results.
+      truth: Their ground truth.
+      index: The taxonomy's, which tells when two names are one class.
+      classes: The detector's own list of classes, if that is not the ground truth's.
     """
-    texts = list(map(as_id, found.classes))
-    ids = {as_id(c["id"]): c["name"] for c in truth.categories if truth.format == "coco"}
-    if found.class_names and not classes and chosen in (None, "names"):
-        own, true = list(map(str, found.class_names)), set(map(loose, truth.names))
-        pairs = [(text, loose(name)) for text, name in {*zip(texts, own, strict=True)}]
-        # Such numbers are the detector's own, even where the ground truth has them too.
-        if chosen or any(name in true and name != loose(ids.get(t, "")) for t, name in pairs):
-            texts, chosen = own, "names"
-    if "" in texts:
-        raise InputError(f"{found.where(texts.index(''))} has no class.")
-    written = [text for text in dict.fromkeys(texts) if text != NO_LABEL]
-    listed = classes or truth.names
-    is_by_name = (chosen or found.numbering) == "names"
-    names_listed = set(listed)
-    meanings: dict[str, dict[str, str]] = {
-        "ids": {} if classes and not chosen else ids,
-        "from0": {str(place): name for place, name in enumerate(listed)},
-        "from1": {str(place): name for place, name in enumerate(listed, 1)},
-        "names": {t: t for t in written if is_by_name or t in names_listed or as_number(t) is None},
-    }
-    usual = found.numbering if meanings["ids"] or found.numbering != "ids" else ""
-    is_plain = usual != "ids" or ids.keys() >= set(written)
-    if truth.placeholder is not None and meanings["ids"]:
-        ids[as_id(truth.placeholder)] = ""
-    fitting = [way for way, names in meanings.items() if names.keys() >= set(written)]
-    way = chosen or usual
-    if not chosen and not (usual and is_plain):
-        results = {tuple(map(meanings[way].get, written)) for way in fitting}
-        # Ids that start at 0 themselves leave no sign that these numbers count places.
-        is_clear = len(results) == 1 and not (fitting == ["from0"] and "0" in meanings["ids"])
-        way = fitting[0] if is_clear else ""
-    check_choice(way or "ids", CATEGORY_IDS, "--category-ids")
-    if way not in fitting:
-        meant = meanings[way or usual or "from0"]
-        known = list(meant) or ["none"]
-        problem = f"{found.where(0)} and the rest give class numbers that can be read in two ways."
-        if stray := next((text for text in written if text not in meant), None):
-            problem = (
-                f"{found.where(texts.index(stray))}: {truth.source} has no category_id "
-                f"{stray:.80}. Its ids run from {known[0]} to {known[-1]}."
+
+    def __init__(
+        self, source: ResultsSource, truth: Annotations, index: LabelIndex, classes: Sequence[str]
+    ) -> None:
+        self.source, self.truth, self.index, self.classes = source, truth, index, classes
+        self.written = functools.cache(lambda format: RESULT_FORMATS[format].read(source))
+        self._images, self._labels = functools.cache(self._find_images), functools.cache(self._find_labels)
+        nodes = index.nodes(truth.names, quiet=True).tolist()
+        self._class_of = {node: label for label, node in reversed(list(enumerate(nodes)))}
+
+    def read(self, spec: ResultsSpec) -> Reading:
+        written = self.written(spec.results_format)
+        images = self._images(spec.results_format, spec.image_ids)
+        if spec.box_units == "fractions":
+            _require(written, np.abs(written.boxes) < MAX_FRACTION, "is in pixels, not fractions")
+        _require(written, np.isfinite(np.c_[written.boxes, written.scores]), "or its score is not finite")
+        xywh = as_xywh(written.boxes, spec.box_format)
+        _require(written, xywh[:, 2:] >= 0, f"has a negative size as {spec.box_format}")
+        xywh = in_pixels(xywh, spec.box_units, self.truth.sizes[images])
+        labels, names = self._labels(spec.results_format, spec.category_ids)
+        return Reading(ScoredBoxes(images, labels, xywh, written.scores), names)
+
+    def own_class(self, name: str) -> int | None:
+        """The ground truth's class that a name means, if it has one."""
+        nodes = self.index.candidates(name)
+        return self._class_of.get(self.index.node(name) if nodes[1:] else (*nodes, -1)[0])
+
+    def meanings(self, written: Written, way: str) -> dict[str, str]:
+        """The name that each written class stands for in one of the `CATEGORY_IDS`, or "" for none."""
+        listed = self.classes or self.truth.names
+        if way == "names":
+            return dict(zip(written.classes, written.class_names or written.classes, strict=True))
+        if way.startswith("from"):
+            return {str(place): name for place, name in enumerate(listed, int(way[-1]))}
+        if self.truth.format != "coco":  # The ids of the other formats are our own numbering.
+            return {}
+        ids = dict.fromkeys(map(whole, self.truth.placeholders), "")
+        ids |= {whole(category["id"]): category["name"] for category in self.truth.categories}
+        if way == "ids":
+            return ids
+        return {str(int(x) + int(way[-2:])): name for x, name in ids.items() if x.isdecimal()}
+
+    def stray(self, written: Written, way: str) -> str:
+        """Says which written class has no meaning in this way, or is "" if each has one."""
+        meanings = self.meanings(written, way)
+        for text in dict.fromkeys(written.classes):
+            if text not in meanings and text != NO_LABEL:
+                where, known = written.where(written.classes.index(text)), list(meanings)
+                span = f" Those run from {known[0]} to {known[-1]}." if known else ""
+                return (
+                    f"{where}: {self.truth.source} has no category_id {text:.80}, if classes go by "
+                    f"{CATEGORY_IDS[way]}.{span}"
+                )
+        return ""
+
+    def _find_labels(self, format: str, way: str) -> tuple[np.ndarray, list[str]]:
+        written = self.written(format)
+        if "" in written.classes:
+            raise InputError(f"{written.where(written.classes.index(''))} has no class.")
+        if problem := self.stray(written, way):
+            raise InputError(f"{problem} Give the detector's own list of classes as --classes FILE.")
+        places = {name: place for place, name in enumerate(self.truth.names)}
+        meanings, label_of = self.meanings(written, way), {}
+        for text in dict.fromkeys(written.classes):
+            if text == NO_LABEL or not (name := meanings[text]):
+                label_of[text] = -1
+            elif name not in places and (own := self.own_class(name)) is not None:
+                label_of[text] = own
+            else:
+                label_of[text] = places.setdefault(name, len(places))
+        return np.array([label_of[text] for text in written.classes], int), list(places)
+
+    def _find_images(self, format: str, way: str) -> np.ndarray:
+        written, truth = self.written(format), self.truth
+        ids, names = written.image_ids, written.file_names
+        if way == "names":
+            return _rows_by_name(names or ids or [], truth, written.where)
+        rows = {whole(image_id): row for row, image_id in enumerate(truth.image_ids)}
+        ids = ids or names or []
+        images = np.array([rows.get(image_id, -1) for image_id in ids], int)
+        if (images < 0).any():
+            raise _no_image(written.where(int(images.argmin())), ids[images.argmin()], truth)
+        return images
+
+
+def is_name(text: str, listed: Sequence[str]) -> bool:
+    """Whether a written class is a name: a number is one only if a class is called so."""
+    return as_number(text) is None or text in listed or text == NO_LABEL
+
+
+def stem_key(name: str) -> str:
+    """What the path, the file name, the stem and the number of one image have in common."""
+    stem = _stem(as_written(name))
+    return loose(stem) if stem.isdecimal() else stem
+
+
+def _require(written: Written, is_fine: np.ndarray, problem: str) -> None:
+    if not is_fine.all():
+        place = int(is_fine.all(axis=1).argmin())
+        raise InputError(f"{written.where(place)}: the box {written.boxes[place].tolist()} {problem}.")
+
+
+def _rows_by_name(names: Sequence[str], truth: Annotations, where: Where) -> np.ndarray:
+    """The images that these paths, file names, stems or numbers in place of stems mean."""
+    own = [
+        as_written(str(picture if isinstance(picture, os.PathLike) and picture.name else image_id))
+        for image_id, picture in zip(truth.image_ids, truth.pictures, strict=True)
+    ]
+    by_stem = grouped(range(len(own)), lambda row: stem_key(str(own[row])))
+    rows: dict[str, int] = {}
+    named: dict[int, PurePosixPath] = {}
+    for place, name in enumerate(names):
+        if name in rows:
+            continue
+        path = as_written(name)
+        fits = {row: _likeness(path, own[row]) for row in by_stem.get(stem_key(name), ())}
+        best = [row for row, fit in fits.items() if fit and fit == max(fits.values())]
+        if not best:
+            raise _no_image(where(place), name, truth)
+        if len(best) > 1:
+            raise InputError(f"{where(place)}: {name} may be {own[best[0]]} or {own[best[1]]}.")
+        if (other := named.setdefault(best[0], path)) != path:
+            raise InputError(
+                f"{where(place)}: {other} and {path} would both be the image {own[best[0]]}. Keep "
+                f"only the results for {truth.source}."
             )
-        options = "".join(f"\n  --category-ids {way}: by {CATEGORY_IDS[way]}" for way in fitting)
-        raise InputError(
-            f"{problem} Say how the detector names its classes:{options}\n"
-            "  --classes FILE: by their place in a list of its own"
-        )
-    if truth.format == "voc" and way != "names" and not (classes or chosen):
-        raise InputError(
-            f"VOC gives its classes no numbers. Give the detector's list of them as --classes "
-            f"FILE or, if it counts them in sorted order ({listing(listed)}), --category-ids {way}."
-        )
-    names = {text: meanings[way][text] for text in written if meanings[way][text]}
-    truth, places = _with_classes(truth, list(dict.fromkeys(names.values())))
-    labels = {text: places[name] for text, name in names.items()}
-    return truth, np.array([labels.get(text, -1) for text in texts], int), way
+        rows[name] = best[0]
+    return np.array([rows[name] for name in names], int)
 
 
-def _with_classes(truth: Annotations, names: Sequence[str]) -> tuple[Annotations, dict[str, int]]:
-    """A class without objects counts in no figure at level 0, but its detections do above it."""
-    known, has = truth.names, set(truth.names)
-    alike = grouped([*known, *names], lambda name: loose(name.rstrip(".")))
-    spelling = {name: name if name in has else same[0] for same in alike.values() for name in same}
-    new = list(dict.fromkeys(spelling[name] for name in names if spelling[name] not in has))
-    places = {name: place for place, name in enumerate([*known, *new])}
-    labels = {name: places[spelling[name]] for name in names}
-    if not new:
-        return truth, labels
-    problem = f"{truth.source} has no class {listing([*map(repr, new)])}.{suggest(new[0], known)}"
-    if min(labels.values()) >= len(known):
-        raise InputError(f"{problem} Its classes are {listing([*map(repr, known)])}.")
-    warn(f"{problem} Those detections count only in the groups that hold such a class.")
-    taken = {as_id(category["id"]) for category in truth.categories}
-    spare = (number for number in itertools.count(1) if str(number) not in taken)
-    added = [{"id": next(spare), "name": name} for name in new]
-    return dataclasses.replace(truth, categories=[*truth.categories, *added]), labels
+def _stem(path: PurePosixPath) -> str:
+    return path.stem if is_image(path) else path.name
+
+
+def _likeness(path: PurePosixPath, own: PurePosixPath) -> tuple[int, ...]:
+    """How well two paths of one stem agree, or () if they lie in different splits."""
+    ours, theirs = (
+        {split_of(folder.name) for folder in x.parents[:2] if is_part(folder)} - {""}
+        for x in (path, own)
+    )
+    if ours and theirs and not ours & theirs:
+        return ()
+    folders = shared_start(path.parent.parts[::-1], own.parent.parts[::-1])
+    return folders, _stem(path) == _stem(own), path.name == own.name
+
+
+def _no_image(where: str, name: str, truth: Annotations) -> InputError:
+    return InputError(
+        f"{where}: {truth.source} has no image {name:.200}. Its {len(truth.image_ids):,} images "
+        f"have ids such as {truth.image_ids[0]!r}. If the results are for another split, name it "
+        "with --split."
+    )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,7 @@ from scipy import sparse
 
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import misspelt_twins, one_spelling
-from hierjax.io.cells import NO_LABEL
+from hierjax.hierarchy.matching import NO_LABEL, misspelt_twins, one_spelling
 
 Id = int | str
 # An image's file, or a function that fetches its bytes.
@@ -46,7 +45,8 @@ class Annotations:
     areas: np.ndarray  # [N]
     crowd: np.ndarray  # [N]
     federation: Federation | None = None
-    placeholder: Id | None = None  # The id of a category that was left out, since it is no class.
+    placeholders: Sequence[Id] = ()  # The ids of categories that were left out, as no classes.
+    unboxed: Collection[Id] = ()  # The images that are known to show an object without a box.
     format: str = "coco"  # The others give their categories no ids, so those are our numbering.
     # What else the file says of each image, such as its site, by name.
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
@@ -58,6 +58,11 @@ class Annotations:
     @property
     def corners(self) -> np.ndarray:
         return to_corners(self.xywh)
+
+    @property
+    def boxed_rows(self) -> np.ndarray:
+        """The images whose objects all have boxes. Only those can be trained on or scored."""
+        return np.flatnonzero([image_id not in self.unboxed for image_id in self.image_ids])
 
     def of_images(self, rows: np.ndarray) -> "Annotations":
         """The part that concerns these images, whose rows are ascending."""

@@ -1,4 +1,4 @@
-"""COCO JSON as ground truth, with LVIS's additions."""
+"""COCO JSON as ground truth, with the additions of LVIS and of COCO Camera Traps."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from hierjax.errors import InputError
-from hierjax.io import as_id, read_json
+from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.boxes.annotations import (
     AnnotationBuilder,
     Annotations,
@@ -20,10 +20,11 @@ from hierjax.io.boxes.annotations import (
     box_around,
     finite_numbers,
 )
-from hierjax.io.boxes.folder import Folder, Parts, as_written, split_of
-from hierjax.io.cells import NO_LABEL
-from hierjax.io.documents import fields_of
+from hierjax.io.boxes.folder import Folder, Parts
+from hierjax.io.documents import fields_of, read_json
 from hierjax.io.images.decoding import upright_size
+from hierjax.io.images.folder import as_written
+from hierjax.io.splits import split_of
 
 _SECTIONS = ("images", "annotations", "categories")
 _OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
@@ -49,8 +50,9 @@ def _read_part(folder: Folder, file: Path) -> Annotations:
     truth = read_ground_truth(read_json(folder.use(file)), str(file))
     if not folder.needs_images:
         return truth
-    split = split_of(folder.name_of(file))
+    truth, split = truth.of_images(truth.boxed_rows), split_of(folder.name_of(file))
     pictures, sizes = [], truth.sizes.copy()
+    named: dict[Path, Any] = {}
     for row, (image_id, name) in enumerate(zip(truth.image_ids, truth.pictures, strict=True)):
         picture = folder.find_image(as_written(str(name)), file, split)
         if picture is None:
@@ -58,10 +60,14 @@ def _read_part(folder: Folder, file: Path) -> Annotations:
                 f"{file}: image {image_id!r} has the file_name {str(name)!r}, and there is no such "
                 f"file for it under {folder.root}. Add the file or remove the record."
             )
+        if (other := named.setdefault(picture, name)) != name:
+            raise InputError(f"{file}: {other} and {name} would both be {picture}. Add the other.")
         pictures.append(picture)
         if not np.isfinite(sizes[row]).all():
             sizes[row] = upright_size(picture)
-    return dataclasses.replace(truth, pictures=pictures, sizes=sizes).without_empty_boxes()
+    truth = dataclasses.replace(truth, pictures=pictures, sizes=sizes)
+    _check_convention(truth.xywh, sizes[truth.images], str(file))
+    return truth.without_empty_boxes()
 
 
 def read_ground_truth(document: Any, source: str) -> Annotations:
@@ -71,39 +77,74 @@ def read_ground_truth(document: Any, source: str) -> Annotations:
             f"{source} is not COCO ground truth, which is an object with the lists 'images', "
             "'annotations' and 'categories'."
         )
+    records = document["annotations"]
     categories = _by_id(document["categories"], f"{source}, categories")
-    has_placeholder = _starts_with_placeholder(categories, document["annotations"])
-    placeholder = categories.pop(0)["id"] if has_placeholder else None
+    placeholders = _placeholders(categories, [x for x in records if isinstance(x, Mapping)])
+    categories = [category for category in categories if category["id"] not in placeholders]
     _check_names(categories, source)
     images = _by_id(document["images"], f"{source}, images")
+    sizes = np.array([_size(image, source) for image in images])
     builder = AnnotationBuilder(source)
-    for image in images:
+    for image, size in zip(images, sizes, strict=True):
         name = image.get("file_name") or image.get("coco_url") or ""
-        builder.add_image(image["id"], Path(as_written(str(name))), _size(image, source))
-    image_rows = {as_id(image["id"]): row for row, image in enumerate(images)}
-    labels = {as_id(category["id"]): row for row, category in enumerate(categories)}
-    labels.setdefault(NO_LABEL, -1)
-    for position, record in enumerate(document["annotations"]):
+        builder.add_image(image["id"], Path(as_written(str(name))), size)
+    image_rows = {whole(image["id"]): row for row, image in enumerate(images)}
+    labels = dict.fromkeys([NO_LABEL, *map(whole, placeholders)], -1)
+    labels |= {whole(category["id"]): row for row, category in enumerate(categories)}
+    boxes, named = [], set()
+    for position, record in enumerate(records):
         where = f"{source}, annotations[{position}]"
         if isinstance(record, dict) and "id" in record:
             where += f" (id {record['id']!r})"
+        row = _row(image_rows, field(record, "image_id", where), "image_id", where)
+        label = _row(labels, field(record, "category_id", where), "category_id", where)
+        if not has_box(record):  # COCO Camera Traps labels whole images too.
+            named.add((row, label))
+            continue
         xywh, area = box_of(record, where), record.get("area")
-        crowd = _FLAGS.get(as_id(record.get("iscrowd")).lower())
+        crowd = _FLAGS.get(whole(record.get("iscrowd")).lower())
         if crowd is None:
             raise InputError(f"{where}: iscrowd must be 0 or 1, not {record['iscrowd']!r}.")
-        builder.add_box(
-            _row(image_rows, field(record, "image_id", where), "image_id", where),
-            _row(labels, field(record, "category_id", where), "category_id", where),
-            xywh,
-            area=finite_numbers([area], 1, f"{where}: area")[0] if area else None,
-            crowd=crowd,
+        area = finite_numbers([area], 1, f"{where}: area")[0] if area else None
+        builder.add_box(row, label, xywh, area=area, crowd=crowd)
+        boxes.append((row, label, *xywh))
+    unboxed = {images[row]["id"] for row, label in named - {x[:2] for x in boxes} if label >= 0}
+    if unboxed and (not boxes or len(unboxed) == len(images)):
+        raise InputError(
+            f"{source} has no image whose annotations all have a 'bbox'. If it labels whole "
+            "images, it is data for a classifier."
         )
+    table = np.array(boxes).reshape(-1, 6)
+    _check_convention(table[:, 2:], sizes[table[:, 0].astype(int)], source)
     federation = None
     if any(LVIS_LISTS[0] in image for image in images):
         shape = len(images), len(categories)
         federation = Federation(*(_listed(images, key, labels, shape) for key in LVIS_LISTS))
     return builder.build(
-        categories, federation=federation, placeholder=placeholder, columns=fields_of(images)
+        categories,
+        federation=federation,
+        placeholders=placeholders,
+        unboxed=unboxed,
+        columns=fields_of(images),
+    )
+
+
+def _check_convention(boxes: np.ndarray, sizes: np.ndarray, source: str) -> None:
+    """Refuses boxes that make sense only in another convention than COCO's."""
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    if boxes.any() and boxes.max() <= 1 < sizes.min():
+        raise InputError(f"Every bbox in {source} is in fractions of its image. Write pixels.")
+    are_corners = ((starts < ends) & (ends <= sizes)).all()
+    if are_corners and (starts + ends / 2 > sizes).any():
+        raise InputError(
+            f"The boxes of {source} fit their images only as [x0, y0, x1, y1]. Write each bbox as "
+            "[x, y, width, height]."
+        )
+
+
+def has_box(record: Any) -> bool:
+    return isinstance(record, Mapping) and (
+        record.get("bbox") is not None or bool(record.get("segmentation"))
     )
 
 
@@ -133,7 +174,7 @@ def field(record: Any, name: str, where: str) -> Any:
 
 
 def _row(rows: Mapping[str, int], value: Any, name: str, where: str) -> int:
-    row = rows.get(as_id(value))
+    row = rows.get(whole(value))
     if row is None:
         raise InputError(f"{where}: the file lists no {name} {value!r:.80}.")
     return row
@@ -148,17 +189,27 @@ def _listed(
         if not isinstance(ids, list):
             raise InputError(f"Image {image['id']!r}: {key} must be a list, not {ids!r:.80}.")
         # A subset of LVIS still lists the categories that it left out.
-        pairs += [(row, label) for i in ids if (label := labels.get(as_id(i), -1)) >= 0]
+        pairs += [(row, label) for i in ids if (label := labels.get(whole(i), -1)) >= 0]
     rows, columns = np.array(pairs, int).reshape(-1, 2).T
     return sparse.csr_array((np.ones(len(pairs), bool), (rows, columns)), shape)
 
 
-def _starts_with_placeholder(categories: Sequence[Mapping[str, Any]], boxes: Sequence[Any]) -> bool:
-    """Roboflow lists the project's name first, as a category without boxes above all others."""
+def _placeholders(
+    categories: Sequence[Mapping[str, Any]], records: Sequence[Mapping[str, Any]]
+) -> list[Id]:
+    """The categories without boxes that are no classes.
+
+    Roboflow lists the project's name first, above all others. COCO Camera Traps has `empty`, as
+    category 0 or as the label of whole images.
+    """
     first, *others = categories
-    is_above = bool(others) and all(c.get("supercategory") == first.get("name") for c in others)
-    used = (as_id(box.get("category_id")) for box in boxes if isinstance(box, Mapping))
-    return is_above and first.get("supercategory") == "none" and as_id(first["id"]) not in used
+    is_above = bool(others) and all(x.get("supercategory") == first.get("name") for x in others)
+    found = [first["id"]] if is_above and first.get("supercategory") == "none" else []
+    boxed = {whole(record.get("category_id")) for record in records if has_box(record)}
+    used = {"0", *(whole(record.get("category_id")) for record in records)}
+    empty = [x["id"] for x in categories if str(x.get("name")).strip().lower() == "empty"]
+    found += [own for own in empty if whole(own) in used and others]
+    return [own for own in found if whole(own) not in boxed]
 
 
 def _is_ground_truth(document: Any) -> bool:
@@ -171,7 +222,7 @@ def _by_id(records: list[Any], where: str) -> list[dict[str, Any]]:
     """The records in the order of their ids, which is how COCO breaks ties between scores."""
     unique: dict[str, dict[str, Any]] = {}
     for position, record in enumerate(records):
-        key = as_id(field(record, "id", f"{where}[{position}]"))
+        key = whole(field(record, "id", f"{where}[{position}]"))
         if unique.setdefault(key, record) != record:
             raise InputError(f"{where}[{position}]: another record has the id {key} too.")
     if not unique:

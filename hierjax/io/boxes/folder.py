@@ -6,37 +6,14 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any
-
-import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io import as_id
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.images.decoding import SUFFIXES, files_under, grouped, is_image
-from hierjax.io.paths import VALIDATION_NAMES
+from hierjax.io.splits import ROLES, split_of
 
 # The parts of a data set, each named by a split or a relative path, and read only when chosen.
 Parts = dict[str, Callable[[], Annotations]]
-Where = Callable[[int], str]  # Where the detection at a place stands in its file.
-
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(VALIDATION_NAMES, "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-
-
-@functools.lru_cache(maxsize=1024)
-def split_of(name: str | PurePath) -> str:
-    """The last of "train", "val" and "test" that a relative path mentions, or ""."""
-    words = re.findall("[a-z]+", str(name).lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), "")
-
-
-def as_written(path: str) -> PurePosixPath:
-    """A path from a label file, which may come from Windows."""
-    return PurePosixPath(path.strip().replace("\\", "/"))
 
 
 class Folder:
@@ -63,7 +40,7 @@ class Folder:
     @property
     def above(self) -> list[Path]:
         """The files in the folders above, as long as this is a part of their data set."""
-        inner = itertools.takewhile(_is_part, [self.root, self.root.parent])
+        inner = itertools.takewhile(is_part, [self.root, self.root.parent])
         return sorted(file for part in inner for file in part.parent.glob("[!.]*.*"))
 
     @functools.cached_property
@@ -106,7 +83,11 @@ class Folder:
         return grouped(files, lambda file: self._split_of(file) or "all")
 
     def find_image(self, name: PurePosixPath, labels: Path, split: str) -> Path | None:
-        """The image that the file `labels` calls `name`, which may end in `.*`."""
+        """The image that the file `labels` calls `name`, which may end in `.*`.
+
+        Of several with that name, it is the one with most of the written folders, in the same
+        split, and nearest to the labels. A tie is refused.
+        """
 
         def is_named(image: Path) -> bool:
             return name.suffix == ".*" or image.suffix.lower() == name.suffix.lower()
@@ -121,8 +102,8 @@ class Folder:
             return not is_foreign or shares_folder(image)
 
         def closeness(image: Path) -> tuple[int, bool, int]:
-            written = _shared_start(image.parent.parts[::-1], name.parent.parts[::-1])
-            nearby = _shared_start(image.parent.parts, labels.parent.parts)
+            written = shared_start(image.parent.parts[::-1], name.parent.parts[::-1])
+            nearby = shared_start(image.parent.parts, labels.parent.parts)
             return written, self._split_of(image) == split, nearby
 
         found = [i for i in self._by_stem.get(name.stem, ()) if is_named(i) and may_belong(i)]
@@ -136,69 +117,11 @@ class Folder:
         return found[0] if found else None
 
 
-def image_rows(names: Sequence[Any], truth: Annotations, where: Where) -> np.ndarray:
-    """The images that these paths, file names, stems or numbers in place of stems mean."""
-    own = [
-        as_written(str(picture if isinstance(picture, os.PathLike) and picture.name else image_id))
-        for image_id, picture in zip(truth.image_ids, truth.pictures, strict=True)
-    ]
-    by_stem = grouped(range(len(own)), lambda row: stem_key(_stem(own[row])))
-    texts = list(map(as_id, names))
-    rows: dict[str, int] = {}
-    for place, text in enumerate(texts):
-        if text not in rows:
-            path = as_written(text)
-            fits = {
-                row: _likeness(path, own[row]) for row in by_stem.get(stem_key(_stem(path)), ())
-            }
-            best = [row for row, fit in fits.items() if fit and fit == max(fits.values())]
-            if not best:
-                raise no_image(where(place), f"image {text!r:.200}", truth)
-            if len(best) > 1:
-                raise InputError(f"{where(place)}: {text} may be {own[best[0]]} or {own[best[1]]}.")
-            rows[text] = best[0]
-    for same in grouped(rows, lambda text: str(rows[text])).values():
-        if len(set(map(as_written, same))) > 1:
-            raise InputError(
-                f"{where(texts.index(same[1]))}: {same[0]} and {same[1]} would both be the image "
-                f"{own[rows[same[0]]]}. Keep only the results for {truth.source}."
-            )
-    return np.array([rows[text] for text in texts], int)
+def is_part(folder: PurePath) -> bool:
+    """Whether a folder is named like a part of a data set, as `val2017` and `labels` are."""
+    return folder.name.lower().rstrip("0123456789") in (*ROLES, "images", "labels")
 
 
-def _stem(path: PurePosixPath) -> str:
-    return path.stem if is_image(path) else path.name
-
-
-def stem_key(stem: str) -> str:
-    return stem.lstrip("0") or "0" if stem.isdecimal() else stem
-
-
-def _likeness(path: PurePosixPath, own: PurePosixPath) -> tuple[int, ...]:
-    """How well two paths of one stem agree, or () if they lie in different splits."""
-    ours, theirs = _splits_near(path), _splits_near(own)
-    if ours and theirs and not ours & theirs:
-        return ()
-    folders = _shared_start(path.parent.parts[::-1], own.parent.parts[::-1])
-    return folders, _stem(path) == _stem(own), path.name == own.name
-
-
-def _splits_near(path: PurePosixPath) -> set[str]:
-    return {split_of(part.name) for part in path.parents[:2] if _is_part(part)} - {""}
-
-
-def _is_part(folder: PurePath) -> bool:
-    word = folder.name.lower().rstrip("0123456789")
-    return word in _SPLIT_WORDS or word in ("images", "labels")
-
-
-def no_image(where: str, what: str, truth: Annotations) -> InputError:
-    return InputError(
-        f"{where}: {truth.source} has no {what}. Its {len(truth.image_ids):,} images have ids such "
-        f"as {truth.image_ids[0]!r}. If the results are for another split, name it with --split."
-    )
-
-
-def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
     """How many leading parts two paths share."""
     return sum(itertools.takewhile(bool, (a == b for a, b in zip(first, second, strict=False))))

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
@@ -11,32 +10,41 @@ from xml.etree import ElementTree
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io import open_bytes, read_text
+from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_numbers, numbered
-from hierjax.io.boxes.folder import Folder, Parts, as_written, split_of
-from hierjax.io.cells import NO_LABEL
+from hierjax.io.boxes.folder import Folder, Parts
 from hierjax.io.images.decoding import upright_size
+from hierjax.io.images.folder import as_written
+from hierjax.io.paths import open_bytes
+from hierjax.io.splits import split_of
+from hierjax.io.text import filled_lines
 
 
-def is_voc(folder: Folder) -> bool:
-    return any(map(_starts_as_voc, folder.with_suffix(".xml")))
+def _is_annotation(file: Path) -> bool:
+    with open_bytes(file) as stream:
+        try:
+            _, root = next(ElementTree.iterparse(stream, ["start"]))
+        except (ElementTree.ParseError, ValueError, LookupError):
+            return False
+    return _tag(root) == "annotation"
 
 
-def _starts_as_voc(file: Path) -> bool:
-    with open_bytes(file) as stream:  # Without NULs, UTF-16 reads as ASCII.
-        return bool(re.search(rb"(?i)<(\w+:)?annotation\b", stream.read(4096).replace(b"\0", b"")))
+def _tag(element: ElementTree.Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
 
 
 def voc_parts(folder: Folder) -> Parts:
     """One part for each list in `ImageSets/Main`, or else for each split's folder."""
     files = folder.with_suffix(".xml")
+    if not any(map(_is_annotation, files)):
+        return {}
     # Lists such as cat_train.txt are for classification.
     lists = [
         file
         for file in folder.with_suffix(".txt")
         if file.parent.name.lower() in ("main", "imagesets") and "_" not in file.stem
     ]
-    if files and lists:
+    if lists:
         return {folder.name_of(file): functools.partial(_read_list, folder, file) for file in lists}
     return {
         split: functools.partial(_read, folder, members, f"{folder.root} ({split})")
@@ -49,15 +57,11 @@ def _read_list(folder: Folder, listing: Path) -> Annotations:
     home = listing.parents[2 if listing.parent.name.lower() == "main" else 1]
     files = {file.stem: file for file in folder.with_suffix(".xml") if file.is_relative_to(home)}
     chosen = []
-    for number, line in enumerate(read_text(folder.use(listing)).splitlines(), 1):
-        if line.strip():
-            name = as_written(line)
-            file = files.get(name.name) or files.get(name.stem)
-            if file is None:
-                raise InputError(
-                    f"{listing}, line {number}: there is no {name.name}.xml in {home}."
-                )
-            chosen.append(file)
+    for number, line in filled_lines(folder.use(listing)):
+        name = as_written(line)
+        if not (file := files.get(name.name) or files.get(name.stem)):
+            raise InputError(f"{listing}, line {number}: there is no {name.name}.xml in {home}.")
+        chosen.append(file)
     return _read(folder, list(dict.fromkeys(chosen)), str(listing))
 
 
@@ -91,7 +95,7 @@ def _parse(file: Path) -> ElementTree.Element:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{file} is not valid XML ({error}).") from None
     for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+        element.tag = _tag(element)
     if root.tag != "annotation":
         raise InputError(f"{file} is not Pascal VOC, which starts with <annotation>.")
     return root

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError, warn
-from hierjax.io import read_names, read_text, read_yaml
+from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.boxes.annotations import (
     AnnotationBuilder,
     Annotations,
@@ -19,16 +19,19 @@ from hierjax.io.boxes.annotations import (
     numbered,
 )
 from hierjax.io.boxes.coco import coco_parts
-from hierjax.io.boxes.folder import Folder, Parts, as_written, split_of
-from hierjax.io.cells import NO_LABEL
+from hierjax.io.boxes.conventions import MAX_FRACTION
+from hierjax.io.boxes.folder import Folder, Parts
+from hierjax.io.class_lists import read_names
+from hierjax.io.documents import read_yaml
 from hierjax.io.images.decoding import files_under, is_image, upright_size
+from hierjax.io.images.folder import as_written, is_class_list
+from hierjax.io.splits import split_of
+from hierjax.io.text import read_text
 
-MAX_FRACTION = 2.0  # A box may stick out of its image, but a larger number is in pixels.
 _YAML = (".yaml", ".yml")
-_NAME_LISTS = ("classes.txt", "labels.txt", "names.txt")
 
 
-def is_yolo(folder: Folder) -> bool:
+def _has_labels(folder: Folder) -> bool:
     """Whether an image has a label file, or a description says where the images are."""
     if not folder.images:
         return bool(folder.with_suffix(*_YAML)) and _description(folder)[0] is not None
@@ -38,6 +41,8 @@ def is_yolo(folder: Folder) -> bool:
 
 def yolo_parts(folder: Folder) -> Parts:
     """One part for each split of the YAML file, or else for each split's folder."""
+    if not (folder.named or _has_labels(folder)):
+        return {}
     description, document = _description(folder)
     splits = {key: entry for key, entry in document.items() if split_of(key) and entry}
     if description and not description.is_relative_to(folder.root):
@@ -67,13 +72,9 @@ def text_rows(file: Path) -> Iterator[tuple[str, list[str]]]:
             yield f"{file}, line {number}", fields
 
 
-def is_name_list(file: Path) -> bool:
-    return file.name.lower() in _NAME_LISTS or file.suffix.lower() in (".names", ".labels")
-
-
 def _description(folder: Folder) -> tuple[Path | None, Mapping[str, Any]]:
     files = [folder.named] if folder.named else folder.with_suffix(*_YAML)
-    if not files and not any(map(is_name_list, folder.files)):
+    if not files and not any(map(is_class_list, folder.files)):
         files = [file for file in folder.above if file.suffix.lower() in _YAML]
     documents = {file: read_yaml(file) for file in files}
     found = [file for file, data in documents.items() if isinstance(data, dict) and "names" in data]
@@ -103,7 +104,7 @@ def _keypoint_values(document: Mapping[str, Any], source: str) -> int | None:
 
 def _undescribed_categories(folder: Folder) -> Sequence[dict[str, Any]]:
     """From a list of names or, as in Ultralytics' copy of COCO, from the JSON of one split."""
-    files = list(filter(is_name_list, folder.files)) or filter(is_name_list, folder.above)
+    files = list(filter(is_class_list, folder.files)) or filter(is_class_list, folder.above)
     lists = {file: read_names(folder.use(file)) for file in files}
     if lists:
         (first, names), *others = lists.items()
@@ -130,7 +131,7 @@ def _numbers_agree(truth: Annotations, label_files: Sequence[Path | None]) -> bo
     known = set(zip(truth.images.tolist(), map(str, truth.labels), strict=True))
     rows = ((image, text_rows(file)) for image, file in enumerate(label_files) if file)
     written = {(image, fields[0]) for image, lines in rows for _, fields in lines}
-    return len(written & known) > 0.9 * len(written)
+    return bool(written) and written <= known
 
 
 def _images_of(folder: Folder, description: Path, base: Any, entries: Any) -> list[Path]:
@@ -204,7 +205,7 @@ def _read(
 def _check_pairs(folder: Folder, label_files: Mapping[Path, Path | None]) -> None:
     homes = {file.parent for file in label_files.values() if file}
     others = {file for home in homes for file in home.glob("[!.]*.txt")} - {*label_files.values()}
-    if others := {file for file in others if not is_name_list(file)}:
+    if others := {file for file in others if not is_class_list(file)}:
         # They may be the labels of another split's images, or no labels at all.
         beside = {file for home in {i.parent for i in label_files} for file in home.iterdir()}
         images = (file for file in {*beside, *folder.images} if is_image(file))
