@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.data.images import ImageExamples, partition_images, read_images
 from hierjax.data.sources import SourceExamples, own_sources
 from hierjax.errors import InputError
-from hierjax.hierarchy import Hierarchy, match_names
+from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 
 class ClassificationData:
     """Calls the part when its examples are first needed, and divides them as `past` asks."""
 
-    def __init__(self, part: Part, past: Past) -> None:
-        self._part, self._past = part, past
+    def __init__(
+        self, part: Part, past: Past, taxonomy: Callable[[], TaxonomySource | None] = lambda: None
+    ) -> None:
+        self._part, self._past, self._taxonomy = part, past, taxonomy
 
     @functools.cached_property
     def sources(self) -> tuple[Any, Any]:
         """The built-in images, which load a batch at a time, or else checked `OwnSource`s."""
         if type(self._part) is ImageDataConfig:  # Called, it would draw as for a new run.
-            train, evaluation = read_images(self._part)
+            train, evaluation = read_images(self._part, self._taxonomy())
             return train, evaluation or train
         sources = call_part("data", self._part)
         is_pair = isinstance(sources, tuple | list) and len(sources) == 2
@@ -66,7 +70,7 @@ class ClassificationData:
             used = np.intersect1d(used, source.source.all_labels()[indices])
         node_ids = np.full(len(source.classes), -1)
         try:
-            node_ids[used] = match_names([source.classes[place] for place in used], hierarchy)
+            node_ids[used] = index_of(hierarchy).nodes([source.classes[place] for place in used])
         except InputError as error:
             raise InputError(
                 f"The evaluation data of config.data have a class that training lacks. {error}"

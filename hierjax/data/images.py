@@ -108,7 +108,9 @@ class ImageExamples:
         return images, labels
 
 
-def read_images(config: ImageDataConfig, taxonomy: TaxonomySource | None = None) -> tuple[ImageExamples, ImageExamples | None]:
+def read_images(
+    config: ImageDataConfig, taxonomy: TaxonomySource | None = None
+) -> tuple[ImageExamples, ImageExamples | None]:
     """All images of the training data, and those of the evaluation data if there are any."""
     train, evaluation = read_image_splits(config, taxonomy)
     if evaluation is not None and len(widths := {*map(vector_width, (train, evaluation))}) > 1:

@@ -30,13 +30,13 @@ from hierjax.evaluation.own_metrics import WithOwnMetrics
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.images.layouts import challenge_file
-from hierjax.io.taxonomies.loading import with_node_classes
+from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
 from hierjax.models.backbones import transformer_spec
 from hierjax.models.classifier import Separate, call_model
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training import part_checks
 from hierjax.training.answers import Answer, Decision, answers_from
-from hierjax.training.task import Apply, Evaluator, fit_hierarchy
+from hierjax.training.task import Apply, Evaluator, fit_hierarchy, open_taxonomy
 
 _ROWS_TO_SCALE_BY = 50_000
 _MIXUP_STREAM = 2**30  # Beyond any that config.augment splits off.
@@ -55,7 +55,8 @@ class ClassificationTask:
         input_spec: InputSpec | None = None,
     ) -> None:
         self.config, self.input_spec = config, input_spec
-        self._data = ClassificationData(_with_own_crops(config), past)
+        self._data = ClassificationData(_with_own_crops(config), past, lambda: self._taxonomy)
+        self._stored_hierarchy = hierarchy
         # A built-in loss says what head it needs. Any other takes a softmax over the classes.
         is_built_in = isinstance(config.loss, ClassificationLossConfig)
         self.head = config.loss if is_built_in else ClassificationLossConfig(weighting="flat")
@@ -244,10 +245,19 @@ class ClassificationTask:
 
     # The data
 
+    @functools.cached_property
+    def _taxonomy(self) -> TaxonomySource | None:
+        """The classes that settle how images are read. A restored run has its own."""
+        if self._stored_hierarchy is not None:
+            return TaxonomySource(self._stored_hierarchy)
+        return open_taxonomy(self.config.hierarchy) if self.config.hierarchy.source else None
+
     def _fit_hierarchy(self) -> tuple[Hierarchy, np.ndarray]:
         train, settings = self._data.sources[0], self.config.hierarchy
         if not self._data.is_own:
-            return fit_hierarchy(settings, train.classes, challenge_file(train.config))
+            taxonomy = self._taxonomy or open_taxonomy(settings, challenge_file(train.config))
+            cut = settings.cut or None
+            return taxonomy.for_labels(train.classes, cut=cut, inner_labels=settings.inner_labels)
         names = train.classes
         if train.label_form == "names":  # One label among several stands for no other.
             settings = dataclasses.replace(settings, inner_labels="class")

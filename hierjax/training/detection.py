@@ -25,7 +25,7 @@ from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.errors import InputError
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
 from hierjax.evaluation.results import Results
-from hierjax.hierarchy import Hierarchy, match_names
+from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.boxes.annotations import Annotations, supercategories
 from hierjax.io.boxes.sources import read_box_splits, read_evaluation_split
 from hierjax.models.backbones import create_backbone
@@ -97,7 +97,7 @@ class DetectionTask:
 
     def _examples(self, source: Annotations, rows: np.ndarray, *, training: bool) -> BoxExamples:
         split = source.of_images(np.sort(rows))
-        nodes = match_names(split.names, self.hierarchy)
+        nodes = index_of(self.hierarchy).nodes(split.names)
         return BoxExamples(split, nodes, self.config.data, training=training)
 
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:

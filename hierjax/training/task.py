@@ -111,19 +111,21 @@ def create_task(
     return ClassificationTask(options, hierarchy, past, input_spec)
 
 
-def fit_hierarchy(
-    config: HierarchyConfig, names: Sequence[str], fallback: Any = None
-) -> tuple[Hierarchy, np.ndarray]:
-    """The hierarchy over the labels `names`, and the node of each.
-
-    `fallback` is a taxonomy that came with the data, for when the settings name none.
-    """
+def open_taxonomy(config: HierarchyConfig, fallback: Any = None) -> TaxonomySource:
+    """The taxonomy that the settings name, or else the `fallback` that came with the data."""
     if not config.source and fallback is None:
         raise InputError("Name the taxonomy, with --config.hierarchy.source=FILE.")
-    taxonomy = TaxonomySource(
+    return TaxonomySource(
         config.source or fallback,
         format=config.format,
         columns=config.columns,
         header=config.header,
     )
+
+
+def fit_hierarchy(
+    config: HierarchyConfig, names: Sequence[str], fallback: Any = None
+) -> tuple[Hierarchy, np.ndarray]:
+    """The hierarchy over the labels `names`, and the node of each."""
+    taxonomy = open_taxonomy(config, fallback)
     return taxonomy.for_labels(names, cut=config.cut or None, inner_labels=config.inner_labels)

@@ -19,9 +19,9 @@ from hierjax.cli import main
 from hierjax.evaluation import evaluate_detections
 from hierjax.io import write_csv, write_xlsx
 from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
-from hierjax.io.boxes.sources import BOX_FORMATS
+from hierjax.io.boxes.sources import TRUTH_FORMATS as BOX_FORMATS
 from hierjax.io.formats import markdown_rows
-from hierjax.io.images.layouts import IMAGE_LAYOUTS
+from hierjax.io.images.readers import LAYOUTS as IMAGE_LAYOUTS
 from tests.boxes import detection_results
 from tests.evaluation.test_detection import CAT, DOG, HERE, THERE, VAN, aps, box, truth
 

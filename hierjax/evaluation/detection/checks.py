@@ -70,7 +70,9 @@ class Witnesses:
             return False
         return bool(np.abs(found.xywh[self.rows] - self._truth.xywh[objects]).max() <= _ROUNDING)
 
-    def refute_boxes(self, found: ScoredBoxes, rival: ScoredBoxes, *, is_fitted: bool = False) -> bool:
+    def refute_boxes(
+        self, found: ScoredBoxes, rival: ScoredBoxes, *, is_fitted: bool = False
+    ) -> bool:
         """Whether the boxes of `rival` show those of `found` to be misread.
 
         If the rival's size `is_fitted` to the objects, it could move any one box near an object.
@@ -82,7 +84,9 @@ class Witnesses:
         count = len(np.unique(self._truth.xywh[mended], axis=0) if is_fitted else mended)
         return _is_most(count, int(np.sum((ours < _HIT) | (theirs - ours <= -_HIT))))
 
-    def refute_labels(self, found: ScoredBoxes, rival: np.ndarray, *, is_fitted: bool = False) -> bool:
+    def refute_labels(
+        self, found: ScoredBoxes, rival: np.ndarray, *, is_fitted: bool = False
+    ) -> bool:
         """Whether the labels `rival` show those of `found` to be misread.
 
         One class alone is no evidence: a detector may take every cat for a dog. If the rival
@@ -112,7 +116,9 @@ class Witnesses:
         counts = 0.5 * (ours[:, None] == theirs)  # On a tie, a label stays.
         np.add.at(counts, (row_of, column_of), 1)
         pairs = zip(*optimize.linear_sum_assignment(counts, maximize=True), strict=True)
-        return {int(ours[a]): int(theirs[b]) for a, b in pairs if counts[a, b] and ours[a] != theirs[b]}
+        return {
+            int(ours[a]): int(theirs[b]) for a, b in pairs if counts[a, b] and ours[a] != theirs[b]
+        }
 
     def image_sizes(self, found: ScoredBoxes) -> Iterator[str]:
         """For each way to resize images, the units in which these boxes come nearest to objects."""

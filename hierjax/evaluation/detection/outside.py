@@ -180,8 +180,9 @@ class _Scoring:
             found = best_of_each(found.images, found, self.cap)
         elif counts.max(initial=0) > self.cap:
             warn(
-                f"{name} has up to {counts.max()} detections of one class in one image. As in COCO, "
-                f"only the best {self.cap} count; evaluate_detections(max_detections=) allows more."
+                f"{name} has up to {counts.max()} detections of one class in one image. As in "
+                f"COCO, only the best {self.cap} count; evaluate_detections(max_detections=) "
+                "allows more."
             )
         levels = []
         for index, level in enumerate(hierarchy.levels):

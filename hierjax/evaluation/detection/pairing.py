@@ -66,7 +66,10 @@ class ResultsReader:
     ) -> None:
         self.source, self.truth, self.index, self.classes = source, truth, index, classes
         self.written = functools.cache(lambda format: RESULT_FORMATS[format].read(source))
-        self._images, self._labels = functools.cache(self._find_images), functools.cache(self._find_labels)
+        self._images, self._labels = (
+            functools.cache(self._find_images),
+            functools.cache(self._find_labels),
+        )
         nodes = index.nodes(truth.names, quiet=True).tolist()
         self._class_of = {node: label for label, node in reversed(list(enumerate(nodes)))}
 
@@ -75,7 +78,9 @@ class ResultsReader:
         images = self._images(spec.results_format, spec.image_ids)
         if spec.box_units == "fractions":
             _require(written, np.abs(written.boxes) < MAX_FRACTION, "is in pixels, not fractions")
-        _require(written, np.isfinite(np.c_[written.boxes, written.scores]), "or its score is not finite")
+        _require(
+            written, np.isfinite(np.c_[written.boxes, written.scores]), "or its score is not finite"
+        )
         xywh = as_xywh(written.boxes, spec.box_format)
         _require(written, xywh[:, 2:] >= 0, f"has a negative size as {spec.box_format}")
         xywh = in_pixels(xywh, spec.box_units, self.truth.sizes[images])
@@ -88,10 +93,10 @@ class ResultsReader:
         return self._class_of.get(self.index.node(name) if nodes[1:] else (*nodes, -1)[0])
 
     def meanings(self, written: Written, way: str) -> dict[str, str]:
-        """The name that each written class stands for in one of the `CATEGORY_IDS`, or "" for none."""
+        """The name that each written class stands for in that way, or "" for no class."""
         listed = self.classes or self.truth.names
         if way == "names":
-            return dict(zip(written.classes, written.class_names or written.classes, strict=True))
+            return {text: text for text in _classes(written, way)}
         if way.startswith("from"):
             return {str(place): name for place, name in enumerate(listed, int(way[-1]))}
         if self.truth.format != "coco":  # The ids of the other formats are our own numbering.
@@ -105,7 +110,7 @@ class ResultsReader:
     def stray(self, written: Written, way: str) -> str:
         """Says which written class has no meaning in this way, or is "" if each has one."""
         meanings = self.meanings(written, way)
-        for text in dict.fromkeys(written.classes):
+        for text in dict.fromkeys(_classes(written, way)):
             if text not in meanings and text != NO_LABEL:
                 where, known = written.where(written.classes.index(text)), list(meanings)
                 span = f" Those run from {known[0]} to {known[-1]}." if known else ""
@@ -120,17 +125,19 @@ class ResultsReader:
         if "" in written.classes:
             raise InputError(f"{written.where(written.classes.index(''))} has no class.")
         if problem := self.stray(written, way):
-            raise InputError(f"{problem} Give the detector's own list of classes as --classes FILE.")
+            raise InputError(
+                f"{problem} Give the detector's own list of classes as --classes FILE."
+            )
         places = {name: place for place, name in enumerate(self.truth.names)}
         meanings, label_of = self.meanings(written, way), {}
-        for text in dict.fromkeys(written.classes):
+        for text in dict.fromkeys(_classes(written, way)):
             if text == NO_LABEL or not (name := meanings[text]):
                 label_of[text] = -1
             elif name not in places and (own := self.own_class(name)) is not None:
                 label_of[text] = own
             else:
                 label_of[text] = places.setdefault(name, len(places))
-        return np.array([label_of[text] for text in written.classes], int), list(places)
+        return np.array([label_of[text] for text in _classes(written, way)], int), list(places)
 
     def _find_images(self, format: str, way: str) -> np.ndarray:
         written, truth = self.written(format), self.truth
@@ -156,10 +163,16 @@ def stem_key(name: str) -> str:
     return loose(stem) if stem.isdecimal() else stem
 
 
+def _classes(written: Written, way: str) -> Sequence[str]:
+    return written.class_names if way == "names" and written.class_names else written.classes
+
+
 def _require(written: Written, is_fine: np.ndarray, problem: str) -> None:
     if not is_fine.all():
         place = int(is_fine.all(axis=1).argmin())
-        raise InputError(f"{written.where(place)}: the box {written.boxes[place].tolist()} {problem}.")
+        raise InputError(
+            f"{written.where(place)}: the box {written.boxes[place].tolist()} {problem}."
+        )
 
 
 def _rows_by_name(names: Sequence[str], truth: Annotations, where: Where) -> np.ndarray:

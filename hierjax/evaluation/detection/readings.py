@@ -42,7 +42,8 @@ def read_results(reader: ResultsReader, given: ResultsSpec) -> tuple[ResultsSpec
         others = (other for key, other in valid.items() if key != spec)
         if any(_outdoes(other, reading, reader) for other in others):
             return "another reading fits the images or their objects better"
-        return "" if given.category_ids else _doubt_of_numbers(spec, reader)
+        is_alone = all(other.category_ids == spec.category_ids for other in valid)
+        return "" if given.category_ids else _doubt_of_numbers(spec, reader, is_alone=is_alone)
 
     spec, reading = resolve(
         reader.source.name,
@@ -101,9 +102,12 @@ def _category_ids(written: Written, usual: str, reader: ResultsReader) -> list[s
     if reader.classes:  # The detector's numbers count through that list.
         fitting = [way for way in fitting if not way.startswith("ids")]
     elif written.class_names:
-        ids, names = reader.meanings(written, "ids"), reader.meanings(written, "names")
-        own = {text: label for text in names if (label := reader.own_class(names[text])) is not None}
-        differ = any(ids.get(text) != reader.truth.names[label] for text, label in own.items())
+        ids, pairs = (
+            reader.meanings(written, "ids"),
+            {*zip(written.classes, written.class_names, strict=True)},
+        )
+        own = [(text, at) for text, name in pairs if (at := reader.own_class(name)) is not None]
+        differ = any(ids.get(text) != reader.truth.names[label] for text, label in own)
         if own and (differ or "ids" not in fitting):
             return ["names"]
     listed = set(reader.classes or reader.truth.names)
@@ -116,7 +120,7 @@ def _category_ids(written: Written, usual: str, reader: ResultsReader) -> list[s
     return plain or fitting or ["ids" if has_ids else "from0"]
 
 
-def _doubt_of_numbers(spec: ResultsSpec, reader: ResultsReader) -> str:
+def _doubt_of_numbers(spec: ResultsSpec, reader: ResultsReader, *, is_alone: bool) -> str:
     """Why a numbering that fits still needs the user's word, or ""."""
     written, way = reader.written(spec.results_format), spec.category_ids
     if way in ("ids", "names") or reader.classes or not written.classes:
@@ -125,7 +129,8 @@ def _doubt_of_numbers(spec: ResultsSpec, reader: ResultsReader) -> str:
     if reader.truth.format == "voc":
         return f"VOC does not number its classes, so this is their sorted order. {advice}"
     # Where the ids start at 0 themselves, nothing shows that these numbers count places.
-    is_guess = way.startswith("ids") or "0" in reader.meanings(written, "ids")
+    is_guess = way == "from0" and is_alone and "0" in reader.meanings(written, "ids")
+    is_guess |= way in ("ids-1", "ids+1")
     is_usual = way == RESULT_FORMATS[spec.results_format].category_ids
     stray = reader.stray(written, "ids") if is_guess and not is_usual else ""
     return f"{stray} {advice}" if stray else ""
@@ -164,17 +169,20 @@ def _refuse_if_refuted(
     name = reader.source.name
     if causes:
         ways = [
-            (better, f"That reading: {_preview(reader.read(better), reader)}"),
-            (spec, f"As its format says: {_preview(reading, reader)}"),
+            (better, f"Read so, {_preview(reader.read(better), reader)}"),
+            (spec, f"Read as the format says, {_preview(reading, reader)}"),
         ]
-        raise ambiguous(f"{name} fits the ground truth only if {' and '.join(causes)}", ways)
+        raise ambiguous(f"The ground truth fits {name} only if {' and '.join(causes)}", ways)
     if checks.are_dots(reading.found, reader.truth) and not given.box_units:
-        raise InputError(f"The boxes of {name} are fractions of images of unknown size. Write pixels.")
+        raise InputError(
+            f"The boxes of {name} are fractions of images of unknown size. Write pixels."
+        )
     if not given.category_ids and (renamed := _renamed(reading, reader)):
         raise InputError(
-            f"The classes of {name} are not those of the ground truth: it gives {renamed}. Give "
-            "the detector's own classes, in its order and the ground truth's spelling, as --classes "
-            f"FILE, or a taxonomy that relates them. To score it as it is, add {spec.arguments()}."
+            f"The classes of {name} are not the ground truth's: the detector gives {renamed}. If "
+            "it numbers them in an order of its own, list them in --classes FILE. If it names them "
+            "differently, correct the names or give a taxonomy that relates them. To score the "
+            f"detections as they are, add:\n    {spec.arguments()}"
         )
 
 
@@ -186,7 +194,7 @@ def _other_images(
     found = reader.read(spec).found
     for rival, reading in _valid(reader, [dataclasses.replace(spec, image_ids="names")]).items():
         if Witnesses(reading.found, reader.truth).refute_boxes(found, reading.found):
-            return rival, "its image ids are the numbers in file names"
+            return rival, "the image ids are the numbers in file names"
     return None
 
 
@@ -217,7 +225,7 @@ def _other_boxes(
         return None
     best = next(rival for rival, fit in fits.items() if fit >= max(fits.values()) - _AS_GOOD)
     size = best.box_units if best in plain else f"the pixels of a resized image ({best.box_units})"
-    return best, f"its boxes are {BOX_FORMATS[best.box_format]} in {size}"
+    return best, f"the boxes are {BOX_FORMATS[best.box_format]} in {size}"
 
 
 def _other_classes(
@@ -235,7 +243,7 @@ def _other_classes(
     if not fits:
         return None
     best = max(fits, key=fits.__getitem__)
-    return best, f"its classes are shifted, and go by {CATEGORY_IDS[best.category_ids]}"
+    return best, f"the classes are shifted, and go by {CATEGORY_IDS[best.category_ids]}"
 
 
 def _renamed(reading: Reading, reader: ResultsReader) -> str:
@@ -249,7 +257,8 @@ def _renamed(reading: Reading, reader: ResultsReader) -> str:
     witnesses = Witnesses(found, reader.truth)
     renaming = witnesses.renaming(found)
     renamed = np.array([renaming.get(label, label) for label in range(len(names))] + [-1])
-    if not witnesses.refute_labels(found, renamed[labels], is_fitted=True):
+    is_shift = {b - a for a, b in renaming.items()} in ({1}, {-1})
+    if not witnesses.refute_labels(found, renamed[labels], is_fitted=not is_shift):
         # A name that nothing knows is a synonym, if its objects' own name is never used.
         renaming = {a: b for a, b in renaming.items() if not is_known[a] and b not in labels}
     return listing([f"{names[b]!r} as {names[a]!r}" for a, b in renaming.items()])
@@ -260,4 +269,5 @@ def _preview(reading: Reading, reader: ResultsReader) -> str:
     image, label, xywh, score = (column[0] for column in reading.found)
     name = repr(reading.names[label]) if label >= 0 else "of no class"
     place = ", ".join(f"{key} {value:.4g}" for key, value in zip("xywh", xywh, strict=True))
-    return f"the first box is {name} ({score:.2g}) in image {reader.truth.image_ids[image]}, at {place}"
+    image_id = reader.truth.image_ids[image]
+    return f"the first box is {name} ({score:.2g}) in image {image_id}, at {place}"

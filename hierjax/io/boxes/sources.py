@@ -22,7 +22,7 @@ from hierjax.io.boxes.voc import voc_parts
 from hierjax.io.boxes.yolo import yolo_parts
 from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.resolve import ambiguous, report_reading, resolve
-from hierjax.io.specs import Spec, option
+from hierjax.io.specs import Spec, called_by, option
 from hierjax.io.splits import ROLES, split_of
 
 
@@ -58,12 +58,15 @@ class TruthSpec(Spec):
         return names
 
 
+@called_by("setting")
 def read_box_splits(config: BoxDataConfig) -> tuple[Annotations, Annotations | None]:
     """The images to train on, and those to evaluate on unless some are to be held out.
 
     A test split is used only when it is named.
     """
-    data = _DataSet(config.path, config.format, config.dataset, config.train_split, config.eval_split)
+    data = _DataSet(
+        config.path, config.format, config.dataset, config.train_split, config.eval_split
+    )
     specs = data.specs(config.train_split, "train_split")
     if not specs and config.train_split == "train":
         named = data.folder and data.folder.named and "coco" in data.formats
@@ -87,6 +90,7 @@ def read_box_splits(config: BoxDataConfig) -> tuple[Annotations, Annotations | N
     return train, evaluation
 
 
+@called_by("setting")
 def read_evaluation_split(config: BoxDataConfig) -> Annotations:
     """The images to score a finished detector on. The training split need not be there."""
     data = _DataSet(config.path, config.format, config.dataset, config.eval_split)
@@ -190,7 +194,9 @@ class _DataSet:
             own = [f"the placeholder category {number}" for number in part.placeholders]
             if part.unboxed:
                 own.append(f"{len(part.unboxed):,} image(s) with an object that has no box")
-            report_reading(part.source, _counted(part), own + (unused if count == len(read) else []))
+            report_reading(
+                part.source, _counted(part), own + (unused if count == len(read) else [])
+            )
 
 
 def _parts_named(split: str, names: Sequence[str]) -> list[str]:

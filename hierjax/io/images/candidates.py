@@ -156,7 +156,9 @@ def _label_columns(
         return list(map(_joined, [*([name] for name in named), *paths]))
     if known:
         if paths and not any(_are_paths(table, path, data) for path in paths):
-            raise undecided("has classes in several columns, which do not always form a path", known)
+            raise undecided(
+                "has classes in several columns, which do not always form a path", known
+            )
         return list(map(_joined, paths or [known]))
     others = [name for name in cells if not could_be_split(name, cells[name])]
     if not others or (table.header and all(map(data.knows, _folders(table, spec)))):
@@ -224,5 +226,3 @@ def _are_paths(table: Table, columns: Sequence[str], data: ImageFolder) -> bool:
 
 def _are_numbers(cells: set[str]) -> bool:
     return all(whole(cell).isdecimal() or whole(cell) in ("-1", NO_LABEL) for cell in cells)
-
-

@@ -20,6 +20,7 @@ from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
 from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, vector_width
 from hierjax.io.paths import file_of, stem_of, suffix_of
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
+from hierjax.io.specs import called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
 from hierjax.io.table import TABLE_SUFFIXES
 from hierjax.io.taxonomies.loading import TaxonomySource
@@ -30,6 +31,7 @@ _SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
 _log = logging.getLogger("hierjax")
 
 
+@called_by("setting")
 def read_image_splits(
     config: ImageDataConfig, taxonomy: TaxonomySource | None = None
 ) -> tuple[ImageSource, ImageSource | None]:
@@ -81,7 +83,9 @@ def read_image_labels(
         spec, (images, left_out) = _read_split(layouts, config, data)
     except Ambiguous as error:  # Its arguments are a run's settings, which scoring does not take.
         files = listing(list(dict.fromkeys(getattr(spec, "path", path) for spec in error.specs)))
-        raise InputError(f"{path} gives its labels in ways that differ. Name one of: {files}.") from None
+        raise InputError(
+            f"{path} gives its labels in ways that differ. Name one of: {files}."
+        ) from None
     place = Path(spec.path)
     numbers = [[*map(int, re.findall(r"\d+", file.name))] for file in data.files(place, ".npz")]
     if numbers != sorted(numbers):
@@ -126,7 +130,9 @@ class _FolderSplits:
             raise InputError(f"config.data.path must be a local folder or file, not {config.path}.")
         if config.format:
             check_choice(config.format, LAYOUTS, "config.data.format")
-        self._data = ImageFolder(self._place if self._place.is_dir() else self._place.parent, taxonomy)
+        self._data = ImageFolder(
+            self._place if self._place.is_dir() else self._place.parent, taxonomy
+        )
         self._is_whole = not self._place.is_dir()
 
     def has(self, split: str) -> bool:
@@ -195,7 +201,9 @@ def _locate(
 
     def layouts(names: Sequence[str]) -> list[ImageSpec]:
         places = [path for path, stem in stems.items() if stem in names]
-        return [x for at in places for x in candidates.layouts_at(at, data, is_training=is_training)]
+        return [
+            x for at in places for x in candidates.layouts_at(at, data, is_training=is_training)
+        ]
 
     def is_certain(spec: ImageSpec) -> bool:
         if spec.format == "list":
@@ -254,21 +262,23 @@ def _resolve(
 ) -> tuple[ImageSpec, Reading]:
     """The reading on which these specs agree. Of several, one with an unknown class is invalid."""
 
+    readings = dict(readings or {})
+
     def read(spec: ImageSpec) -> Reading:
-        if readings:
-            return readings[spec]
-        reading = LAYOUTS[spec.format].read(spec, data)
-        if data.taxonomy:
-            reading = reading._replace(images=_without_idle_names(reading.images, data))
-            if len(specs) > 1:
-                names = reading.images.names
-                data.taxonomy.select(names).labels.nodes(names, quiet=True)
-        return reading
+        if spec not in readings:
+            images, left_out = LAYOUTS[spec.format].read(spec, data)
+            images = _without_idle_names(images, data) if data.taxonomy else images
+            if data.taxonomy and len(specs) > 1:
+                data.taxonomy.select(images.names).labels.nodes(images.names, quiet=True)
+            readings[spec] = Reading(images, left_out)
+        return readings[spec]
 
     def preview(reading: Reading) -> str:
-        first = list(_classes_by_image(reading.images, data).items())[:3]
-        examples = ", ".join(f"{os.path.basename(image)} is {name!r}" for image, name in first)
-        return f"{_counted(reading.images, '')}: {examples}"
+        own, others = meaning(reading)[1], [meaning(other)[1] for other in readings.values()]
+        odd = (image for image in own if any(other.get(image) != own[image] for other in others))
+        image = next(odd, next(iter(own), ""))
+        example = f"{os.path.relpath(image, data.root) if os.sep in image else image}"
+        return f"{_counted(reading.images, '')}, where {example} is {own[image]!r}"
 
     def meaning(reading: Reading) -> Any:
         is_in_files = isinstance(reading.images, FileImages)
@@ -294,7 +304,9 @@ def _without_idle_names(images: Any, data: ImageFolder) -> Any:
     return dataclasses.replace(images, labels=places[images.labels], names=names)
 
 
-def _joined(first: Reading, other: Reading, data: ImageFolder, *, is_partial: bool) -> Reading | None:
+def _joined(
+    first: Reading, other: Reading, data: ImageFolder, *, is_partial: bool
+) -> Reading | None:
     """The first reading with the other's columns, such as its splits, if their labels agree.
 
     One that `is_partial` need not list every image.

@@ -65,7 +65,9 @@ def read_class_folders(spec: ImageSpec, data: ImageFolder) -> Reading:
     if not paths:
         raise InputError(f"{top} has no class folders with images. Expected {top}/CLASS/IMAGE.jpg.")
     homes = [path.parts[len(top.parts) : -1] for path in paths]
-    named = {home: class_path(home, data) if spec.format == "nested" else home[:1] for home in homes}
+    named = {
+        home: class_path(home, data) if spec.format == "nested" else home[:1] for home in homes
+    }
     if spec.format == "nested":
         _check_nesting(named, top, data)
     loose_files, filled = data.files(top), {home[0] for home in named}
@@ -127,7 +129,9 @@ def _split_at_file(row: Row) -> Row:
 def read_list(spec: ImageSpec, data: ImageFolder) -> Reading:
     """One image per row. Its class stands in the columns `spec.label`, or else is its folder."""
     table, listing = table_of(spec, data), Path(spec.path)
-    image_column, *label_columns = used = list(map(table.index, (spec.image_column, *split_names(spec.label))))
+    image_column, *label_columns = used = list(
+        map(table.index, (spec.image_column, *split_names(spec.label)))
+    )
     homes, prefix = [data.root, listing.parent, listing.parent / stem_of(listing)], ""
     if spec.format == "metadata":
         homes = [listing.parent]
@@ -276,8 +280,8 @@ def _numbered(
         return np.array([places[label] for label in labels], np.int32), names
     listing, first = Path(spec.classes), int(spec.first_number)
     names = data.class_list(listing)
-    by_number = {str(first + place): place for place in range(len(names))} | {NO_LABEL: -1, "-1": -1}
-    places = {label: by_number.get(loose(whole(label)), -2) for label in dict.fromkeys(labels)}
+    by_number = {first + place: place for place in range(len(names))} | {int(NO_LABEL): -1, -1: -1}
+    places = {label: by_number.get(int(whole(label)), -2) for label in dict.fromkeys(labels)}
     if wrong := [label for label, place in places.items() if place < -1]:
         raise InputError(
             f"{spec.path} has the label {wrong[0]}, but {listing} names the labels {first} to "
