@@ -247,7 +247,7 @@ def test_categories_without_supercategories_have_one_level():
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        (box(CAT, HERE, image=5, score=1), "has no image_id 5"),
+        (box(CAT, HERE, image=5, score=1), "has no image 5"),
         (box(1, HERE, score=1), "has no category_id 1"),
         (box(CAT, [0, math.nan, 5, 5], score=1), "bbox must be 4 finite numbers"),
         (box(CAT, [0, 0, 5], score=1), "bbox must be 4"),

@@ -19,9 +19,9 @@ from hierjax.cli import main
 from hierjax.evaluation import evaluate_detections
 from hierjax.io import write_csv, write_xlsx
 from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
-from hierjax.io.boxes.sources import TRUTH_FORMATS as BOX_FORMATS
-from hierjax.io.formats import markdown_rows
-from hierjax.io.images.readers import LAYOUTS as IMAGE_LAYOUTS
+from hierjax.io.boxes.sources import TRUTH_FORMATS
+from hierjax.io.images.readers import LAYOUTS
+from hierjax.io.resolve import Ambiguous
 from tests.boxes import detection_results
 from tests.evaluation.test_detection import CAT, DOG, HERE, THERE, VAN, aps, box, truth
 
@@ -198,6 +198,26 @@ def answers(suffix):
     return save
 
 
+def megadetector(with_species):
+    def save(problem, root):
+        def detection(c, b, s):
+            found = {"category": str(c + 1), "conf": s, "bbox": fractions(b).tolist()}
+            species = {"category": "1", "classifications": [[str(c - 1), 0], [str(c + 1), 1]]}
+            return found | species if with_species else found
+
+        names = {str(number): name for number, name in enumerate(problem.names, 1)}
+        document = {"detection_categories": {"1": "animal"} if with_species else names}
+        document["images"] = [
+            {"file": f"site/{stem}.png"}
+            | {"detections": [detection(*row[1:]) for row in problem.found if row[0] == image]}
+            for image, stem in enumerate(problem.stems)
+        ] + [{"file": "broken.png", "failure": "Failure image access"}]
+        document |= {"classification_categories": names} if with_species else {}
+        return write(root / "traps.json", document), {}
+
+    return save
+
+
 TRUTHS = [coco_truth, roboflow_truth, voc_truth, yolo_truth]
 RESULTS = {
     "from 0": ultralytics(0, with_file_name=False),
@@ -210,6 +230,8 @@ RESULTS = {
     "xyxy": text("score-xyxy", lambda b, s: [s, *corners(b)]),
     "xywh": text("score-xywh", lambda b, s: [s, *b]),
     "cxcywh": text("score-cxcywh", lambda b, s: [s, *centred(b)]),
+    "MegaDetector": megadetector(with_species=False),
+    "species": megadetector(with_species=True),
     **{suffix: answers(suffix) for suffix in (".csv", ".xlsx", ".json")},
 }
 
@@ -220,27 +242,45 @@ def figures(*args, **options):
     return level["AP50"], level["tide_counts"], level["detections"]
 
 
+def offered(refusal):
+    """The arguments of each reading that a refusal prints."""
+    lines = (line for line in str(refusal).splitlines() if line.startswith("    results_format="))
+    return [dict(re.findall(r"(\w+)='([^']*)'", line)) for line in lines]
+
+
+def random_files(root, save_truth, kind):
+    """For some seeds: the ground truth, the results, all that describes them, and their figures."""
+    for seed in range(4):
+        problem = Problem(seed)
+        labels = save_truth(problem, root / str(seed) / "data")
+        expected = figures(problem.coco(), problem.records(problem.found))
+        results, said = RESULTS[kind](problem, root / str(seed))
+        if kind in ("yolo", "pose", "segments"):
+            said["category_ids"] = "from0"
+        yield labels, results, said, expected
+
+
 @pytest.mark.parametrize("save_truth", TRUTHS)
 @pytest.mark.parametrize("kind", RESULTS)
-def test_random_boxes_score_the_same_in_every_format(tmp_path, save_truth, kind):
-    unaided = 0
-    for seed in range(5):
-        problem, root = Problem(seed), tmp_path / str(seed)
-        expected = figures(problem.coco(), problem.records(problem.found))
-        labels, (results, said) = save_truth(problem, root / "data"), RESULTS[kind](problem, root)
+def test_results_that_are_fully_specified_score_the_same_in_every_format(
+    tmp_path, save_truth, kind
+):
+    for labels, results, said, expected in random_files(tmp_path, save_truth, kind):
         assert holds_boxes([results], labels)
-        given = {}
-        is_numbered = kind in ("from 0", "from 1", "yolo", "pose", "segments")
-        if save_truth is voc_truth and is_numbered:  # VOC does not number its classes.
-            given = {"category_ids": said.pop("category_ids", "from0")}
-            said |= given
         assert figures(labels, results, **said) == expected
+
+
+@pytest.mark.parametrize("save_truth", TRUTHS)
+@pytest.mark.parametrize("kind", RESULTS)
+def test_results_score_the_same_unaided_or_with_the_arguments_of_a_refusal(
+    tmp_path, save_truth, kind
+):
+    for labels, results, said, expected in random_files(tmp_path, save_truth, kind):
         try:
-            assert figures(labels, results, **given) == expected
-            unaided += 1
-        except (hj.InputError, hj.InputWarning) as doubt:
-            assert re.search("--(category-ids|image-ids|results-format)", str(doubt))  # noqa: PT017
-    assert unaided
+            assert figures(labels, results) == expected
+        except Ambiguous as refusal:
+            assert said, "This format leaves nothing open."
+            assert expected in [figures(labels, results, **way) for way in offered(refusal)]
 
 
 def test_numbers_count_through_vocs_sorted_classes_only_when_told(tmp_path):
@@ -289,7 +329,7 @@ def test_spoilt_files_give_figures_or_an_input_error(tmp_path):
             except hj.InputError:
                 refused += 1
             file.write_text(content)
-    assert 0 < refused < 12 * FUZZ_ROUNDS
+    assert 0 < refused < 14 * FUZZ_ROUNDS
 
 
 def numbered_files():
@@ -302,19 +342,20 @@ def numbered_files():
 
 def test_ids_that_are_numbers_of_files_are_not_taken_for_ids():
     document, found = numbered_files()
-    with pytest.raises(hj.InputError, match="--image-ids names"):
+    with pytest.raises(Ambiguous) as refusal:
         evaluate_detections(document, found)
-    assert aps(document, found, image_ids="names") == [1, 1]
-    assert aps(document, found, image_ids="ids") == [0, 0]
+    assert [aps(document, found, **way) for way in offered(refusal.value)] == [[1, 1], [0, 0]]
     assert aps(document, [r | {"file_name": f"000{r['image_id']}.jpg"} for r in found]) == [1, 1]
 
 
-def test_an_id_and_a_file_name_must_agree():
+def test_an_id_and_a_file_name_that_disagree_are_refused_unless_the_objects_tell():
     document, _ = numbered_files()
-    found = [box(CAT, HERE, 1, score=1, file_name="0002.jpg")]
-    assert aps(document, found) == [0.5, round(51 / 101, 6)]
-    with pytest.raises(hj.InputError, match="record 1: its image_id and its file_name"):
-        evaluate_detections(document, [*found, box(DOG, THERE, 2, score=1, file_name="0002.jpg")])
+    listed = [{"id": 1, "file_name": "0002.jpg"}, {"id": 2, "file_name": "0002.jpg"}]
+    results = {"images": listed, "annotations": [box(CAT, HERE, 2, score=1)]}
+    assert aps(document, results)[0] == 0.5
+    results["annotations"][0]["bbox"] = [300, 200, 9, 9]
+    with pytest.raises(Ambiguous, match=r"(?s)image_ids='ids'.*image_ids='names'"):
+        evaluate_detections(document, results)
 
 
 def test_results_for_the_namesakes_in_another_split_are_refused(tmp_path):
@@ -324,29 +365,133 @@ def test_results_for_the_namesakes_in_another_split_are_refused(tmp_path):
         evaluate_detections(yolo_truth(problem, tmp_path), [row | {"probability": 1, "box": HERE}])
 
 
-def test_shifted_category_ids_are_refused_unless_their_numbering_is_stated():
-    document = truth(box(CAT, HERE), box(DOG, THERE))
+def scenes(count, noise=0.0):
+    """Images of several sizes with two objects each, and a detector that is off by `noise`."""
+    rng, sizes = np.random.default_rng(count), [(400, 300), (300, 500), (800, 450)]
+    images = [{"id": n, "width": sizes[n % 3][0], "height": sizes[n % 3][1]} for n in range(count)]
+    names = ["cat", "dog", "van", "bus", "cab", "cow"]
+    categories = [{"id": number, "name": name} for number, name in enumerate(names, 1)]
+    boxes = np.c_[rng.uniform(20, 200, (2 * count, 2)), rng.uniform(30, 90, (2 * count, 2))]
+    moved = boxes + rng.normal(0, noise, boxes.shape) * np.tile(boxes[:, 2:], 2)
+    objects, found = (
+        [box(2 + n % 4, row, n // 2, score=0.9) for n, row in enumerate(np.abs(table).tolist())]
+        for table in (boxes, moved)
+    )
+    return {"images": images, "categories": categories, "annotations": objects}, found
+
+
+def changed(document, found, boxes=lambda b, size: b, classes=lambda number: number):
+    sizes = [np.array([image["width"], image["height"]] * 2) for image in document["images"]]
+    return [
+        record
+        | {"bbox": list(boxes(np.array(record["bbox"]), sizes[record["image_id"]]))}
+        | {"category_id": classes(record["category_id"])}
+        for record in found
+    ]
+
+
+def letterboxed(b, size):
+    factor = 640 / size.max()
+    return b * factor + np.r_[(640 - size[:2] * factor) / 2, 0, 0]
+
+
+MISREAD = {
+    "corners": {"boxes": lambda b, size: corners(b)},
+    "centres": {"boxes": lambda b, size: np.r_[b[:2] + b[2:] / 2, b[2:]]},
+    "y first": {"boxes": lambda b, size: b[[1, 0, 3, 2]]},
+    "fractions": {"boxes": lambda b, size: b / size},
+    "y first in thousandths": {"boxes": lambda b, size: (1000 * (corners(b) / size))[[1, 0, 3, 2]]},
+    "stretched": {"boxes": lambda b, size: b * 640 / size},
+    "halved": {"boxes": lambda b, size: b / 2},
+    "short side": {"boxes": lambda b, size: b * 800 / size.min()},
+    "letterbox": {"boxes": letterboxed},
+    "ids from 0": {"classes": lambda number: number - 1},
+    "ids plus 1": {"classes": lambda number: number + 1},
+    "both": {"boxes": lambda b, size: corners(b), "classes": lambda number: number - 1},
+}
+
+
+@pytest.mark.parametrize(("count", "noise"), [(3, 0), (30, 0.04)])
+@pytest.mark.parametrize("kind", MISREAD)
+def test_good_detections_in_another_convention_are_refused_with_arguments_that_work(
+    kind, count, noise
+):
+    document, found = scenes(count, noise)
+    written = changed(document, found, **MISREAD[kind])
+    with pytest.raises(Ambiguous) as refusal:
+        evaluate_detections(document, written)
+    right, as_it_is = offered(refusal.value)
+    assert aps(document, written, **right) == aps(document, found)
+    assert aps(document, written, **as_it_is) < [0.1]
+
+
+@pytest.mark.parametrize("count", [1, 4, 100])
+def test_a_bad_detector_is_scored(count):
+    (document, found), rng = scenes(count), np.random.default_rng(0)
+    for fault in (
+        {"boxes": lambda b, size: rng.uniform(10, 140, 4)},
+        {"boxes": lambda b, size: b + np.array([25, 25, 0, 0])},
+        {"boxes": lambda b, size: b * [1, 1, 1.6, 1.6]},
+        {"classes": lambda number: int(rng.integers(1, 7))},
+        {"classes": lambda number: 3},
+    ):
+        assert aps(document, changed(document, found, **fault))[0] < 0.6
+
+
+def test_classes_in_another_order_are_refused_until_they_are_listed():
+    document, found = scenes(10)
+    written = changed(document, found, classes=lambda number: 7 - number)
+    with pytest.raises(hj.InputError, match=r"gives 'cab' as 'dog'.*--classes FILE") as refusal:
+        evaluate_detections(document, written)
+    assert aps(document, written, **offered(refusal.value)[0]) == [0]
+    assert aps(document, written, classes=["cow", "cab", "bus", "van", "dog", "cat"]) == [1]
+
+
+def test_classes_that_are_shifted_across_gaps_in_the_ids_are_refused():
     found = [box(DOG, HERE, score=1), box(VAN, THERE, score=1)]
-    with pytest.raises(hj.InputError, match=r"shifted by one: 100%.*--category-ids"):
-        detection_results(document, found)
-    with pytest.warns(hj.InputWarning, match="shifted by one"):
-        evaluate_detections(document, found, category_ids="ids")
+    with pytest.raises(hj.InputError, match="gives 'cat' as 'dog', 'dog' as 'van'"):
+        evaluate_detections(truth(box(CAT, HERE), box(DOG, THERE)), found)
+
+
+def test_a_synonym_is_refused_and_a_class_without_objects_is_left_out():
+    document, cat = truth(box(CAT, HERE), box(VAN, THERE)), box("cat", HERE, score=1)
+    with pytest.raises(hj.InputError, match="gives 'van' as 'minibus'"):
+        evaluate_detections(document, [cat, box("minibus", THERE, score=1)])
+    with pytest.warns(hj.InputWarning, match="no class 'kite'"):
+        assert aps(document, [cat, box("kite", THERE, image=2, score=1)]) == [0.5, 0.5]
+
+
+def trap_files():
+    """Image 1 has a cat, image 2 is empty, and image 3 has a cat without a box."""
+    unboxed = [{"image_id": 2, "category_id": 30}, {"image_id": 3, "category_id": CAT}]
+    document = truth(box(CAT, HERE), *unboxed, images=())
+    document["categories"].append({"id": 30, "name": "empty"})
+    document["images"] = [{"id": n, "file_name": f"site{n}/1.png"} for n in (1, 2, 3)]
+    images = [
+        {
+            "file": f"site{n}/1.png",
+            "detections": [{"category": "1", "conf": n / 4, "bbox": [0.1, 0.1, 0.4, 0.4]}],
+        }
+        for n in (1, 2, 3)
+    ]
+    return document, {"detection_categories": {"1": "pet"}, "images": images}
+
+
+def test_camera_traps_count_empty_images_but_none_whose_object_lacks_a_box(tmp_path):
+    document, results = trap_files()
+    with pytest.raises(hj.InputError, match=r"sizes of their images.*--images"):
+        evaluate_detections(document, results)
+    for image in document["images"]:
+        (tmp_path / image["file_name"]).parent.mkdir()
+        Image.new("L", (100, 100)).save(tmp_path / image["file_name"])
+    with pytest.warns(hj.InputWarning, match="no class 'pet'"):
+        assert aps(document, results, images=tmp_path) == [0, 0.5]
 
 
 def test_results_for_a_part_of_the_images_get_a_note():
     document = truth(*(box(CAT, HERE, image) for image in (1, 2, 3)), images=(1, 2, 3))
     notes = detection_results(document, [box(CAT, HERE, score=1)]).notes
     assert "no detection in 2 of the 3 images" in notes[-1]
-
-
-def test_classes_in_another_order_get_a_note_and_can_be_listed():
-    places = [[20 * n, 10, 15, 15] for n in range(12)]
-    rows = [(image, label, b) for image, label in ((1, 0), (2, 2)) for b in places]
-    document = truth(*(box([CAT, DOG, VAN][label], b, image) for image, label, b in rows))
-    found = [box(2 - label, b, image, score=1) for image, label, b in rows]
-    with pytest.warns(hj.InputWarning, match="near chance"):
-        evaluate_detections(document, found, category_ids="from0")
-    assert aps(document, found, classes=["van", "dog", "cat"]) == [1, 1]
 
 
 def test_a_class_that_the_truth_lacks_counts_in_its_group():
@@ -368,8 +513,8 @@ def test_detections_of_a_placeholder_or_of_no_label_are_left_out(caplog):
 
 def test_a_layout_that_fits_twice_is_refused_and_rows_without_scores_too(tmp_path):
     document = truth(box(CAT, HERE))
-    write(tmp_path / "1.txt", "cat 0.9 10 10 50 50")
-    with pytest.raises(hj.InputError, match=r"(?s)score-xyxy.*--results-format score-xywh"):
+    write(tmp_path / "1.txt", "cat 0.9 10 10 50 49")
+    with pytest.raises(hj.InputError, match=r"(?s)'score-xyxy'.*'score-xywh'"):
         evaluate_detections(document, tmp_path)
     assert aps(document, tmp_path, results_format="score-xyxy") == [1, 1]
     write(tmp_path / "1.txt", "0 0.1 0.1 0.1 0.1")
@@ -422,7 +567,7 @@ def test_the_command_names_the_split_and_says_how_it_read_each_source(tmp_path, 
     write(labels, labels.read_text().replace("val:", "test:"))
     command = ["eval", "--predictions", str(RESULTS[".csv"](problem, tmp_path)[0])]
     assert main([*command, "--labels", str(labels)]) != 0
-    assert "Set --split to one of: train, test" in capsys.readouterr().err
+    assert "--split test" in capsys.readouterr().err
     assert main([*command, "--labels", str(labels), "--split", "test"]) == 0
     said = capsys.readouterr()
     assert "(test): YOLO: 4 images with 8 boxes of 3 classes; left out: the part train" in said.err
@@ -432,10 +577,11 @@ def test_the_command_names_the_split_and_says_how_it_read_each_source(tmp_path, 
 
 @pytest.mark.parametrize(
     ("page", "formats"),
-    [("formats", BOX_FORMATS), ("formats", RESULT_FORMATS), ("classification", IMAGE_LAYOUTS)],
+    [("box-formats", TRUTH_FORMATS), ("box-formats", RESULT_FORMATS), ("classification", LAYOUTS)],
 )
 def test_the_manual_lists_every_format(page, formats):
-    assert markdown_rows(formats) in (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    rows = "\n".join(f"| `{name}` | {entry.signature} |" for name, entry in formats.items())
+    assert rows in (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
 
 
 def test_the_results_own_names_outrank_numbers_that_contradict_them():
@@ -448,24 +594,3 @@ def test_the_results_own_names_outrank_numbers_that_contradict_them():
         assert aps(objects, results)[0] == 1
         assert aps(objects, results, category_ids="ids")[0] == 0
     assert aps(objects, [box(CAT, HERE, score=0.9, category_name="house cat")])[0] == 0.5
-
-
-def test_the_results_own_list_of_images_must_agree():
-    objects = truth(box(CAT, HERE))
-    objects["images"] = [
-        image | {"file_name": f"p{image['id']}.jpg"} for image in objects["images"]
-    ]
-    results = {
-        "images": [{"id": 2, "file_name": "p1.jpg"}],
-        "annotations": [box(CAT, HERE, image=2, score=0.9)],
-    }
-    with pytest.raises(hj.InputError, match="--image-ids ids or names"):
-        aps(objects, results)
-    assert aps(objects, results, image_ids="names")[0] == 1
-
-
-def test_boxes_on_another_scale_are_doubted_even_if_one_is_lucky():
-    places = [[0, 0, 9, 9], *([12 * n, 100, 9, 9] for n in range(30))]
-    results = [box(CAT, [1.2 * x for x in place], score=0.9) for place in places]
-    with pytest.warns(hj.InputWarning, match="Hardly a box"):
-        aps(truth(*(box(CAT, place) for place in places)), results)

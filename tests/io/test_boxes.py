@@ -70,6 +70,18 @@ def sparse_coco(root, split, numbers):
     write(root / f"{split}.json", "\ufeff" + json.dumps(document))
 
 
+def camera_traps(root, split, numbers):
+    """Some images are labelled as a whole: as empty, or with a class that has no box."""
+    document = write_coco(root / f"{split}_annotations.json", root / "images", numbers)
+    document["categories"].append({"id": 0, "name": "empty"})
+    document["images"].append({"id": "unboxed", "file_name": "not downloaded.jpg"})
+    document["annotations"] += [
+        {"id": "a", "image_id": "unboxed", "category_id": 10},
+        {key: document["annotations"][0][key] for key in ("image_id", "category_id")},
+    ]
+    write(root / f"{split}_annotations.json", json.dumps(document))
+
+
 def official_voc(root, split, numbers):
     home = root / "VOC2007"
     write_voc(home / "Annotations", home / "JPEGImages", numbers)
@@ -126,6 +138,7 @@ def assert_holds(split, numbers):
         official_coco,
         roboflow_coco,
         sparse_coco,
+        camera_traps,
         official_voc,
         voc_beside_images,
         ultralytics,
@@ -217,7 +230,10 @@ def test_one_annotation_file_is_a_data_set(tmp_path):
 def test_an_ambiguous_or_unknown_split_lists_the_choices(tmp_path):
     write_coco(tmp_path / "train2014.json", tmp_path / "images", range(5))
     write_coco(tmp_path / "train2017.json", tmp_path / "images", range(5, 10))
-    with pytest.raises(InputError, match=r"Several parts.*train2014\.json, train2017\.json"):
+    with pytest.raises(
+        InputError,
+        match=r"(?s)Several parts.*train_split=train2014\.json.*train_split=train2017\.json",
+    ):
         read(tmp_path)
     assert min(read(tmp_path, train_split="train2017")[0].image_ids) >= 5
     with pytest.raises(InputError, match=r"No part.*'dev'"):
@@ -262,6 +278,32 @@ def test_boxes_are_clipped_or_dropped_with_a_count_and_defaults_are_filled(tmp_p
 def test_a_bad_coco_record_is_named(tmp_path, section, fields, message):
     with pytest.raises(InputError, match=message):
         read(edit_coco(tmp_path, lambda document: document[section][1].update(fields)))
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [
+        (lambda x, y, w, h: [x, y, x + w, y + h], r"only as \[x0, y0, x1, y1\]"),
+        (lambda x, y, w, h: [x / WIDTH, y / HEIGHT, w / WIDTH, h / HEIGHT], "in fractions"),
+        (lambda *_: None, "data for a classifier"),
+    ],
+)
+def test_coco_boxes_in_another_convention_are_refused(tmp_path, convert, message):
+    def change(document):
+        for record in document["annotations"]:
+            record["bbox"] = convert(*record["bbox"])
+
+    with pytest.raises(InputError, match=message):
+        read(edit_coco(tmp_path, change))
+
+
+def test_a_namesake_from_another_site_stands_in_for_no_missing_image(tmp_path):
+    document = write_coco(tmp_path / "boxes.json", tmp_path / "north", range(5))
+    document["images"] = [{"id": n, "file_name": f"north/{n}.png"} for n in range(5)]
+    document["images"].append({"id": 9, "file_name": "south/0.png"})
+    write(tmp_path / "boxes.json", json.dumps(document))
+    with pytest.raises(InputError, match=r"north/0\.png and south/0\.png would both be"):
+        read(tmp_path)
 
 
 def test_two_images_that_fit_one_record_are_refused(tmp_path):
@@ -388,7 +430,7 @@ def test_yolo_labels_for_all_outrank_a_json_file_for_val_and_take_its_names(tmp_
 
 def test_training_on_the_only_split_must_be_asked_for_if_that_is_val(tmp_path):
     official_coco(tmp_path, "val", range(5))
-    with pytest.raises(InputError, match=r"--config\.data\.train_split="):
+    with pytest.raises(InputError, match=r"--config\.data\.train_split=\S+val2017"):
         read(tmp_path)
     assert read(tmp_path, train_split="val")[0].image_ids
 
@@ -396,7 +438,7 @@ def test_training_on_the_only_split_must_be_asked_for_if_that_is_val(tmp_path):
 def test_the_format_decides_in_a_folder_that_holds_two(tmp_path):
     yolo_beside_images(tmp_path, "train", range(5))
     write_coco(tmp_path / "train.json", tmp_path / "train", range(3))
-    with pytest.raises(InputError, match=r"they differ.*--config\.data\.format=yolo"):
+    with pytest.raises(InputError, match=r"(?s)ways that differ.*--config\.data\.format=yolo"):
         read(tmp_path, eval_split="train")
     assert_holds(read(tmp_path, eval_split="train", format="coco")[0], range(3))
     assert_holds(read(tmp_path, eval_split="train", format="yolo")[0], range(5))

@@ -5,7 +5,7 @@ from PIL import Image
 from hierjax import InputError
 from hierjax.config.classification import ImageDataConfig
 from hierjax.data import images as augment
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.decoding import load_image, upright_size
 
 
 @pytest.mark.parametrize(
@@ -23,12 +23,19 @@ def test_every_mode_loads_as_it_is_seen(tmp_path, name, image, colour):
     np.testing.assert_allclose(load_image(tmp_path / name).getpixel((1, 1)), colour, atol=2)
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(pixels).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_array_equal(load_image(tmp_path / "turned.png"), np.rot90(pixels, -1))
+@pytest.mark.parametrize("suffix", ["png", "tif", "avif"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_an_image_is_turned_once(tmp_path, suffix, mode, orientation, turns):
+    pixels = np.kron(np.arange(6).reshape(2, 3) * 50, np.ones((8, 8))).astype(np.uint8)
+    exif, file = Image.Exif(), tmp_path / f"turned.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).convert(mode).save(
+        file, exif=exif, **({"quality": 100} if suffix == "avif" else {})
+    )
+    upright = np.rot90(pixels, turns)
+    np.testing.assert_allclose(np.asarray(load_image(file))[..., 0].astype(int), upright, atol=2)
+    assert upright_size(file) == upright.shape[::-1]
 
 
 def test_a_truncated_file_and_float_pixels_are_refused(tmp_path):

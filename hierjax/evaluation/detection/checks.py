@@ -12,7 +12,7 @@ from scipy import optimize, special
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
 from hierjax.io.boxes.conventions import MAX_FRACTION, RESIZINGS, stretch, undo_resizing
 
-_HIT, _EXACT = 0.5, 0.95  # COCO's lowest and highest IoU thresholds.
+_HIT, _CLOSE, _EXACT = 0.5, 0.75, 0.95  # COCO's lowest, strict and highest IoU thresholds.
 _ROUNDING = 0.5  # Pixels.
 _SIGNIFICANCE = 0.005
 _MAX_DETECTIONS, _MAX_PAIRS = 500, 100_000
@@ -103,9 +103,9 @@ class Witnesses:
         return _is_most(len(mended) - free, int(np.sum(~was_right | ~is_right)) - free)
 
     def hits(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
-        """The witnesses with a label that lie on an object, and the labels of those objects."""
+        """The witnesses with a label that lie closely on an object, and those objects' labels."""
         ious, objects = self.overlaps(found)
-        is_hit = (ious >= _HIT) & (found.labels[self.rows] >= 0)
+        is_hit = (ious >= _CLOSE) & (found.labels[self.rows] >= 0)
         return self.rows[is_hit], self._truth.labels[objects[is_hit]]
 
     def renaming(self, found: ScoredBoxes) -> dict[int, int]:

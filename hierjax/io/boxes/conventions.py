@@ -13,25 +13,21 @@ BOX_FORMATS = {
     "xyxy": "[x0, y0, x1, y1]",
     "cxcywh": "[centre x, centre y, width, height]",
     "yxyx": "[y0, x0, y1, x1]",
+    "yxhw": "[y, x, height, width]",
 }
-# The pixels of a resized image, by the template of their name.
-RESIZINGS = {
-    "{}x{}": "stretched to this width and height",
-    "long:{}": "resized to this long side",
-    "letterbox:{}": "resized to fit a square of this side, in its centre",
-    "short:{}": "resized to this short side",
-    "scale:{}": "resized by this factor",
-}
+# How images are resized: to a long or a short side, into the centre of a square, by a factor, or
+# stretched to a width and a height.
+RESIZINGS = ("long:{}", "short:{}", "letterbox:{}", "scale:{}", "{}x{}")
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def as_xywh(numbers: np.ndarray, box_format: str) -> np.ndarray:
+    if box_format.startswith("y"):
+        numbers = numbers[:, [1, 0, 3, 2]]
     if box_format == "cxcywh":
         return np.concatenate([numbers[:, :2] - numbers[:, 2:] / 2, numbers[:, 2:]], axis=1)
-    if box_format == "xywh":
-        return numbers
-    return to_xywh(numbers[:, [1, 0, 3, 2]] if box_format == "yxyx" else numbers)
+    return to_xywh(numbers) if box_format in ("xyxy", "yxyx") else numbers
 
 
 def in_pixels(xywh: np.ndarray, units: str, sizes: np.ndarray) -> np.ndarray:
@@ -52,10 +48,9 @@ def parse_units(units: str) -> tuple[str, np.ndarray]:
     text = {"pixels": "scale:1", "fractions": "1x1"}.get(units, units)
     resizing, values = _NUMBER.sub("{}", text), np.array(_NUMBER.findall(text), float)
     if resizing not in RESIZINGS or not values.all():
-        examples = ", ".join(name.format(640, 480) for name in RESIZINGS if name != "scale:{}")
         raise InputError(
-            f"The units of boxes are pixels, fractions, or those of a resized image ({examples}, "
-            f"scale:0.5), but not {units!r}."
+            "The units of boxes are pixels, fractions, or those of a resized image (long:640, "
+            f"short:800, letterbox:640, scale:0.5 or 640x480), but not {units!r}."
         )
     return resizing, values
 
