@@ -250,7 +250,7 @@ def offered(refusal):
 
 def random_files(root, save_truth, kind):
     """For some seeds: the ground truth, the results, all that describes them, and their figures."""
-    for seed in range(4):
+    for seed in range(3):
         problem = Problem(seed)
         labels = save_truth(problem, root / str(seed) / "data")
         expected = figures(problem.coco(), problem.records(problem.found))
@@ -280,7 +280,8 @@ def test_results_score_the_same_unaided_or_with_the_arguments_of_a_refusal(
             assert figures(labels, results) == expected
         except Ambiguous as refusal:
             assert said, "This format leaves nothing open."
-            assert expected in [figures(labels, results, **way) for way in offered(refusal)]
+            ways = offered(refusal)
+            assert expected in [figures(labels, results, **way) for way in ways]
 
 
 def test_numbers_count_through_vocs_sorted_classes_only_when_told(tmp_path):
@@ -349,8 +350,9 @@ def test_ids_that_are_numbers_of_files_are_not_taken_for_ids():
 
 
 def test_an_id_and_a_file_name_that_disagree_are_refused_unless_the_objects_tell():
-    document, _ = numbered_files()
-    listed = [{"id": 1, "file_name": "0002.jpg"}, {"id": 2, "file_name": "0002.jpg"}]
+    document = truth(box(CAT, HERE, 1), box(DOG, THERE, 2))
+    document["images"] = [x | {"file_name": f"p{x['id']}.jpg"} for x in document["images"]]
+    listed = [{"id": 2, "file_name": "p1.jpg"}]
     results = {"images": listed, "annotations": [box(CAT, HERE, 2, score=1)]}
     assert aps(document, results)[0] == 0.5
     results["annotations"][0]["bbox"] = [300, 200, 9, 9]

@@ -91,8 +91,8 @@ ORDINARY = {
     "class folders": ({"": "cod/b.png crow/a.png"}, [IN_FOLDERS[0][::-1]]),
     "folders as people keep them": (
         {
-            "": "Train/Crow/trip/A.JPG Train/Crow/.DS_Store Train/Crow/notes.txt Train/.ipynb/c.png "
-            "Validation/crow/b.avif test/crow/c.png"
+            "": "Train/Crow/trip/A.JPG Train/Crow/.DS_Store Train/Crow/notes.txt "
+            "Train/.ipynb/c.png Validation/crow/b.avif test/crow/c.png"
         },
         [[("Train/Crow/trip/A.JPG", "crow")], [("Validation/crow/b.avif", "crow")]],
     ),
@@ -335,7 +335,8 @@ def test_a_list_reads_back_unaided_or_with_the_flags_of_its_refusal(tmp_path):
         try:
             assert read(root) == expected, seed
         except Ambiguous as refusal:
-            assert expected in [read(root, **settings) for settings in offered(refusal)], seed
+            ways = offered(refusal)
+            assert expected in [read(root, **settings) for settings in ways], seed
             assert (root / "labels.txt").exists(), seed  # Only numbers are ever ambiguous.
             refused += 1
     assert 0 < refused < 40

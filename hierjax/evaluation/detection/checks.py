@@ -120,8 +120,11 @@ class Witnesses:
             int(ours[a]): int(theirs[b]) for a, b in pairs if counts[a, b] and ours[a] != theirs[b]
         }
 
-    def image_sizes(self, found: ScoredBoxes) -> Iterator[str]:
-        """For each way to resize images, the units in which these boxes come nearest to objects."""
+    def image_sizes(self, found: ScoredBoxes) -> Iterator[tuple[str, bool]]:
+        """For each way to resize images, the units in which these boxes come nearest to objects.
+
+        Noise blurs that estimate, so the round sizes near it come too, marked with True.
+        """
         witnesses, objects = self._pairs(found)
         boxes, true = found.xywh[self.rows[witnesses]], self._truth.xywh[objects]
         sizes = self._truth.sizes[self._truth.images[objects]]
@@ -137,10 +140,10 @@ class Witnesses:
                     best = _best_of_each(witnesses, np.nan_to_num(ious))
                     values = np.median(suggested[best], axis=0) if len(best) else np.zeros(1)
             if np.isfinite(values).all() and (values > 0).all():
-                # A network's input is mostly a multiple of 32, and noise blurs the estimate.
-                for step in (0.05, 0.001) if resizing == "scale:{}" else (32, 100, 1):
+                steps = (0.05, 0.001) if resizing == "scale:{}" else (32, 100, 1)
+                for step in steps:
                     rounded = np.maximum(np.round(values / step), 1) * step
-                    yield resizing.format(*(f"{value:.6g}" for value in rounded))
+                    yield resizing.format(*(f"{x:.6g}" for x in rounded)), step != steps[-1]
 
     def _pairs(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
         images = found.images[self.rows]

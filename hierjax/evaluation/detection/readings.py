@@ -28,7 +28,7 @@ from hierjax.io.boxes.conventions import BOX_FORMATS
 from hierjax.io.boxes.results import RESULT_FORMATS, Written
 from hierjax.io.resolve import ambiguous, resolve
 
-_AS_GOOD = 0.02  # Of mean IoU, by which a plainer reading may trail and still be the one offered.
+_HEAD_START = 0.02  # In mean IoU, for a plainer reading to be the one that a refusal offers.
 
 Readings = dict[ResultsSpec, Reading]
 
@@ -203,27 +203,29 @@ def _other_boxes(
 ) -> tuple[ResultsSpec, str] | None:
     found, truth = reader.read(spec).found, reader.truth
     witnesses = Witnesses(found, truth)
+    if witnesses.coincide(found):
+        return None
     formats = [given.box_format] if given.box_format else [spec.box_format, *BOX_FORMATS]
     units = [given.box_units] if given.box_units else ["pixels", "fractions"]
     specs = [dataclasses.replace(spec, box_format=x, box_units=y) for x in formats for y in units]
     plain = _valid(reader, specs)
-    fitted = [
-        dataclasses.replace(rival, box_units=size)
-        for rival, reading in plain.items()
-        if rival.box_units == "pixels" and not given.box_units
-        for size in witnesses.image_sizes(reading.found)
-    ]
+    is_round = dict.fromkeys(plain, True)
+    for rival, reading in plain.items():
+        if rival.box_units == "pixels" and not given.box_units:
+            for size, flag in witnesses.image_sizes(reading.found):
+                is_round.setdefault(dataclasses.replace(rival, box_units=size), flag)
     is_absurd, hits, fits = checks.is_absurd(found, truth), len(witnesses.hits(found)[0]), {}
-    for rival in dict.fromkeys([*plain, *fitted]):
+    for rival in is_round:
         for boxes, _ in _valid(reader, [rival]).values():
             is_sensible = is_absurd and rival in plain and checks.lies_inside(boxes, truth)
             is_sensible = is_sensible and len(witnesses.hits(boxes)[0]) >= hits
             if is_sensible or witnesses.refute_boxes(found, boxes, is_fitted=rival not in plain):
-                ious = witnesses.overlaps(boxes)[0]
-                fits[rival] = witnesses.coincide(boxes) + ious.sum() / max(len(ious), 1)
+                mean_iou = witnesses.overlaps(boxes)[0].sum() / max(len(witnesses.rows), 1)
+                lead = _HEAD_START * (is_round[rival] + (rival in plain))
+                fits[rival] = (witnesses.coincide(boxes), round(mean_iou + lead, 6))
     if not fits:
         return None
-    best = next(rival for rival, fit in fits.items() if fit >= max(fits.values()) - _AS_GOOD)
+    best = max(fits, key=fits.__getitem__)
     size = best.box_units if best in plain else f"the pixels of a resized image ({best.box_units})"
     return best, f"the boxes are {BOX_FORMATS[best.box_format]} in {size}"
 
