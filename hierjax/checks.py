@@ -13,8 +13,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from hierjax.errors import InputError, check_choice
-from hierjax.hierarchy import Hierarchy, Level
-from hierjax.hierarchy.matching import loose
+from hierjax.hierarchy import Hierarchy, LabelIndex, Level, index_of
+from hierjax.hierarchy.topology import Topology
 
 Weights = Sequence[ArrayLike] | ArrayLike
 
@@ -27,11 +27,22 @@ def widen(values: jax.Array) -> jax.Array:
     return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
+def as_numpy(values: Any) -> np.ndarray:
+    """Anything as NumPy, a PyTorch tensor too: on any device, with a gradient, or in bfloat16."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
+    elif isinstance(values, list | tuple) and any(hasattr(item, "detach") for item in values[:1]):
+        values = list(map(as_numpy, values))
+    return np.asarray(values)
+
+
 def as_array(values: Any, name: str) -> Any:
     """A JAX array as it is, and anything else as NumPy, whose int64 is not narrowed."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):
         return jnp.asarray(values)
-    array = values if isinstance(values, jax.Array) else np.asarray(values)
+    array = values if isinstance(values, jax.Array) else as_numpy(values)
     if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.number):
         hint = " hierarchy.index(name) gives a name's id." if "label" in name else ""
         raise InputError(f"{name} must hold numbers, not values of type {array.dtype}.{hint}")
@@ -95,14 +106,14 @@ def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
     """A data frame's columns in the order of the classes, if they are named after them."""
     if not hasattr(scores, "columns") or list(scores.columns) == [*range(len(scores.columns))]:
         return scores
-    count, columns = owner.num_classes, list(map(str, scores.columns))
-    spellings = (
-        [owner._node_names] if isinstance(owner, Level) else [owner.display_names, owner.names]
-    )
-    ids: dict[Any, int] = {}
-    for key in (loose, str):  # Later ones outrank earlier ones.
-        ids |= {(key, key(x)): k for names in spellings for k, x in enumerate(names[:count])}
-    found = [ids[str, x] if (str, x) in ids else ids.get((loose, loose(x)), -1) for x in columns]
+    count = owner.num_classes
+    if isinstance(owner, Level):  # It knows the names of the classes, and nothing above them.
+        names, no_edges = owner._node_names[:count], np.zeros((0, 2), np.int32)
+        index = LabelIndex(names, names, np.ones(count, bool), Topology(count, no_edges))
+    else:
+        index = index_of(owner)
+    candidates = map(index.candidates, scores.columns)
+    found = [nodes[0] if len(nodes) == 1 and nodes[0] < count else -1 for nodes in candidates]
     if max(found) < 0:  # Such as logit_0, logit_1, ...
         return scores
     if sorted(k for k in found if k >= 0) != [*range(count)]:
@@ -110,7 +121,7 @@ def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
         odd = int(np.argmax(counts != 1))
         raise InputError(
             f"The columns of {name} are named after classes, so each class needs one, but "
-            f"{spellings[-1][odd]!r} has {counts[odd]}."
+            f"{index.names[odd]!r} has {counts[odd]}."
         )
     ordered = np.asarray(scores)[:, np.argsort(found)[-count:]]
     return ordered.astype(np.float64) if ordered.dtype == object else ordered  # Beside ids.

@@ -2,6 +2,7 @@
 
 import argparse
 
+from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError
 from hierjax.evaluation.detection.pairing import CATEGORY_IDS, IMAGE_IDS
 from hierjax.evaluation.results import Results
@@ -58,6 +59,5 @@ def evaluate(args: argparse.Namespace) -> list[Results]:
         args.hierarchy,
         BoxOptions(**settings, images=args.images, classes=next(iter(args.classes), None)),
         cut=args.cut,
-        format=args.format,
-        columns=args.columns,
+        **taxonomy_flags.given(args),
     )

@@ -21,10 +21,12 @@ from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import suffix_of
-from hierjax.io.paths import file_of
-from hierjax.io.predictions.loading import UnlabelledScores, read_scores
-from hierjax.io.predictions.options import ClassSource, Options
+from hierjax.io.paths import file_of, suffix_of
+from hierjax.io.predictions.columns import blocks
+from hierjax.io.predictions.loading import Loader
+from hierjax.io.predictions.options import Options
+from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.scores import ORDERS_ONLY, as_probabilities, kind_of
 from hierjax.label_sets import has_inner_classes
 from hierjax.training.answers import Answer, Decision, answers_from, answers_of_sets, failure
 
@@ -82,7 +84,7 @@ def _add_score_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibrate-on", metavar="FILE", help="its scores for examples that it was not trained on"
     )
     flags.add_argument("--labels", metavar="FILE", help="the true labels of those examples")
-    predictions.add_reading(flags, "--hierarchy-format")
+    predictions.add_reading(flags, short_format=False)
 
 
 @contextlib.contextmanager
@@ -185,40 +187,62 @@ def _of_scores(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]
         raise InputError("--calibrate-on and --labels go with --accuracy, such as 0.95.")
     if len(args.files) > 1 or len(args.classes) > 1:
         raise InputError("Give one file of scores at a time, and --classes at most once.")
-    flags = vars(args).copy()
-    flags.update(format=args.hierarchy_format, images=None, accuracy=None)
+    flags = vars(args) | {"images": None, "accuracy": None}
     options = Options(**{flag.name: flags[flag.name] for flag in dataclasses.fields(Options)})
-    source, (path,) = ClassSource(options), args.files
-    new = read_scores(path, options, source)
+    loader, is_several = Loader(options), bool(args.multilabel)
+    new = loader.unlabelled(args.files[0])
+    kind = _kind_of_scores(new, args)
+    hierarchy, _ = loader.vocabulary.hierarchy(new.classes, new.file.path)
+    scores = "sigmoid" if kind == "sigmoid" else "softmax"
     threshold, temperature = args.threshold, args.temperature
     if is_calibrated:
-        (held_out,) = evaluate_predictions([args.calibrate_on], options, source)
+        (held_out,) = evaluate_predictions([args.calibrate_on], options, loader)
         for note in held_out.notes:
             _log.info("%s: %s", args.calibrate_on, note)
         threshold, temperature = calibrate(held_out, args.accuracy, threshold)
-        _check_alike(args, held_out, new)
+        _check_alike(args, held_out, hierarchy, scores)
     decision, answers = Decision(threshold, args.rank_by, temperature), []
-    are_nodes = args.multilabel == "nodes" and has_inner_classes(new.hierarchy)
-    for names, probs in new.blocks:
-        if args.multilabel:
-            answers += answers_of_sets(names, probs, new.hierarchy, decision, are_nodes=are_nodes)
+    are_nodes = args.multilabel == "nodes" and has_inner_classes(hierarchy)
+    ids = loader.example_ids(new) or [str(row) for row in range(len(new.values))]
+    for part, block in blocks(new.values):
+        names, probs = ids[part], as_probabilities(block, kind, is_several=is_several)
+        if is_several:
+            answers += answers_of_sets(names, probs, hierarchy, decision, are_nodes=are_nodes)
             continue
         is_empty = np.isnan(probs[:, 0])
         probs = np.where(is_empty[:, None], np.float32(1 / probs.shape[1]), probs)
-        found = answers_from(names, probs, new.hierarchy, decision, scores=new.scores)
+        found = answers_from(names, probs, hierarchy, decision, scores=scores)
         answers += [
             failure(answer.input, "Its scores are all 0.") if lacks else answer
             for answer, lacks in zip(found, is_empty, strict=True)
         ]
-    return answers, new.hierarchy, False
+    return answers, hierarchy, False
 
 
-def _check_alike(args: argparse.Namespace, held_out: Results, new: UnlabelledScores) -> None:
+def _kind_of_scores(found: Reading, args: argparse.Namespace) -> str:
+    if not found.has_scores:
+        raise InputError(
+            f"{found.file.path} holds {found.how}. Answers need a score for every class."
+        )
+    kind = kind_of(found, args.scores, is_several=bool(args.multilabel))
+    if kind.name in ORDERS_ONLY and args.temperature == 1:
+        raise InputError(
+            f"Answers need probabilities, which {kind.name} give only at a temperature. Give the "
+            "model's own, as --temperature 0.01 for CLIP, or --temperature fit."
+        )
+    for note in kind.notes:
+        _log.info("%s", note)
+    return kind.name
+
+
+def _check_alike(
+    args: argparse.Namespace, held_out: Results, hierarchy: Hierarchy, scores: str
+) -> None:
     """A threshold holds only for the model that it was calibrated on."""
     both = f"{args.calibrate_on} and {args.files[0]}"
-    if not same_levels(held_out.hierarchy, new.hierarchy):
+    if not same_levels(held_out.hierarchy, hierarchy):
         raise InputError(f"{both} have scores for different classes.")
-    if held_out.details["scores"] != new.scores:
+    if held_out.details["scores"] != scores:
         raise InputError(f"Of {both}, only one looks like a sigmoid's output. Give --scores.")
     if _is_same(args.calibrate_on, args.files[0]):
         warn(

@@ -9,18 +9,23 @@ from pathlib import PurePath
 from typing import Any
 
 from hierjax.calibration import check_accuracy
-from hierjax.cli import boxes
+from hierjax.cli import boxes, taxonomy_flags
 from hierjax.errors import InputError
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import check_temperature
-from hierjax.hierarchy.cuts import CUTS
-from hierjax.io import as_number
+from hierjax.io.cells import as_number
 from hierjax.io.paths import file_of
-from hierjax.io.predictions.formats import LABEL_FORMATS, PREDICTION_FORMATS
-from hierjax.io.predictions.naming import LABEL_FORMS
-from hierjax.io.predictions.options import HEADERS, Options
+from hierjax.io.predictions.options import (
+    HEADERS,
+    LABEL_FORMATS,
+    NUMBER_FORMS,
+    PREDICTION_FORMATS,
+    RANK_ORDERS,
+    Options,
+)
 from hierjax.io.predictions.scores import KINDS
+from hierjax.io.specs import split_names
 
 _log = logging.getLogger("hierjax")
 
@@ -38,11 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--labels", metavar="FILE", help="true labels, a folder per class, or boxes' ground truth"
     )
     flags.add_argument("--images", metavar="DIR", help="where the images named in --labels lie")
-    add_reading(flags, "--format")
+    add_reading(flags, short_format=True)
     boxes.add_arguments(parser)
 
 
-def add_reading(flags: argparse._ArgumentGroup, format_flag: str) -> None:
+def add_reading(flags: argparse._ArgumentGroup, *, short_format: bool) -> None:
     """The flags that say how to read a classifier's files."""
     flags.add_argument("--hierarchy", metavar="FILE", help="the taxonomy, or a built-in name")
     flags.add_argument(
@@ -52,20 +57,23 @@ def add_reading(flags: argparse._ArgumentGroup, format_flag: str) -> None:
         metavar="FILE",
         help="the class of each column, or 'sorted' or 'file' for that order of the taxonomy's",
     )
-    flags.add_argument("--scores", choices=KINDS, help="what the numbers are")
+    flags.add_argument("--scores", choices=list(KINDS), help="what the numbers are")
     for name, formats in (("prediction", PREDICTION_FORMATS), ("label", LABEL_FORMATS)):
         flags.add_argument(
             f"--{name}-format",
-            choices=[entry.name for entry in formats],
+            choices=list(formats),
             metavar="NAME",
-            help=". ".join(f"{entry.name}: {entry.signature}" for entry in formats),
+            help=". ".join(f"{format}: {signature}" for format, signature in formats.items()),
         )
         flags.add_argument(
-            f"--{name}-column", metavar="NAME", help=f"the column or array of the {name}s"
+            f"--{name}-column",
+            type=split_names,
+            metavar="A[,B]",
+            help=f"the column or array of the {name}s, or a column for each rank or level",
         )
     flags.add_argument(
         "--pair-by",
-        type=_names,
+        type=split_names,
         metavar="A[,B]",
         help="the column of ids, under either file's heading; or 'position'",
     )
@@ -78,18 +86,24 @@ def add_reading(flags: argparse._ArgumentGroup, format_flag: str) -> None:
         help="examples have several labels, and a column with an inner node's name scores all of "
         "that node, or only the labels that end at it",
     )
-    flags.add_argument("--headers", choices=HEADERS, help="which tables start with a header")
+    flags.add_argument("--headers", choices=HEADERS, help="which files start with a header")
     flags.add_argument(
-        "--labels-are", choices=LABEL_FORMS, help="what labels that are numbers mean"
+        "--labels-are", choices=NUMBER_FORMS, help="what labels that are numbers mean"
     )
-    flags.add_argument("--cut", choices=list(CUTS), help="how a ragged taxonomy is cut into levels")
-    flags.add_argument(format_flag, help="the taxonomy's format, where its shape does not tell")
+    flags.add_argument("--rank-order", choices=RANK_ORDERS, help="which way a top-k list runs")
     flags.add_argument(
-        "--columns",
-        type=_names,
-        metavar="A,B,...",
-        help="the columns of the taxonomy's table to read, from the top rank down",
+        "--no-answer",
+        action="append",
+        default=[],
+        metavar="WORD",
+        help="what the model writes when it gives no answer, such as Unassigned; may be repeated",
     )
+    flags.add_argument(
+        "--trust-order",
+        action="store_true",
+        help="score the files although their rows or classes seem to be in another order",
+    )
+    taxonomy_flags.add_arguments(flags, short_format=short_format)
 
 
 def add_calibration(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -117,10 +131,6 @@ def refuse_given(
     for name, default in vars(parser.parse_args([])).items():
         if getattr(args, name) != default:
             raise InputError(f"--{name.replace('_', '-')} {why}")
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
 
 
 def run(args: argparse.Namespace) -> None:

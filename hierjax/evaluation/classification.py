@@ -1,5 +1,9 @@
 """A classifier's figures over a whole data set, added up batch by batch."""
 
+import contextlib
+import hashlib
+import itertools
+import numbers
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,14 +15,14 @@ from PIL import Image, ImageOps
 
 from hierjax.aggregation import REDUCTIONS
 from hierjax.calibration import check_accuracy
-from hierjax.checks import check_hierarchy, in_class_order
+from hierjax.checks import as_numpy, check_hierarchy, in_class_order
 from hierjax.errors import InputError, check_choice
 from hierjax.evaluation import examples
 from hierjax.evaluation.confusions import PICTURES_PER_CONFUSION, costliest_confusions
 from hierjax.evaluation.examples import Outcomes
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, Answers, Steps, add_guarantee
 from hierjax.evaluation.results import Results
-from hierjax.hierarchy import Hierarchy
+from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.metrics import hierarchical_scores
 
 _CHUNK_VALUES = 1 << 19  # Stays in a CPU's cache: four times as many take twice as long per row.
@@ -39,7 +43,7 @@ class ClassificationEvaluator:
     Args:
       hierarchy: Its classes are in the order of the scores' columns.
       scores: "softmax", or "sigmoid" if each class has a probability of its own.
-      image_of: Gives the uint8 image of an example's index, for pictures of costly mistakes.
+      image_of: Gives the uint8 image of an example's index or id, for pictures of costly mistakes.
       accuracy: The share of right answers whose cost in detail the "guarantee/" figures give.
 
     >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]}, classes="file")
@@ -55,7 +59,7 @@ class ClassificationEvaluator:
         hierarchy: Hierarchy,
         *,
         scores: str = "softmax",
-        image_of: Callable[[int], ArrayLike] | None = None,
+        image_of: Callable[[Any], ArrayLike] | None = None,
         accuracy: float = DEFAULT_ACCURACY,
     ) -> None:
         check_hierarchy(hierarchy)
@@ -79,16 +83,18 @@ class ClassificationEvaluator:
         """Takes a batch.
 
         Args:
-          indices: [n], each example's place in the data set. Comparisons pair examples by it.
-          outputs: "labels" [n], which are class ids, inner nodes' ids (coarse labels) or -1
-            (left out); and one of "probs" [n, K], softmax "logits" [n, K], "predicted" ids [n]
-            or a "ranking" of ids [n, k], best first. The columns of a data frame of scores are
+          indices: [n], each example's place in the data set, or a text that identifies it, such as
+            its file's name. Comparisons pair examples by it.
+          outputs: "labels" [n], and one of "probs" [n, K], softmax "logits" [n, K], "predicted"
+            [n] or a "ranking" [n, k], best first. Labels and answers are ids of nodes, names or
+            paths. A label may be coarse, and one that is -1, None or NaN is left out. All may be
+            arrays, lists, PyTorch tensors or data frames. The columns of a frame of scores are
             matched to the classes by name.
         """
         indices, labels, values = self._checked(indices, outputs)
         if not (kept := labels >= 0).all():
             indices, labels, values = indices[kept], labels[kept], values[kept]
-        self._indices.append(indices.astype(np.int64))
+        self._indices.append(indices)
         self._labels.append(labels.astype(np.int32))
         if self._form in _ANSWER_FORMS:
             self._answers.append(values.astype(np.int32))
@@ -112,7 +118,9 @@ class ClassificationEvaluator:
         form = self._form = forms[0]
         given = outputs[form]
         given = given if form in _ANSWER_FORMS else in_class_order(given, self._hierarchy, form)
-        indices, labels, values = map(np.asarray, (indices, outputs["labels"], given))
+        _check_aligned(indices, outputs["labels"], outputs[form])
+        indices, labels = self._as_indices(indices), self._as_ids(outputs["labels"], "labels")
+        values = self._as_ids(given, form) if form in _ANSWER_FORMS else _as_rows(given)
         width: tuple[int, ...] = () if form == "predicted" else (self._hierarchy.num_classes,)
         if form == "ranking":
             first = self._answers[0] if self._answers else values
@@ -137,6 +145,41 @@ class ClassificationEvaluator:
                     "ranking holds ids, best first; scores go under 'logits' or 'probs'."
                 )
         return [indices, labels, values]
+
+    def _as_indices(self, given: Any) -> np.ndarray:
+        """Whole numbers, or else texts."""
+        indices = as_numpy(given)
+        indices = np.array(indices.tolist()) if indices.dtype == object else indices
+        is_text = indices.dtype.kind not in "biuf"
+        if not is_text and (indices != np.round(indices)).any():
+            raise InputError("The indices must be whole numbers or texts.")
+        earlier = next((part for part in self._indices if part.size), None)
+        if indices.size and earlier is not None and is_text != (earlier.dtype.kind == "U"):
+            raise InputError("The indices must be numbers in every batch, or texts in every batch.")
+        return indices.astype(str if is_text else np.int64)
+
+    def _as_ids(self, given: Any, name: str) -> np.ndarray:
+        """Ids as they are, and names or paths as ids. A path may have a column for each level."""
+        values = _as_rows(given)
+        if values.dtype.kind == "f" and (np.isnan(values) | (values % 1 == 0)).all():
+            return np.nan_to_num(values, nan=-1).astype(int)  # As pandas holds ids with gaps.
+        if values.dtype != object:
+            return values
+        labels = [x.decode() if isinstance(x, bytes) else x for x in values.flat]
+        labels = [None if _is_missing(label) else label for label in labels]
+        if all(label is None or isinstance(label, numbers.Number) for label in labels):
+            ids = [-1 if label is None else label for label in labels]
+            return np.array(ids, None if ids else int).reshape(values.shape)
+        shape = values.shape
+        if values.ndim == 2 and name != "ranking":
+            rows = np.array(labels, object).reshape(shape).tolist()
+            labels, shape = [tuple(filter(None, row)) or None for row in rows], shape[:1]
+        ids = np.full(len(labels), -1)
+        places = [place for place, label in enumerate(labels) if label is not None]
+        ids[places] = index_of(self._hierarchy).nodes(
+            [labels[place] for place in places], lambda _: repr(name), quiet=True
+        )
+        return ids.reshape(shape)
 
     def _check_scores(self, values: np.ndarray, indices: np.ndarray) -> None:
         # The maximum is NaN if any score is. A masked class may have a logit of -inf.
@@ -217,6 +260,9 @@ class ClassificationEvaluator:
                 figures[f"level{level}/calibration_error"] = _calibration_error(confidence, hits)
 
         results = Results("classification", hierarchy, figures, arrays, notes=self._notes(arrays))
+        if "ids" in arrays:  # Only results with the same ids are compared example by example.
+            listed = "\0".join(arrays["ids"].tolist()).encode("utf-8", "surrogatepass")
+            results.details["examples_digest"] = hashlib.sha256(listed).hexdigest()
         if rules and is_class.any():
             results.details["scores"] = self._scores
             _add_thresholds(results, *rules)
@@ -233,9 +279,10 @@ class ClassificationEvaluator:
 
     def _outcomes(self) -> tuple[Outcomes, list[Steps]]:
         """Every example's outcomes and any steps, in the order of the indices."""
-        indices, labels = np.concatenate(self._indices), np.concatenate(self._labels)
+        indices = np.concatenate([part for part in self._indices if part.size])
+        labels = np.concatenate(self._labels)
         order = np.argsort(indices, kind="stable")
-        if (repeated := indices[order][1:][np.diff(indices[order]) == 0]).size:
+        if (repeated := indices[order][1:][indices[order][1:] == indices[order][:-1]]).size:
             raise InputError(f"Example {repeated[0]} was added twice. Give each its own index.")
         if self._form in _ANSWER_FORMS:
             found = examples.of_rankings(np.concatenate(self._answers), labels, self._hierarchy)
@@ -248,7 +295,10 @@ class ClassificationEvaluator:
             found = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
             rules = [Steps.joined(rule).renumbered(np.argsort(order)) for rule in steps]
         found |= {"indices": indices, "labels": labels}
-        return {key: value[order] for key, value in found.items()}, rules
+        found = {key: value[order] for key, value in found.items()}
+        if indices.dtype.kind == "U":
+            found |= {"ids": found["indices"], "indices": np.arange(len(order))}
+        return found, rules
 
     def _notes(self, arrays: Outcomes) -> list[str]:
         notes = []
@@ -271,6 +321,34 @@ class ClassificationEvaluator:
                 "distance they are scaled to sum to 1."
             )
         return notes
+
+
+def _as_rows(given: Any) -> np.ndarray:
+    """An array with a row for each example. Texts, gaps and ragged lists stay objects."""
+    if getattr(given, "dtype", None) == np.dtype(object) and given.ndim == 1:
+        given = list(given)  # Such as a frame's column with a list in each cell.
+    with contextlib.suppress(ValueError):
+        if (values := as_numpy(given)).dtype.kind not in "SU":
+            return values
+    return np.array(given, object)
+
+
+def _is_missing(label: Any) -> bool:
+    """Whether it is None, empty, -1, or what NumPy and pandas have for no value."""
+    return not isinstance(label, list | tuple | np.ndarray) and (
+        str(label) in ("", "<NA>") or label is None or label != label or label == -1
+    )
+
+
+def _check_aligned(*columns: Any) -> None:
+    """Refuses frames or series that have the same rows in different orders."""
+    indexes = [list(column.index) for column in columns if hasattr(column, "iloc")]
+    for first, second in itertools.pairwise(indexes):
+        if first != second and set(first) == set(second):
+            raise InputError(
+                "The frames of this batch have the same index in different orders. Align them, as "
+                "in labels.loc[scores.index], or pass .to_numpy() to pair their rows by position."
+            )
 
 
 def _mean(values: np.ndarray) -> float:
@@ -300,12 +378,12 @@ def _add_thresholds(results: Results, confident: Steps, climbing: Steps) -> None
     figures |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
 
 
-def _thumbnails(results: Results, image_of: Callable[[int], ArrayLike]) -> Outcomes:
+def _thumbnails(results: Results, image_of: Callable[[Any], ArrayLike]) -> Outcomes:
     """Small square pictures of the most confident examples of the costliest confusions."""
     rows = [row for c in costliest_confusions(results) for row in c.rows[:PICTURES_PER_CONFUSION]]
     pictures = []
-    for index in results.arrays["indices"][rows].tolist():
-        pixels = np.asarray(image_of(index))
+    for index in results.arrays.get("ids", results.arrays["indices"])[rows].tolist():
+        pixels = as_numpy(image_of(index))
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
         pictures.append(ImageOps.fit(picture.convert("RGB"), (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)))
     return {"thumbnail_rows": np.array(rows), "thumbnails": np.array(pictures)} if rows else {}

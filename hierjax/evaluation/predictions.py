@@ -8,229 +8,210 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError, listing, warn
+from hierjax.evaluation import evidence
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import TemperatureScaling
-from hierjax.hierarchy import Hierarchy
 from hierjax.io.images.decoding import BRIGHTEST, SUFFIXES, load_image
-from hierjax.io.predictions import naming
-from hierjax.io.predictions.columns import Labels, Scores, blocks, failures
-from hierjax.io.predictions.containers import refuse_pickle
-from hierjax.io.predictions.loading import example_ids, read_files
-from hierjax.io.predictions.options import ClassSource, Options
-from hierjax.io.predictions.pairing import compare_own_labels, pair_rows
-from hierjax.io.predictions.roles import whole_number
-from hierjax.io.predictions.scores import as_batch, as_probabilities, kind_of
-from hierjax.kernels import sets
+from hierjax.io.predictions.columns import blocks
+from hierjax.io.predictions.loading import Loader, Paired
+from hierjax.io.predictions.options import Options
+from hierjax.io.predictions.readers import MAX_RANKS, Reading
+from hierjax.io.predictions.scores import ORDERS_ONLY, as_batch, as_probabilities, kind_of
+from hierjax.io.predictions.vocabulary import NONE, ROOT
 from hierjax.label_sets import has_inner_classes
 
-_ENOUGH_EXAMPLES = 100
 _THUMBNAIL_DRAFT = 192
-
-Names = list[list[str | None]]
 
 
 def evaluate_predictions(
-    paths: Sequence[str], options: Options, source: ClassSource | None = None
+    paths: Sequence[str], options: Options, loader: Loader | None = None
 ) -> list[Results]:
     """The results of each file, all against the same labels.
 
-    Every file is read before any is scored, since column numbers must mean the same in all.
+    Every file is read before any is scored, since those without a list of classes share one.
     """
-    for path in [*paths, options.labels]:
-        refuse_pickle(path)
-    if len(options.classes) not in (0, 1, len(paths)):
-        raise InputError("Give --classes once, or once for each --predictions in the same order.")
-    source = source or ClassSource(options)
-    lists, vocabulary, choose = source.lists * len(paths), source.vocabulary, source.choose
-    counts = [len(listed or vocabulary.taxonomy.classes) for listed in lists[: len(paths)]]
-    requests = [options.request(vocabulary, count, predicted=True) for count in counts]
-    wanted = options.request(vocabulary, counts[0], predicted=False)
-    files, labels = read_files(list(zip(paths, requests, strict=True)), options.labels, wanted)
-
-    orders = list(map(naming.class_order, files, lists))
-    if labels.is_several or options.multilabel:
-        pairs = zip(files, orders, strict=True)
-        return [_score_sets(found, order, labels, options, source) for found, order in pairs]
-    (truth,), notes = naming.as_names(labels, [*filter(None, orders + lists)], options.labels_are)
-    answers = [
-        naming.as_names(found, [order] if order else [], options.labels_are)
-        if isinstance(found, Labels)
-        else ([], [])
-        for found, order in zip(files, orders, strict=True)
-    ]
-    answered = {name for ranks, _ in answers for names in ranks for name in names if name}
-    classes = next(filter(None, orders), None) or naming.classes_for_answers(
-        set(filter(None, truth)), answered, vocabulary
-    )
+    loader = loader or Loader(options)
+    files = loader.paired(paths)
+    labels, readings = files[0].labels, [paired.predictions for paired in files]
+    shared = next((x.classes for x in readings if x.classes), None)
+    if shared is None:
+        answers = np.concatenate([reading.values.ravel() for reading in readings])
+        shared = loader.vocabulary.classes_for(labels.values, answers)
     results = []
-    for found, order, (ranks, reading) in zip(files, orders, answers, strict=True):
-        hierarchy = choose(order or classes, found.file.path)
-        results.append(_score(found, ranks, labels, truth, hierarchy, options))
-        results[-1].notes[:0] = reading + notes
-        if order and labels.again:
-            _check_order(results[-1], labels, labels.again, found.file.path)
+    for paired in files:
+        scoring = _Scoring(paired, paired.predictions.classes or shared, loader)
+        found = (
+            scoring.of_sets() if labels.is_several or options.multilabel else scoring.of_labels()
+        )
+        found.notes[:0] = scoring.notes
+        if ids := loader.example_ids(labels):
+            found.arrays["ids"] = np.array(ids)[found.arrays["indices"]]
+        elif ids := loader.example_ids(paired.predictions):
+            found.arrays["ids"] = np.array(ids)[scoring.own_rows(found)]
+        results.append(found)
     return results
 
 
-def _score(
-    found: Scores | Labels,
-    ranks: Names,
-    labels: Labels,
-    truth: list[str | None],
-    hierarchy: Hierarchy,
-    options: Options,
-) -> Results:
-    rows, notes = pair_rows(found, labels)
-    compare_own_labels(found, rows, labels)
-    targets = np.where(rows >= 0, naming.node_ids(truth, labels.file, hierarchy)[rows], -1)
-    if unlabelled := np.sum((targets < 0) & (rows >= 0)):
-        notes.append(f"Left out {unlabelled:,} of the examples, whose label is empty, -1 or -100.")
-    image_of = _image_finder(labels, options.images)
+class _Scoring:
+    """One file of predictions on its way to `Results`, and the notes that it gathers."""
 
-    def without(is_failed: np.ndarray, why: str) -> np.ndarray:
+    def __init__(self, paired: Paired, classes: Sequence[str], loader: Loader) -> None:
+        self.paired, self.classes, self.options = paired, classes, loader.options
+        self.found, self.labels, self.rows = paired.predictions, paired.labels, paired.pairing.rows
+        self.vocabulary, self.path = loader.vocabulary, self.found.file.path
+        self.hierarchy, self.ids = self.vocabulary.hierarchy(classes, self.path)
+        self.notes = list(paired.pairing.notes)
+
+    def own_rows(self, results: Results) -> np.ndarray:
+        """The row in the file of predictions of each example that was scored."""
+        order = np.argsort(self.rows)
+        return order[np.searchsorted(self.rows[order], results.arrays["indices"])]
+
+    def of_labels(self) -> Results:
+        """With one label per example."""
+        found, labels, options = self.found, self.labels, self.options
+        is_trusted = options.trust_order or options.pair_by
+        if self.path != labels.file.path and not (is_trusted or options.label_column):
+            evidence.check_own_labels(self.paired, self.vocabulary)
+        targets = np.where(self.rows >= 0, self._first_ids(labels)[self.rows], -1)
+        if count := np.sum((targets < 0) & (self.rows >= 0)):
+            self.notes.append(
+                f"Left out {count:,} of the examples, whose label is empty, -1 or -100."
+            )
+        results = self._of_scores(targets) if found.has_scores else self._of_answers(targets)
+        outcomes = results.arrays["predicted"], results.arrays["labels"], self.hierarchy
+        if not options.trust_order and (
+            found.has_scores or found.spec.numbers or labels.spec.numbers
+        ):
+            evidence.check_class_order(self.path, *outcomes)
+        if self.paired.pairing.is_by_position and not is_trusted:
+            evidence.check_row_order((self.path, labels.file.path), *outcomes)
+        if options.accuracy is not None:
+            add_guarantee(results, options.accuracy)
+        return results
+
+    def _first_ids(self, reading: Reading) -> np.ndarray:
+        """The id in the hierarchy of each row's first label, or -1 if it has none."""
+        nodes = reading.values[:, 0]
+        for row in np.flatnonzero((nodes >= 0) & (self.ids[nodes] < 0))[:1]:
+            raise InputError(
+                f"{reading.file.where(row)}: {self.vocabulary.selection.names[nodes[row]]!r} is in "
+                "the taxonomy, but is none of the model's classes. Remove such examples, or leave "
+                "their label empty."
+            )
+        return self.ids[nodes]
+
+    def _without(self, is_failed: np.ndarray, targets: np.ndarray, why: str) -> np.ndarray:
         if count := is_failed.sum():
-            first = found.file.where(int(is_failed.argmax()))
-            notes.append(
-                f"Left out {count:,} of {len(rows):,} examples, {why}. The first: {first}."
+            first = self.found.file.where(int(is_failed.argmax()))
+            self.notes.append(
+                f"Left out {count:,} of {len(targets):,} examples, {why}. The first: {first}."
             )
         return np.where(is_failed, -1, targets)
 
-    if isinstance(found, Scores):
-        kind = kind_of(found, options.scores)
-        notes[:0] = kind.notes
-        targets = without(kind.is_empty, "whose row of scores is empty (all 0)")
+    def _of_scores(self, targets: np.ndarray) -> Results:
+        options, kind = self.options, kind_of(self.found, self.options.scores)
+        self.notes[:0] = kind.notes
+        targets = self._without(kind.is_empty, targets, "whose row of scores is empty (all 0)")
         scores = "sigmoid" if kind.name == "sigmoid" else "softmax"
-        evaluator: Any = ClassificationEvaluator(hierarchy, scores=scores, image_of=image_of)
+        image_of = _image_finder(self.labels, options.images)
+        evaluator: Any = ClassificationEvaluator(self.hierarchy, scores=scores, image_of=image_of)
         if options.temperature != 1:
             evaluator = TemperatureScaling(evaluator, options.temperature, scores=scores)
-        for part, block in blocks(found.values):
-            evaluator.add(rows[part], {**as_batch(block, kind.name), "labels": targets[part]})
-    else:
-        is_blank = np.array([name is None for name in ranks[0]])
-        targets = without(is_blank & failures(found.file), "on which the model failed")
-        if (is_blank := is_blank & (targets >= 0)).any():
-            raise InputError(
-                f"{found.file.where(int(is_blank.argmax()))} has no prediction. Where the model "
-                f"abstained, write the root, {hierarchy.names[hierarchy.root]!r}."
-            )
-        ranking, cut = naming.ranking_of(found, ranks, targets, hierarchy)
-        notes += cut + _doubt_direction(ranking[targets >= 0], targets[targets >= 0])
-        evaluator = ClassificationEvaluator(hierarchy, image_of=image_of)
-        evaluator.add(rows, {"ranking": ranking, "labels": targets})
+        for part, block in blocks(self.found.values):
+            batch = as_batch(block, kind.name)
+            if kind.name in ORDERS_ONLY and options.temperature == 1:
+                batch = {"ranking": np.argsort(-batch["logits"], kind="stable")[:, :MAX_RANKS]}
+            evaluator.add(self.rows[part], {**batch, "labels": targets[part]})
+        results: Results = evaluator.result()
+        if not options.scores:
+            evidence.check_kind(self.path, kind.name, kind.lowest[self.own_rows(results)], results)
+        return results
+
+    def _of_answers(self, targets: np.ndarray) -> Results:
+        found, options, is_blank = self.found, self.options, self.found.values[:, 0] == NONE
         if options.temperature != 1:
-            raise InputError(f"--temperature needs scores, and {found.file.path} has {found.how}.")
-    results: Results = evaluator.result()
-    if options.accuracy is not None:
-        add_guarantee(results, options.accuracy)
-    if ids := example_ids(labels) or example_ids(found):
-        results.arrays["ids"] = np.array(ids)[results.arrays["indices"]]
-    results.notes = [*notes, *results.notes, *_doubt_order(results)]
-    return results
-
-
-def _score_sets(
-    found: Scores | Labels, order: list[str], labels: Labels, options: Options, source: ClassSource
-) -> Results:
-    """With several labels per example. A label that the model has no column for is missed."""
-    path, taxonomy = found.file.path, source.vocabulary.taxonomy
-    if not isinstance(found, Scores):
-        raise InputError(f"{path} holds {found.how}. Several labels need a score for every class.")
-    if options.accuracy is not None or options.temperature != 1:
-        raise InputError("--accuracy and --temperature are for one label per example.")
-    if labels.width not in (0, len(labels.file.order or order)):
-        raise InputError(
-            f"{labels.file.path} has {labels.width:,} columns for {len(order):,} classes. "
-            "Head its columns with their names."
+            raise InputError(f"--temperature needs scores, and {self.path} has {found.how}.")
+        targets = self._without(
+            is_blank & found.file.failures(), targets, "on which the model failed"
         )
-    form = "columns" if labels.width else options.labels_are
-    ranks, notes = naming.as_names(labels, [order], form)
-    named = np.array([naming.node_ids(names, labels.file, taxonomy) for names in ranks])
-    scored = sets.ancestors(taxonomy)[naming.quiet_match(order, taxonomy)].indices
-    missed = [taxonomy.names[node] for node in np.setdiff1d(named[named >= 0], scored)]
-    hierarchy = source.choose([*order, *missed], path)
-    truth = np.array([naming.node_ids(names, labels.file, hierarchy) for names in ranks]).T
-
-    (rows, pairing), kind = (
-        pair_rows(found, labels),
-        kind_of(found, options.scores, is_several=True),
-    )
-    notes += kind.notes + pairing
-    if missed:
-        notes.append(f"The model has no score for {listing(missed)}, which count as missed.")
-    are_nodes = options.multilabel != "classes" and has_inner_classes(source.choose(order, path))
-    if are_nodes:
-        notes.append(
-            "A column with an inner node's name was taken for that node's score. If it stands for "
-            "the labels that end there, as in run.probabilities, give --multilabel classes."
-        )
-    evaluator = MultilabelEvaluator(hierarchy)
-    for part, block in blocks(found.values):
-        own = rows[part][rows[part] >= 0]
-        probs = as_probabilities(block[rows[part] >= 0], kind.name, is_several=True)
-        marks = np.zeros((len(own), hierarchy.num_nodes + 1), bool)  # The last is for the padding.
-        np.put_along_axis(marks, truth[own], True, axis=1)
-        scores = {"node_probs" if are_nodes else "probs": np.pad(probs, [(0, 0), (0, len(missed))])}
-        evaluator.add(own, {**scores, "labels": marks[:, :-1]})
-    results = evaluator.result()
-    if ids := example_ids(labels) or example_ids(found):
-        results.arrays["ids"] = np.array(ids)[results.arrays["indices"]]
-    results.notes[:0] = notes
-    return results
-
-
-def _check_order(results: Results, labels: Labels, again: Sequence[str], path: str) -> None:
-    """Refuses an order of classes if the numbers beside the true names fit the model far better."""
-    true, predicted, rows = (results.arrays[key] for key in ("labels", "predicted", "indices"))
-    numbers = np.array(list(map(whole_number, again)), float)[rows]
-    for first in (0, 1):
-        by_name, by_number = true == predicted, numbers - first == predicted
-        if by_number.sum() - by_name.sum() > 2 * np.sqrt(np.sum(by_name != by_number)):
-            name, number = labels.used[:2]
+        counted = targets >= 0
+        for row in np.flatnonzero(is_blank & counted)[:1]:
             raise InputError(
-                f"Names and numbers disagree: {path} is right {by_number.sum():,} times by the "
-                f"{number!r} of {labels.file.path}, and {by_name.sum():,} times by its {name!r}. "
-                "List the model's classes in the order of those numbers, in --classes or its "
-                f"header. If they are right as they stand, give --label-column {name!r}."
+                f"{found.file.where(row)} has no prediction. If that stands for no answer, give "
+                "--no-answer ''"
             )
+        ranking = self._ranking(targets)
+        if not options.rank_order:
+            evidence.check_direction(self.path, ranking[counted], targets[counted])
+        if not options.prediction_column:
+            evidence.check_not_the_truth(found, ranking[counted, 0], targets[counted])
+        image_of = _image_finder(self.labels, options.images)
+        evaluator = ClassificationEvaluator(self.hierarchy, image_of=image_of)
+        evaluator.add(self.rows, {"ranking": ranking, "labels": targets})
+        return evaluator.result()
+
+    def _ranking(self, targets: np.ndarray) -> np.ndarray:
+        """The answers as ids [n, k], as far as every labelled example's list goes."""
+        found, nodes = self.found, self.vocabulary.nodes
+        ranking = np.column_stack([self._first_ids(found), self.ids[found.values[:, 1:]]])
+        # "Some bird" is exactly right where the label too is the class that stands for that.
+        for group, own in found.rolled_up.items():
+            is_right = np.isin(targets, self.ids[list(nodes(own))]) & (targets >= 0)
+            is_right = is_right[:, None] & np.isin(found.values, nodes(group) or ROOT)
+            ranking = np.where(is_right, targets[:, None], ranking)
+        for rank, column in enumerate(ranking.T):
+            is_repeat = (ranking[:, :rank] == column[:, None]).any(axis=1)
+            for row in np.flatnonzero((targets >= 0) & ((column < 0) | is_repeat))[:1]:
+                what = "no further class of the model" if column[row] < 0 else "a class twice"
+                where = found.file.where(row)
+                self.notes.append(f"Only the top {rank} could be scored: {where} names {what}.")
+                return ranking[:, :rank]
+        return ranking
+
+    def of_sets(self) -> Results:
+        """With several labels per example. A label that the model has no column for is missed."""
+        found, options, nodes = self.found, self.options, self.labels.values
+        if not found.has_scores:
+            raise InputError(f"{self.path} holds {found.how}. Several labels need scores for all.")
+        if options.accuracy is not None or options.temperature != 1:
+            raise InputError("--accuracy and --temperature are for one label per example.")
+        kind = kind_of(found, options.scores, is_several=True)
+        self.notes[:0] = kind.notes
+        lacking = np.unique(nodes[(nodes >= 0) & (self.ids[nodes] < 0)])
+        missed = [self.vocabulary.selection.names[node] for node in lacking]
+        hierarchy, ids = self.hierarchy, self.ids
+        if missed:
+            hierarchy, ids = self.vocabulary.hierarchy([*self.classes, *missed], self.path)
+            self.notes.append(
+                f"The model has no score for {listing(missed)}, which count as missed."
+            )
+        if are_nodes := options.multilabel != "classes" and has_inner_classes(self.hierarchy):
+            self.notes.append(
+                "A column with an inner node's name was taken for that node's score. If it stands "
+                "for the labels that end there, as in run.probabilities, give --multilabel classes."
+            )
+        evaluator = MultilabelEvaluator(hierarchy)
+        for part, block in blocks(found.values):
+            rows = self.rows[part]
+            probs = as_probabilities(block[rows >= 0], kind.name, is_several=True)
+            marks = np.zeros((len(probs), hierarchy.num_nodes + 1), bool)  # The last is padding.
+            np.put_along_axis(marks, ids[nodes[rows[rows >= 0]]], True, axis=1)
+            probs = np.pad(probs, [(0, 0), (0, len(missed))])
+            scores = {"node_probs" if are_nodes else "probs": probs}
+            evaluator.add(rows[rows >= 0], {**scores, "labels": marks[:, :-1]})
+        return evaluator.result()
 
 
-def _doubt_direction(ranking: np.ndarray, labels: np.ndarray) -> list[str]:
-    """`argsort(scores)[:, -5:]` puts the best class last."""
-    first, last = np.sum(ranking[:, [0, -1]] == labels[:, None], axis=0)
-    if last - first <= 3 * np.sqrt(first + last):
-        return []
-    return [
-        f"The last class of a list is right {last:,} times and the first only {first:,} times. "
-        "The lists were read best first; if they run the other way, reverse them."
-    ]
-
-
-def _doubt_order(results: Results) -> list[str]:
-    """A note if the same predictions would do about as well on shuffled labels."""
-    counted = ~np.isnan(results.arrays["top1_error"])
-    labels, predicted = (results.arrays[key][counted] for key in ("labels", "predicted"))
-    if len(labels) < _ENOUGH_EXAMPLES or results.metrics.get("answers/vague", 0) > 0.5:
-        return []
-    nodes = results.hierarchy.num_nodes
-    by_chance = np.bincount(labels, None, nodes) @ np.bincount(predicted, None, nodes) / len(labels)
-    # A wrong order still leaves a class or two in place.
-    if np.sum(labels == predicted) > min(3 * by_chance + 3, 0.6 * len(labels)):
-        return []
-    return [
-        "The predictions are little better than chance. Check the order of the classes, the order "
-        "of the rows, and that column numbers count from 0."
-    ]
-
-
-def _image_finder(labels: Labels, folder: str | None) -> Callable[[int], np.ndarray] | None:
+def _image_finder(labels: Reading, folder: str | None) -> Callable[[int], np.ndarray] | None:
     """Loads the image of a row of the labels, if their ids are the names of image files."""
     path = labels.file.path
     base = Path(folder).expanduser() if folder else Path(path).parent
     files = (
-        ids for ids in labels.file.texts.values() if PurePath(ids[0]).suffix.lower() in SUFFIXES
+        ids for ids in labels.file.plain().values() if PurePath(ids[0]).suffix.lower() in SUFFIXES
     )
     if names := next((ids for ids in files if os.path.isfile(base / ids[0])), None):
         return lambda row: _picture(base / names[row])

@@ -9,8 +9,7 @@ from scipy.special import softmax
 import hierjax as hj
 from hierjax.cli.main import main
 from hierjax.evaluation import Results
-from hierjax.io.formats import markdown_rows
-from hierjax.io.predictions.formats import LABEL_FORMATS, PREDICTION_FORMATS
+from hierjax.io.predictions.options import LABEL_FORMATS, PREDICTION_FORMATS
 from tests.evaluation.samples import CLASSES, LINEAGES, TREE, boxes, plain_figures, sample
 
 FLAGS = ["--labels", "labels.npy", "--hierarchy", "tree.csv", "--classes", "classes.txt"]
@@ -65,18 +64,20 @@ def test_mistakes_end_with_a_message(tmp_path, capsys, flags, message):
 @pytest.mark.parametrize("formats", [PREDICTION_FORMATS, LABEL_FORMATS])
 def test_the_manual_and_the_help_list_every_format(capsys, monkeypatch, formats):
     manual = Path(__file__).parents[2] / "docs/predictions.md"
-    assert markdown_rows(formats) in manual.read_text("utf-8")
+    assert "\n".join(
+        f"| `{name}` | {text} |" for name, text in formats.items()
+    ) in manual.read_text("utf-8")
     monkeypatch.setenv("COLUMNS", "2000")
     with contextlib.suppress(SystemExit):
         main(["eval", "--help"])
     printed = capsys.readouterr().out
-    assert all(f"{entry.name}: {entry.signature}" in printed for entry in formats)
+    assert all(f"{name}: {text}" in printed for name, text in formats.items())
 
 
 def test_each_file_gets_one_line(capsys):
     assert main(["eval", "--predictions", "vit/logits.npy", "resnet/logits.npy", *FLAGS]) == 0
     lines = capsys.readouterr().err.splitlines()
-    files = ["tree.csv", "classes.txt", "vit/logits.npy", "resnet/logits.npy", "labels.npy"]
+    files = ["classes.txt", "tree.csv", "vit/logits.npy", "resnet/logits.npy", "labels.npy"]
     assert [line.partition(":")[0] for line in lines[:-1]] == files
 
 

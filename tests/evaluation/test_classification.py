@@ -3,13 +3,22 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 
 import hierjax as hj
-from hierjax.evaluation import ClassificationEvaluator, Results, examples
+from hierjax.evaluation import ClassificationEvaluator, Results, compare, examples
 from hierjax.evaluation.confusions import costliest_confusions, group_confusion, readable_level
-from tests.evaluation.samples import CLASSES, DISTANCES, TREE, evaluate, plain_figures, sample
+from tests.evaluation.samples import (
+    CLASSES,
+    DISTANCES,
+    LINEAGES,
+    TREE,
+    evaluate,
+    plain_figures,
+    sample,
+)
 
 
 def answered(predicted, labels, hierarchy=TREE):
@@ -24,6 +33,99 @@ def test_figures_equal_their_plain_definitions():
     metrics, expected = evaluate(logits, labels).metrics, plain_figures(logits, labels)
     assert {key: metrics[key] for key in expected} == pytest.approx(expected)
     assert "distance@20" not in metrics
+
+
+class Tensor:
+    """Behaves as PyTorch's do: NumPy gets one only on the CPU, detached, and not in bfloat16."""
+
+    def __init__(self, values, *obstacles):
+        self.values, self.obstacles = np.asarray(values), set(obstacles)
+
+    def _without(self, obstacle):
+        return Tensor(self.values, *(self.obstacles - {obstacle}))
+
+    def detach(self):
+        return self._without("gradient")
+
+    def cpu(self):
+        return self._without("device")
+
+    def float(self):
+        return self._without("bfloat16")
+
+    def is_floating_point(self):
+        return self.values.dtype.kind == "f"
+
+    def element_size(self):
+        return 2 if "bfloat16" in self.obstacles else self.values.itemsize
+
+    def __array__(self, dtype=None, copy=None):
+        if self.obstacles:
+            raise TypeError(self.obstacles)
+        return self.values
+
+
+LOGITS, LABELS = sample()
+NAMES, ORDER = np.array(CLASSES)[LABELS], np.argsort(-LOGITS)[:, :5]
+PATHS = [tuple(LINEAGES[name]) for name in NAMES]
+FILES = [f"img{row:02}.jpg" for row in range(60)]
+BATCHES = {
+    "names": {"logits": LOGITS, "labels": NAMES.tolist()},
+    "bytes": {"logits": LOGITS, "labels": NAMES.astype("S")},
+    "categories": {"logits": LOGITS, "labels": pd.Series(NAMES, dtype="category")},
+    "paths": {"logits": LOGITS, "labels": PATHS},
+    "paths as text": {"logits": LOGITS, "labels": [" > ".join(path) for path in PATHS]},
+    "a column for each level": {
+        "logits": LOGITS,
+        "labels": pd.DataFrame([(*path, None)[:3] for path in PATHS]),
+    },
+    "ranked names": {"ranking": np.array(CLASSES)[ORDER], "labels": NAMES},
+    "frames": {
+        "logits": pd.DataFrame(LOGITS, columns=CLASSES).iloc[:, ::-1].assign(file=FILES),
+        "labels": pd.Series(NAMES),
+    },
+    "one frame": pd.DataFrame({"logits": list(LOGITS), "labels": NAMES}),
+    "a frame of lists": pd.DataFrame(
+        {"ranking": np.array(CLASSES)[ORDER].tolist(), "labels": PATHS}
+    ),
+    "tensors": {
+        "logits": Tensor(LOGITS, "gradient", "device", "bfloat16"),
+        "labels": Tensor(LABELS, "device"),
+    },
+    "lists of tensors": {"logits": [Tensor(row, "gradient") for row in LOGITS], "labels": LABELS},
+}
+
+
+@pytest.mark.parametrize("name", BATCHES)
+def test_a_batch_may_hold_names_frames_and_tensors(name):
+    evaluator, expected = ClassificationEvaluator(TREE), plain_figures(LOGITS, LABELS)
+    evaluator.add(pd.Series(FILES), BATCHES[name])
+    results = evaluator.result()
+    assert results.arrays["ids"].tolist() == FILES
+    assert results.arrays["labels"].tolist() == LABELS.tolist()
+    assert results.metrics["distance@5"] == pytest.approx(expected["distance@5"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["owl", None, "bird"], pd.Series(["owl", None, "bird"]), [0, np.nan, TREE.index("bird")]],
+)
+def test_a_missing_label_is_left_out(labels):
+    evaluator = ClassificationEvaluator(TREE)
+    evaluator.add(range(3), {"predicted": ["owl", "cod", "crow"], "labels": labels})
+    assert evaluator.result().arrays["labels"].tolist() == [0, TREE.index("bird")]
+
+
+def test_results_pair_by_their_texts_in_any_order_and_only_if_those_are_the_same():
+    def scored(ids, rows):
+        evaluator = ClassificationEvaluator(TREE)
+        evaluator.add(np.array(ids)[rows], {"predicted": ORDER[rows, 0], "labels": LABELS[rows]})
+        return evaluator.result()
+
+    first, backwards = scored(FILES, slice(None)), scored(FILES, slice(None, None, -1))
+    assert tuple(compare(first, backwards).differences["top1_error"]) == (0, 0, 0)
+    others = scored([f"other {name}" for name in FILES], slice(None))
+    assert "The examples differ" in " ".join(compare(first, others).notes)
 
 
 def test_the_curve_and_the_hierarchical_scores_equal_the_array_functions():
@@ -150,6 +252,9 @@ def test_an_answer_in_any_of_the_labels_groups_is_right():
         ([0], {"ranking": [0], "labels": [0]}, r"'ranking' \(1, 1\)"),
         ([0], {"predicted": [0], "labels": [99]}, "'labels' must be integer node ids"),
         ([0], {"predicted": [-1], "labels": [0]}, "'predicted' must be integer node ids"),
+        ([0], {"predicted": ["owls"], "labels": ["owl"]}, "'predicted': .* no 'owls'"),
+        (["a", "a"], {"predicted": [0, 0], "labels": [0, 0]}, "Example a was added twice"),
+        ([0, 1], {"predicted": pd.Series([0, 1]), "labels": pd.Series([0, 1])[::-1]}, "Align"),
         ([0], {"scores": [[0.0] * 6], "labels": [0]}, "Every batch needs"),
         ([3, 3], {"predicted": [0, 0], "labels": [0, 0]}, "Example 3 was added twice"),
         ([0], {"predicted": [0], "labels": [-1]}, "no labelled example"),

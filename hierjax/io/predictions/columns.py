@@ -1,149 +1,199 @@
-"""`Columns`: a file with a row per example, whatever holds it."""
+"""`Columns`: a file with a row for each example, whatever holds it."""
 
+import ast
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import json
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from hierjax import io
-from hierjax.errors import InputError
-from hierjax.io.predictions.roles import Vocabulary, role_of
+from hierjax.errors import InputError, suggest
+from hierjax.hierarchy.matching import whole
+from hierjax.io.cells import as_cell, as_number, column_key, parse_numbers
+from hierjax.io.predictions.headings import role_of, series
+
+UNNAMED = "array"
+"""The key of a field that the file does not name."""
+
+_PRINTED_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""")
+_PRINTED_TYPE = re.compile(r"\b(?:np\.\w+|array|tensor)\(([^()]*?)(?:,\s*dtype=[^()]*)?\)")
+_MAX_NESTING = 3
+_MARKS = {"true": "1", "false": "0", "": "0"}  # pandas writes its dummies as True and False.
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What is known before a file is opened. None is what the user has not said.
-
-    Attributes:
-      is_predicted: Whether predictions are wanted of it, or true labels.
-      num_classes: The model's, or else the taxonomy's.
-      has_scores: Whether the user has said what kind of scores there are.
-      pair_by: The columns of ids.
-      label_column: That of the true labels, which a file of predictions may hold too.
-      is_subset: Whether labelled examples without a prediction may be left out.
-    """
-
-    vocabulary: Vocabulary
-    is_predicted: bool
-    num_classes: int
-    format: str | None = None
-    column: str | None = None
-    has_header: bool | None = None
-    has_scores: bool = False
-    pair_by: Sequence[str] = ()
-    label_column: str | None = None
-    is_subset: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Columns:
     """A file with one row per example.
 
     Attributes:
-      texts: The columns of single values, by heading.
-      matrices: Arrays [examples, n] by name, perhaps mapped from disk. A table has at most one.
-      header: The headings of a table's matrix.
+      fields: Arrays [examples, n] by heading: text as objects, or numbers that may be mapped from
+        disk. A plain column has one text in each row, and shorter lists are padded with "".
+      headers: What the n columns of a field are called, if the file says.
       order: The list of classes that an archive holds.
       lines: Each row's line, in a text file.
-      left_out: What is in none of these.
-      layout: That of labelled images, if the file is such.
-      doubt: The refusal to raise, if the first row may as well be a header.
+      has_header: Whether a table's first row was taken for one. None where there is no choice.
+      layout: That of labelled images, or "arff".
     """
 
     path: str
-    request: Request
-    texts: dict[str, list[str]]
-    matrices: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    header: list[str] | None = None
-    order: list[str] | None = None
+    fields: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    headers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    order: Sequence[str] = ()
     lines: Sequence[int] | None = None
     left_out: Sequence[str] = ()
+    has_header: bool | None = None
     layout: str = ""
-    doubt: InputError | None = None
 
     def __len__(self) -> int:
-        return max([0, *map(len, self.texts.values()), *map(len, self.matrices.values())])
+        return max(map(len, self.fields.values()), default=0)
 
     def where(self, row: int) -> str:
         if self.lines is None:
             return f"{self.path}, row {row} (counting from 0)"
         return f"{self.path}, line {self.lines[row]}"
 
-    def with_role(self, *roles: str) -> list[str]:
-        return [heading for heading in self.texts if role_of(heading) in roles]
+    def plain(self, *roles: str) -> dict[str, list[str]]:
+        """The cells of the plain columns: all, or those with one of these roles."""
+        keys = [key for key, values in self.fields.items() if values.shape[1] == 1]
+        return {k: self.fields[k][:, 0].tolist() for k in keys if not roles or role_of(k) in roles}
 
-    def named(self) -> list[str]:
-        """The headings that the user named: one, several with commas, or "top" for top_1, ..."""
-        name, headings = self.request.column or "", [*self.texts, *self.matrices]
-        if not name or name in headings:
-            return [name] * bool(name)
-        numbered = [heading for heading in headings if heading.rpartition("_")[0] == name]
-        table = io.Table(self.path, [], headings)
-        if numbered[1:] and numbered[0].endswith(("_0", "_1")):
-            return numbered
-        return [headings[table.index(part.strip())] for part in name.split(",")]
+    def find(self, name: str) -> tuple[str, ...]:
+        """The columns that the user means by a heading in any case, or by `top` for top1, top2."""
+        alike = [key for key in self.fields if column_key(key) == column_key(name)]
+        found = [name] if name in self.fields else alike[:1]
+        return tuple(found) or series(self.fields).get(column_key(name), ())
+
+    def named(self, names: Sequence[str]) -> tuple[str, ...]:
+        for name in itertools.filterfalse(self.find, names):
+            hint = suggest(name, self.fields) or f" It has {[*self.fields]!r:.200}."
+            raise InputError(f"{self.path} has no column {name!r}.{hint}")
+        return tuple(key for name in names for key in self.find(name))
+
+    def values(self, columns: Sequence[str]) -> np.ndarray:
+        """These fields side by side."""
+        fields = [self.fields[key] for key in columns]
+        return np.hstack(list(map(as_texts, fields))) if fields[1:] else fields[0]
+
+    def numbers(self, columns: Sequence[str], *, are_marks: bool = False) -> np.ndarray:
+        if (values := self.values(columns)).dtype != object:
+            return values
+
+        def where(place: int) -> str:
+            row, column = divmod(place, values.shape[1])
+            return f"{self.where(row)}, column {columns[min(column, len(columns) - 1)]!r}"
+
+        return read_numbers(values.ravel().tolist(), where, are_marks).reshape(values.shape)
+
+    def failures(self) -> np.ndarray:
+        """For each row, whether the file says that something went wrong with it."""
+        keys = [key for key in self.fields if role_of(key) == "failure"]
+        return (self.values(keys) != "").any(axis=1) if keys else np.zeros(len(self), bool)
+
+    def add(self, key: str, values: Sequence[Any], depth: int = _MAX_NESTING) -> None:
+        """Takes a column of JSON values. A field `score` within `top` becomes `top.score`."""
+        filled = [value for value in values if value not in (None, "")]
+        if not any(filled) or not depth or not all(isinstance(x, dict) for x in filled):
+            self._add_lists(
+                key, [value if isinstance(value, list) else [value] for value in values]
+            )
+        elif not all(map(is_score_mapping, filled)):
+            for name in dict.fromkeys(itertools.chain(*filled)):
+                self.add(f"{key}.{name}", [(x or {}).get(name) for x in values], depth - 1)
+        elif all(value and value.keys() == filled[0].keys() for value in values):
+            self.headers[key] = list(filled[0])
+            self.fields[key] = np.array([[x[name] for name in filled[0]] for x in values], float)
+        else:
+            self._add_lists(key, [list(map(list, (value or {}).items())) for value in values])
+
+    def _add_lists(self, key: str, rows: list[list[Any]]) -> None:
+        rows = [[] if row in ([None], [""]) else row for row in rows]
+        items = list(itertools.chain(*rows))
+        if any(items) and all(isinstance(item, dict) for item in items):
+            for name in dict.fromkeys(itertools.chain(*items)):
+                self.fields[f"{key}.{name}"] = padded([x.get(name) for x in row] for row in rows)
+        elif items and all(map(_is_scored_name, items)):
+            self.fields[key] = padded([item[0] for item in row] for row in rows)
+            self.fields[f"{key}.score"] = padded([item[-1] for item in row] for row in rows)
+        elif set(map(type, items)) <= {int, float} and len({*map(len, rows)}) == 1 < len(rows[0]):
+            self.fields[key] = np.array(rows, float)
+        else:
+            self.fields[key] = padded(rows)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scores:
-    """`values` [examples, classes], from the `used` columns of a file, read as `how` says."""
-
-    file: Columns
-    used: list[str]
-    how: str
-    values: np.ndarray
+def is_score_mapping(value: Any) -> bool:
+    """Whether it maps names to scores, as {"owl": 0.9, "cod": 0.1} does."""
+    return isinstance(value, dict) and {float} <= set(map(type, value.values())) <= {float, int}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Labels:
-    """Names or numbers, true or predicted, from the `used` columns of a file.
+def _is_scored_name(item: Any) -> bool:
+    """Whether it is a name and its score. Keras puts an id before them."""
+    return isinstance(item, list) and len(item) in (2, 3) and isinstance(item[-1], float)
 
-    Attributes:
-      ranks: A column of labels for each rank, the best first. True labels have one, unless
-        `is_several`: then each example's are listed across them, and padded with "".
-      again: A column that says the same again, as numbers beside names or the reverse.
-      rolled_up: For an answer that names a group, the class that stands for that group itself.
-      width: That of multi-hot rows without a header, whose labels are column numbers.
+
+def padded(rows: Iterable[Iterable[Any]]) -> np.ndarray:
+    """Lists as a field of text."""
+    texts = [[as_cell(item).strip() for item in row] or [""] for row in rows]
+    return np.array(list(itertools.zip_longest(*texts, fillvalue="")), object).T
+
+
+def as_texts(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "SU":
+        values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+        return np.char.strip(values).astype(object)
+    return values if values.dtype == object else np.asarray(values + 0).astype(str).astype(object)
+
+
+def parse_cell(cell: str) -> Any:
+    """A list or a mapping as JSON, Python or NumPy prints it. Any other cell stays as it is.
+
+    >>> parse_cell("['crow' 'sea bass']"), parse_cell("[('crow', 0.7)]"), parse_cell("[2 0]")
+    (['crow', 'sea bass'], [['crow', 0.7]], ['2', '0'])
     """
-
-    file: Columns
-    used: list[str]
-    how: str
-    ranks: list[list[str]]
-    again: list[str] | None = None
-    rolled_up: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    is_several: bool = False
-    width: int = 0
-
-
-def found_in(headings: Sequence[str]) -> str:
-    """The end of a line on how a file was read."""
-    if headings in (["array"], ["column 1"]):
-        return ""
-    return f" in {headings[0]!r}" + f" to {headings[-1]!r}" * (len(headings) > 1)
+    text = _PRINTED_TYPE.sub(r"\1", cell) if "(" in cell else cell
+    if text[:1] + text[-1:] not in ("[]", "()", "{}"):
+        return cell
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if "," not in _PRINTED_ITEM.sub("", text):  # NumPy separates items by spaces.
+        return list(map("".join, _PRINTED_ITEM.findall(text[1:-1]))) if text[0] == "[" else cell
+    failures = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+    with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
+        return json.loads(json.dumps(ast.literal_eval(text), default=list))
+    return [item.strip() for item in text[1:-1].split(",")]
 
 
-def failures(file: Columns) -> np.ndarray:
-    """For each row, whether the file says that something went wrong with it."""
-    flags = [np.array(file.texts[key]) != "" for key in file.with_role("failure")]
-    return np.any(flags, axis=0) if flags else np.zeros(len(file), bool)
+def read_numbers(
+    cells: Sequence[str], where: Callable[[int], str], are_marks: bool = False
+) -> np.ndarray:
+    """Cells as numbers, of which 70% is 0.7. Marks may also be True, False or empty."""
+    cells = [_MARKS.get(cell.lower(), cell) for cell in cells] if are_marks else cells
+    if "%" not in "".join(cells):
+        return parse_numbers(cells, where)
+    numbers = parse_numbers([cell.removesuffix("%") for cell in cells], where)
+    return numbers / np.where([cell.endswith("%") for cell in cells], 100, 1)
 
 
-def is_whole(values: np.ndarray) -> bool:
-    return bool(np.all(np.abs(values) < 2**53) and np.all(values == np.round(values)))
+def integer(label: object) -> int | None:
+    """The integer behind "3", "3.0" or the "3.000e+00" of `numpy.savetxt`."""
+    text = whole(label)
+    return int(text) if len(text) < 19 and text.removeprefix("-").isdecimal() else None
 
 
-def is_ranking(values: np.ndarray) -> bool:
-    """Whether every row could be class numbers or names: none twice, but -1 may pad a list."""
-    if values.dtype.kind not in "iuf":
-        return values.dtype.kind in "SU"
-    for _, block in blocks(values):
-        if not is_whole(block) or not np.isin(block[block < 0], (-1, -100)).all():
-            return False
-        rows = np.sort(block, axis=1)
-        if ((rows[:, 1:] == rows[:, :-1]) & (rows[:, 1:] >= 0)).any():
-            return False
-    return True
+def kind_of_cell(cell: str, knows: Callable[[str], bool]) -> str:
+    """One of "integer", "name", "fraction" and "text"."""
+    if integer(cell) is not None:
+        return "integer"
+    if knows(cell):
+        return "name"
+    if (value := as_number(cell.removesuffix("%"))) is not None and not math.isnan(value):
+        return "fraction"
+    return "integer" if cell.lower() in ("true", "false") else "text"
 
 
 def blocks(values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

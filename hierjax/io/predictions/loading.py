@@ -1,152 +1,180 @@
 """Reading files of predictions, with their labels or without, and saying how each was read."""
 
-import collections
-import dataclasses
-import logging
-import re
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierjax.errors import InputError, warn
-from hierjax.hierarchy import Hierarchy
-from hierjax.io import read_format, report_reading, suffix_of
-from hierjax.io.predictions import naming
-from hierjax.io.predictions.columns import Columns, Labels, Request, Scores, blocks
-from hierjax.io.predictions.containers import open_columns, refuse_pickle
-from hierjax.io.predictions.formats import LABEL_FORMATS, PREDICTION_FORMATS
-from hierjax.io.predictions.label_columns import id_columns
-from hierjax.io.predictions.options import ClassSource, Options
-from hierjax.io.predictions.roles import role_of
-from hierjax.io.predictions.scores import as_probabilities, kind_of
+from hierjax.errors import InputError
+from hierjax.io.cells import column_key
+from hierjax.io.predictions import readers
+from hierjax.io.predictions.columns import Columns, blocks, integer
+from hierjax.io.predictions.containers import open_columns
+from hierjax.io.predictions.headings import role_of
+from hierjax.io.predictions.options import HEADERS, FlagSpec, Options
+from hierjax.io.predictions.pairing import Pairing, id_columns, pair_rows
+from hierjax.io.predictions.proposals import Proposer
+from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.tables import Opening, without_affixes
+from hierjax.io.predictions.vocabulary import Vocabulary
+from hierjax.io.resolve import report_reading, resolve
+from hierjax.io.rows import SAMPLE_ROWS
 
-_BALANCED_CLASS = 5  # Smaller classes may be equally large by chance.
-
-_log = logging.getLogger("hierjax")
-
-
-class UnlabelledScores(NamedTuple):
-    """A file's rows by name, and their probabilities in blocks. An empty row has NaN."""
-
-    hierarchy: Hierarchy
-    scores: str
-    blocks: Iterator[tuple[Sequence[str], np.ndarray]]
+_PREVIEWED = 4
 
 
-def read_files(
-    predictions: Sequence[tuple[str, Request]], labels_path: str, wanted: Request
-) -> tuple[list[Scores | Labels], Labels]:
-    """Each file of predictions, and the labels, which may lie in one of them."""
-    files = [open_columns(*item) for item in predictions]
-    is_shared = any(file.path == labels_path for file in files)
-    files = _settle_headers(files if is_shared else [*files, open_columns(labels_path, wanted)])
-    found = list(map(_read_predictions, files[: len(predictions)]))
-    shared = next((entry for entry in found if entry.file.path == labels_path), None)
-    labels = _read_labels(_rest_of(shared, wanted) if shared else files[-1])
-    for entry in found:
-        _report([entry, labels] if entry is shared else [entry], labels.file)
-    if not shared:
-        _report([labels], found[0].file)
-    return found, labels
+class Paired(NamedTuple):
+    predictions: Reading
+    labels: Reading
+    pairing: Pairing
 
 
-def read_scores(path: str, options: Options, source: ClassSource) -> UnlabelledScores:
-    """Any model's scores for examples that have no labels."""
-    refuse_pickle(path)
-    listed = source.lists[0]
-    count = len(listed or source.vocabulary.taxonomy.classes)
-    request = options.request(source.vocabulary, count, predicted=True)
-    (file,) = _settle_headers([open_columns(path, request)])
-    found = _read_predictions(file)
-    _report([found], file)
-    if not isinstance(found, Scores):
-        raise InputError(f"{path} holds {found.how}. Answers need a score for every class.")
-    hierarchy = source.choose(naming.class_order(found, listed), path)
-    kind = kind_of(found, options.scores, is_several=bool(options.multilabel))
-    for note in kind.notes:
-        _log.info("%s", note)
-    names = example_ids(found) or [str(row) for row in range(len(found.values))]
-    probs = (
-        (names[part], as_probabilities(block, kind.name, is_several=bool(options.multilabel)))
-        for part, block in blocks(found.values)
-    )
-    return UnlabelledScores(hierarchy, "sigmoid" if kind.name == "sigmoid" else "softmax", probs)
+class Loader:
+    """Reads the files of one command, against one taxonomy."""
 
+    def __init__(self, options: Options) -> None:
+        self.options, self.vocabulary = options, Vocabulary(options)
 
-def example_ids(found: Scores | Labels) -> Sequence[str]:
-    """The column that names the examples, if there is one. A name says more than a number."""
-    columns = id_columns(found.file, found.used).values()
-    return min(columns, key=lambda ids: (-len(set(ids)), ids[0].isdecimal()), default=[])
-
-
-def _settle_headers(files: Sequence[Columns]) -> list[Columns]:
-    """Whether a first line 0 is pandas' header or a label, the number of examples may tell."""
-    lengths = {len(file) for file in files if not file.doubt} or _balanced_lengths(files[-1])
-    settled = []
-    for file in files:
-        if (doubt := file.doubt) and len(file) not in lengths:
-            if len(file) - 1 in lengths:
-                report_reading(file.path, f"{file.where(0)} is the header that pandas writes")
-                file = open_columns(file.path, dataclasses.replace(file.request, has_header=True))
-            elif suffix_of(file.path) == ".txt":  # Where numpy.savetxt writes, and pandas hardly.
-                warn(f"{doubt} Until then it is taken for an example.")
-            else:
-                raise doubt
-        settled.append(file)
-    return settled
-
-
-def _balanced_lengths(labels: Columns) -> set[int]:
-    """The number of labels, with or without the first, at which all classes are equally many."""
-    cells = [*labels.texts.values()][-1] if labels.texts else []
-    sizes = (list(collections.Counter(rows).values()) for rows in (cells, cells[1:]))
-    return {sum(n) for n in sizes if len(n) > 1 and min(n) == max(n) >= _BALANCED_CLASS}
-
-
-def _read_predictions(file: Columns) -> Scores | Labels:
-    def same(a: Scores | Labels, b: Scores | Labels) -> bool:
-        return isinstance(a, Labels) and isinstance(b, Labels) and a.ranks[0] == b.ranks[0]
-
-    chosen, flag = file.request.format, "--prediction-format {}"
-    _, found = read_format(
-        PREDICTION_FORMATS, file, file.path, chosen=chosen, argument=flag, same=same
-    )
-    return found
-
-
-def _read_labels(file: Columns) -> Labels:
-    chosen, flag = file.request.format, "--label-format {}"
-    return read_format(LABEL_FORMATS, file, file.path, chosen=chosen, argument=flag)[1]
-
-
-def _rest_of(predictions: Scores | Labels, request: Request) -> Columns:
-    """What a file holds beside its predictions."""
-    file, used = predictions.file, predictions.used
-    if isinstance(predictions, Labels) and predictions.again and role_of(used[0]) == "predicted":
-        used = file.with_role("predicted")  # What agrees with a perfect model is still the truth.
-    rest = dataclasses.replace(
-        file,
-        request=request,
-        texts={key: cells for key, cells in file.texts.items() if key not in used},
-        matrices={key: values for key, values in file.matrices.items() if key not in used},
-    )
-    if not (rest.matrices or rest.with_role("true", "label", "")):
-        raise InputError(
-            f"{file.path} is given as both predictions and labels, so it needs a column or an "
-            "array for each. Call them 'prediction' and 'label'."
+    def paired(self, paths: Sequence[str]) -> list[Paired]:
+        """Each file of predictions with the labels, which may lie in one of them."""
+        options, vocabulary = self.options, self.vocabulary
+        if len(options.classes) not in (0, 1, len(paths)):
+            raise InputError("Give --classes once, or once for each --predictions in their order.")
+        files = self._open(paths, options.labels)
+        lists = list(itertools.islice(itertools.cycle(vocabulary.class_lists or [[]]), len(paths)))
+        found = [
+            self._read(files[x], listed, is_predicted=True)
+            for x, listed in zip(paths, lists, strict=True)
+        ]
+        shared = next((x for x in found if x.file.path == options.labels), None)
+        if shared and len(shared.used) == len(shared.file.fields):
+            raise InputError(
+                f"{options.labels} is given as both predictions and labels, so it needs a column "
+                "or an array for each. Call them 'prediction' and 'label'."
+            )
+        orders = [order for order in [*(x.classes for x in found), *lists] if order]
+        file, taken = (shared.file, shared.used) if shared else (files[options.labels], ())
+        labels = self._read(file, next(iter(orders), []), is_predicted=False, taken=taken)
+        is_numbered = labels.spec.numbers.startswith("columns") or (
+            labels.spec.format.endswith("-hot") and not labels.file.headers
         )
-    return rest
+        if (
+            is_numbered
+            and not file.order
+            and len({tuple(map(vocabulary.nodes, x)) for x in orders}) > 1
+        ):
+            raise InputError(
+                f"{file.path} holds column numbers, but the headers and --classes give different "
+                "orders of columns. Write the labels as names."
+            )
+        for reading in found:
+            self._report([reading, labels] if reading is shared else [reading])
+        if not shared:
+            self._report([labels])
+        return [Paired(x, labels, pair_rows(x, labels, vocabulary.knows, options)) for x in found]
 
+    def unlabelled(self, path: str) -> Reading:
+        """The predictions for examples that have no labels."""
+        (file,) = self._open([path]).values()
+        found = self._read(file, next(iter(self.vocabulary.class_lists), []), is_predicted=True)
+        self._report([found])
+        return found
 
-def _report(readings: Sequence[Scores | Labels], other: Columns) -> None:
-    file, how = readings[0].file, [reading.how for reading in readings]
-    used = [key for reading in readings for key in reading.used]
-    ids = list(id_columns(file, used))
-    ids = [key for key in ids if role_of(key) or key in other.texts] or ids
-    how += ["ids in " + ", ".join(map(repr, ids))] * bool(ids)
-    unused = [key for key in file.texts if key not in used + ids]
-    unused += [name for key in file.matrices if key not in used for name in file.header or [key]]
-    # A JSON list became a column for each item.
-    names = (key if file.lines else re.sub(r"(_\d+)?(\..*)?$", "", key) for key in unused)
-    report_reading(file.path, "; ".join(how), [*dict.fromkeys(names), *file.left_out])
+    def example_ids(self, reading: Reading) -> list[str]:
+        """The column that names the examples, if there is one. A name says more than a number."""
+        columns = (ids.cells for ids in id_columns(reading, self.vocabulary.knows))
+        return min(columns, key=lambda ids: (-len(set(ids)), ids[0].isdecimal()), default=[])
+
+    def _open(self, predictions: Sequence[str], labels: str | None = None) -> dict[str, Columns]:
+        """The files by path. Whether a first line `0` is a header, their lengths may tell."""
+        options, vocabulary, ways = self.options, self.vocabulary, {}
+        flags = (options.pair_by, options.prediction_column, options.label_column)
+        named = frozenset(column_key(name) for names in flags for name in names or ())
+        for path in dict.fromkeys(filter(None, [*predictions, labels])):
+            given = options.given(is_predicted=path in predictions)
+            has_header = options.headers in ("both", f"{given.noun}s") if options.headers else None
+            if path == labels and given.is_predicted and options.headers:
+                has_header = options.headers != "none"
+            ways[path] = open_columns(path, Opening(given, has_header, named, vocabulary))
+
+        def flag(files: Sequence[Columns]) -> FlagSpec:
+            heads = [
+                any(x.has_header for x in files if x.path in paths)
+                for paths in (predictions, [labels])
+            ]
+            return FlagSpec(headers=HEADERS[heads[0] + 2 * heads[1]])
+
+        choices = list(itertools.product(*ways.values()))
+        choices = [files for files in choices if len(set(map(len, files))) == 1] or choices
+        by_flag = {flag(files): files for files in choices}
+        _, files = resolve(
+            " with ".join(ways),
+            by_flag,
+            by_flag.__getitem__,
+            preview=lambda files: " and ".join(
+                f"{len(x):,} examples in {x.path}" + (", below a header" if x.has_header else "")
+                for x in files
+            ),
+        )
+        vocabulary.settle(name for file in files for name in self._names_in(file))
+        return dict(zip(ways, files, strict=True))
+
+    def _names_in(self, file: Columns) -> Iterator[str]:
+        """What may be the names of classes in a file, to settle the taxonomy's reading."""
+        knows = self.vocabulary.knows
+        headers = [without_affixes(names, knows) for names in file.headers.values()]
+        texts = [values.ravel() for values in file.fields.values() if values.dtype == object]
+        for column in [*headers, file.order, *texts]:
+            if any(map(knows, column[:SAMPLE_ROWS])):
+                yield from (name for name in dict.fromkeys(column) if integer(name) is None)
+
+    def _read(
+        self, file: Columns, listed: Sequence[str], *, is_predicted: bool, taken: Sequence[str] = ()
+    ) -> Reading:
+        options, vocabulary = self.options, self.vocabulary
+        is_shared = is_predicted and file.path == options.labels
+        named = [*(options.pair_by or ()), *((options.label_column or ()) if is_shared else ())]
+        taken = [*taken, *(key for name in named for key in file.find(name))]
+        given = options.given(is_predicted=is_predicted)
+        count = len(file.order or listed or vocabulary.selection.listed)
+        specs, doubt = Proposer(
+            file, vocabulary, given, taken, count, bool(options.classes)
+        ).specs()
+        read = functools.partial(readers.read, file, vocabulary=vocabulary, listed=listed)
+        return resolve(
+            file.path,
+            specs,
+            read,
+            preview=self._preview,
+            meaning=self._meaning,
+            doubt=lambda *_: doubt,
+        )[1]
+
+    def _meaning(self, reading: Reading, count: int | None = None) -> list[Any]:
+        """Each example's set of labels, or else its best one."""
+        if not reading.has_scores:
+            return reading.values[:count, : None if reading.is_several else 1].tolist()
+        best = np.concatenate([block.argmax(axis=1) for _, block in blocks(reading.values[:count])])
+        return [list(self.vocabulary.nodes(reading.classes[column])) for column in best.tolist()]
+
+    def _preview(self, reading: Reading) -> str:
+        names = self.vocabulary.selection.labels.display_names
+        rows = self._meaning(reading, _PREVIEWED)
+        shown = ("+".join(names[node] for node in row if node >= 0) or "none" for row in rows)
+        is_listed = self.options.classes and reading.spec.numbers == "columns"
+        proviso = " (if --classes is in the right order)" if is_listed else ""
+        return f"{reading.how}: {', '.join(shown)}, ...{proviso}"
+
+    def _report(self, readings: Sequence[Reading]) -> None:
+        file, how = readings[0].file, [reading.how for reading in readings]
+        used = [key for reading in readings for key in reading.used]
+        columns = id_columns(readings[0], self.vocabulary.knows, self.options.pair_by or ())
+        ids = [x.heading for x in columns if x.heading not in used]
+        if ids := [key for key in ids if role_of(key)] or ids:
+            how.append("ids in " + ", ".join(map(repr, ids)))
+        unused = [
+            x for key in file.fields if key not in used + ids for x in file.headers.get(key, [key])
+        ]
+        report_reading(file.path, "; ".join(how), [*unused, *file.left_out])

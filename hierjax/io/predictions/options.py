@@ -1,16 +1,71 @@
-"""What the user says about files of predictions: the flags, the taxonomy and lists of classes."""
+"""What the user says about files of predictions and labels, and the specs that complete it."""
 
 import dataclasses
 from collections.abc import Sequence
 
-from hierjax.errors import InputError
-from hierjax.hierarchy import Hierarchy
-from hierjax.io.predictions.columns import Request
-from hierjax.io.predictions.roles import Vocabulary
-from hierjax.io.taxonomies.formats import read_taxonomy
-from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.io.specs import Caller, Spec, option
 
-HEADERS = ("both", "predictions", "labels", "none")
+_SPECIESNET = "SpeciesNet's JSON, whose taxa are an id, five ranks and a common name"
+_LABELS = "A label for each example: alone, in a column beside others, or a column for each level"
+
+PREDICTION_FORMATS = {
+    "scores": "A number for each example and class: logits, probabilities or percentages",
+    "ranking": "Each example's top k classes: an array, a list in a cell, or columns top1, top2",
+    "labels": _LABELS,
+    "row-per-rank": "Several rows for each id, with a class and its score or rank, as in pybioclip",
+    "speciesnet": _SPECIESNET,
+    "hierjax": "The output of hierjax predict",
+}
+LABEL_FORMATS = {
+    "labels": _LABELS,
+    "one-hot": "A row of 0 and 1 for each example: an array, or columns headed by the classes",
+    "lists": "Several labels in a cell, as in owl; oak, or in a JSON list, or an ARFF file",
+    "multi-hot": "As one-hot, with any number of 1s",
+    "paths": "Image paths whose folders name their classes",
+    "images": "A folder per class, or any other layout of labelled images that training takes",
+    "speciesnet": _SPECIESNET,
+}
+HEADERS = ("none", "predictions", "labels", "both")
+NUMBER_FORMS = ("names", "columns", "columns-from-1")
+RANK_ORDERS = ("best-first", "best-last")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FileSpec(Spec):
+    """How a file's columns are read. In what the user gave, an empty field is open.
+
+    Attributes:
+      is_predicted: Whether they hold predictions, or true labels.
+      format: A key of `PREDICTION_FORMATS` or of `LABEL_FORMATS`.
+      columns: The columns, or the array, that hold them.
+      numbers: One of `NUMBER_FORMS`, if the labels are numbers.
+      rank_order: One of `RANK_ORDERS`. Without it, scores order a list, or else it is best first.
+      unsaid: The fields that a message leaves out, because all readings share them.
+    """
+
+    is_predicted: bool
+    format: str = option(flag="--{}-format", default="")
+    columns: tuple[str, ...] = option(flag="--{}-column", default=())
+    numbers: str = option(flag="--labels-are", default="")
+    rank_order: str = ""
+    unsaid: tuple[str, ...] = ()
+
+    @property
+    def noun(self) -> str:
+        return "prediction" if self.is_predicted else "label"
+
+    def spellings(self, field: dataclasses.Field) -> dict[Caller, str]:
+        names = {} if field.name in self.unsaid else super().spellings(field)
+        return {caller: name.format(self.noun) for caller, name in names.items()}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FlagSpec(Spec):
+    """What else may be open: the tables' headers, the kind of scores, and the pairing of rows."""
+
+    headers: str = option(flag="--headers", default="")
+    scores: str = option(flag="--scores", default="")
+    pair_by: tuple[str, ...] = option(flag="--pair-by", default=())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,55 +74,33 @@ class Options:
 
     labels: str
     hierarchy: str | None = None
-    classes: Sequence[str] = ()
-    scores: str | None = None
-    label_column: str | None = None
-    labels_are: str | None = None
-    images: str | None = None
-    cut: str | None = None
-    format: str | None = None
+    hierarchy_format: str | None = None
     columns: Sequence[str] | None = None
-    prediction_column: str | None = None
-    prediction_format: str | None = None
-    label_format: str | None = None
-    pair_by: Sequence[str] | None = None
+    header: str | None = None
+    cut: str | None = None
+    classes: Sequence[str] = ()
     headers: str | None = None
+    prediction_format: str | None = None
+    prediction_column: Sequence[str] | None = None
+    label_format: str | None = None
+    label_column: Sequence[str] | None = None
+    labels_are: str | None = None
+    scores: str | None = None
+    rank_order: str | None = None
+    no_answer: Sequence[str] = ()
+    pair_by: Sequence[str] | None = None
+    subset: bool = False
+    trust_order: bool = False
+    multilabel: str | None = None
+    images: str | None = None
     accuracy: float | None = None
     temperature: float | str = 1.0
-    multilabel: str | None = None
-    subset: bool = False
 
-    def request(self, vocabulary: Vocabulary, num_classes: int, *, predicted: bool) -> Request:
-        headed = ("both", "predictions" if predicted else "labels")
-        return Request(
-            vocabulary,
-            predicted,
-            num_classes,
-            is_subset=self.subset,
-            format=self.prediction_format if predicted else self.label_format,
-            column=self.prediction_column if predicted else self.label_column,
-            has_header=self.headers in headed if self.headers else None,
-            has_scores=bool(self.scores),
-            pair_by=self.pair_by or (),
-            label_column=self.label_column,
+    def given(self, *, is_predicted: bool) -> FileSpec:
+        return FileSpec(
+            is_predicted=is_predicted,
+            format=(self.prediction_format if is_predicted else self.label_format) or "",
+            columns=tuple((self.prediction_column if is_predicted else self.label_column) or ()),
+            numbers=self.labels_are or "",
+            rank_order=self.rank_order or "",
         )
-
-
-class ClassSource:
-    """The taxonomy and the lists of classes that the flags name, each read once."""
-
-    def __init__(self, options: Options) -> None:
-        if options.hierarchy is None:
-            raise InputError("Give the taxonomy as --hierarchy FILE, or a built-in one's name.")
-        self._options = options
-        self._source = source = read_taxonomy(options.hierarchy, options.format, options.columns)
-        self.lists = [list(self.choose(name, name).classes) for name in options.classes] or [[]]
-        aliases = {alias: source.names[node] for alias, node in source.aliases.items()}
-        self.vocabulary = Vocabulary(self.choose("file", "the taxonomy"), aliases)
-
-    def choose(self, classes: Sequence[str] | str, whose: str) -> Hierarchy:
-        flags = self._options
-        try:
-            return load_hierarchy(self._source, classes=classes, cut=flags.cut, format=flags.format)
-        except InputError as error:
-            raise InputError(f"The classes of {whose}, in {flags.hierarchy}: {error}") from None

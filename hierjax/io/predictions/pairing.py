@@ -1,4 +1,4 @@
-"""Finding the label that belongs to each prediction."""
+"""Finding the label that belongs to each prediction: by ids, or else by position."""
 
 import collections
 import itertools
@@ -9,80 +9,140 @@ from typing import NamedTuple
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io import column_key, counts_up
-from hierjax.io.predictions.columns import Columns, Labels, Scores
-from hierjax.io.predictions.label_columns import id_columns
-from hierjax.io.predictions.roles import role_of, whole_number
+from hierjax.hierarchy.matching import as_labels
+from hierjax.io.cells import column_key, counts_up
+from hierjax.io.label_lists import Knows
+from hierjax.io.predictions.columns import Columns, kind_of_cell
+from hierjax.io.predictions.headings import is_unnamed, role_of
+from hierjax.io.predictions.options import FlagSpec, Options
+from hierjax.io.predictions.readers import Reading
+from hierjax.io.resolve import resolve
+from hierjax.io.rows import SAMPLE_ROWS
 
-BY_POSITION = "position"
-_TOO_MANY_TO_BE_PERFECT = 30
-_ADVICE = f"Give --pair-by with the column of ids, or --pair-by {BY_POSITION}."
+POSITION = "position"
+_ADVICE = f"Give --pair-by with the column of ids, or --pair-by {POSITION}."
 
 
-class _Ids(NamedTuple):
+class Pairing(NamedTuple):
+    """For each prediction the row of its label, or -1; and what to tell the user."""
+
+    rows: np.ndarray
+    notes: list[str]
+    is_by_position: bool
+
+
+class Ids(NamedTuple):
+    """A column of ids. One that only counts the rows says no more than their position."""
+
     file: Columns
     heading: str
-    cells: Sequence[str]
+    cells: list[str]
+    is_counter: bool
+
+    @classmethod
+    def of(cls, file: Columns, heading: str, cells: Sequence[object]) -> "Ids":
+        texts = as_labels(cells)
+        counts = (all(x == str(row) for row, x in enumerate(texts, start)) for start in (0, 1))
+        return cls(file, heading, texts, any(counts))
 
     @property
-    def key(self) -> str:
-        return column_key(self.heading)
-
-    @property
-    def repeats(self) -> bool:
-        return len(set(self.cells)) < len(self.cells)
-
-    @property
-    def counts_rows(self) -> bool:
-        numbers = (enumerate(self.cells, start) for start in (0, 1))
-        return any(all(cell == str(row) for row, cell in rows) for rows in numbers)
-
-    @property
-    def is_index(self) -> bool:
-        """Whether this is only the row count that pandas and R write without a heading."""
-        return self.key in ("", "unnamed0") and self.counts_rows
+    def are_unique(self) -> bool:
+        return len(set(self.cells)) == len(self.cells)
 
 
-def pair_rows(predictions: Scores | Labels, labels: Labels) -> tuple[np.ndarray, list[str]]:
-    """For each prediction the row of its label, or -1; and notes on the pairing.
+def id_columns(reading: Reading, knows: Knows, named: Sequence[str] = ()) -> list[Ids]:
+    """The columns that the user named, or those headed as ids or with a value for each row."""
+    file, cells = reading.file, reading.file.plain()
 
-    Rows pair by id when both files have ids, and otherwise by position.
+    def identifies(key: str) -> bool:
+        if role_of(key):
+            return role_of(key) == "id" and any(cells[key])
+        kinds = {kind_of_cell(cell, knows) for cell in cells[key][:SAMPLE_ROWS]}
+        return kinds <= {"integer", "text"} and len(set(cells[key]) - {""}) == len(file)
+
+    keys = [key for name in named for key in file.find(name) if key in cells]
+    keys = keys or [key for key in cells if key not in reading.used and identifies(key)]
+    return [Ids.of(file, key, cells[key]) for key in keys]
+
+
+def pair_rows(predictions: Reading, labels: Reading, knows: Knows, options: Options) -> Pairing:
+    first, second, names = predictions.file, labels.file, list(options.pair_by or ())
+    if first.path == second.path or names == [POSITION]:
+        return _by_position(first, second, [])._replace(is_by_position=False)
+    for name in set(names) - {POSITION}:
+        if not first.find(name) and not second.find(name):
+            raise InputError(f"Neither file has the column {name!r} that --pair-by names.")
+    if names and names[0] != POSITION and not first.find(names[0]):
+        names.reverse()  # Of two names, the first is for the predictions.
+    ours, theirs = (
+        [] if name == [POSITION] else id_columns(reading, knows, name)
+        for reading, name in [(predictions, names[:1]), (labels, names[-1:])]
+    )
+    # hierjax predict names a table's row by its file and line.
+    if second.lines and any(_tail(x.cells[0]).startswith(f"{_tail(second.path)}:") for x in ours):
+        theirs.append(Ids.of(second, "line", [f"{second.path}:{line}" for line in second.lines]))
+    pairs = {
+        FlagSpec(pair_by=tuple(dict.fromkeys(ids.heading for ids in pair)) or (POSITION,)): pair
+        for pair in _propose(first, second, ours, theirs, is_given=bool(names))
+    }
+    _, pairing = resolve(
+        f"The pairing of {first.path} with {second.path}",
+        pairs,
+        lambda x: (
+            _by_ids(*pairs[x], options.subset)
+            if pairs[x]
+            else _by_position(first, second, ours + theirs)
+        ),
+        preview=lambda x: (
+            f"The first predictions get the labels in rows {(x.rows[:5] + 1).tolist()}"
+        ),
+        meaning=lambda x: x.rows.tolist(),
+    )
+    for a, b in () if names else itertools.product(ours, theirs):
+        _check_agreement(a, b, pairing.rows)
+    return pairing
+
+
+def _propose(
+    first: Columns, second: Columns, ours: list[Ids], theirs: list[Ids], *, is_given: bool
+) -> list[tuple[Ids, ...]]:
+    """The pairs of columns that may join the files. An empty one stands for their position.
+
+    Counters matter only where other ids do not join. Columns that are meant to join are proposed
+    even if they do not, so that this is an error.
     """
-    first, second, notes = predictions.file, labels.file, []
-    if first.path != second.path and [*first.request.pair_by] != [BY_POSITION]:
-        ours, theirs = (
-            [_Ids(found.file, *item) for item in id_columns(found.file, found.used).items()]
-            for found in (predictions, labels)
+
+    def is_index(ids: Ids) -> bool:  # pandas and R write a counter without a heading.
+        return ids.is_counter and is_unnamed(ids.heading) and ids.file.has_header is not False
+
+    def are_meant(a: Ids, b: Ids) -> bool:
+        are_own = all(
+            role_of(x.heading) == "id" and x.are_unique and not x.is_counter for x in (a, b)
         )
-        for name in first.request.pair_by:
-            if all(ids.key != column_key(name) for ids in ours + theirs):
-                raise InputError(f"Neither file has the column {name!r} that --pair-by names.")
-        # hierjax predict names a table's row by its file and line.
-        prefix = f"{_tail(second.path)}:"
-        if second.lines and any(_tail(ids.cells[0]).startswith(prefix) for ids in ours):
-            theirs.append(_Ids(second, "line", [f"{second.path}:{line}" for line in second.lines]))
-        if pairs := [pair for pair in itertools.product(ours, theirs) if _may_pair(*pair)]:
-            return _pair_by_id(pairs)
-        for a, b in itertools.product(ours, theirs):
-            if a.is_index != b.is_index and a.cells != b.cells and set(a.cells) == set(b.cells):
-                raise InputError(
-                    f"{(a if a.is_index else b).file.path} numbers its rows, and the other file "
-                    "has those numbers in another order. To pair rows by them, head both columns "
-                    f"'id'. Or else give --pair-by {BY_POSITION}."
-                )
-        if not all(ids.is_index for ids in ours + theirs):
-            notes.append("Only one file has ids, so rows were paired by position.")
-        for ids in () if ours and theirs else ours + theirs:
-            if counts_up(ids.cells) and not ids.counts_rows:
-                raise InputError(
-                    f"{ids.file.path} has its rows' numbers out of order, and the other file has "
-                    "none. If the other file is in the order of those numbers, sort this one "
-                    f"by them. If both are shuffled alike, give --pair-by {BY_POSITION}."
-                )
+        return is_given or are_own or column_key(a.heading) == column_key(b.heading)
+
+    pairs = [x for x in itertools.product(ours, theirs) if is_given or not any(map(is_index, x))]
+    pairs.sort(key=lambda pair: sum(ids.is_counter for ids in pair))
+    for counters in (0, 1):
+        if joining := [
+            (a, b) for a, b in pairs if a.is_counter + b.is_counter == counters and _join(a, b)
+        ]:
+            return [*joining]
+    if meant := [pair for pair in pairs if are_meant(*pair)]:
+        return [meant[0]]
+    # Shuffled row numbers may point into the other file.
+    found: list[tuple[Ids, ...]] = []
+    for ids in (ids for ids in ours + theirs if counts_up(ids.cells) and not ids.is_counter):
+        other, start = second if ids.file is first else first, int("0" not in ids.cells)
+        rows = Ids.of(other, POSITION, range(start, start + len(other)))
+        found.append((ids, rows) if ids.file is first else (rows, ids))
+    return found if found and is_given else [(), *found]
+
+
+def _by_position(first: Columns, second: Columns, unused: Sequence[Ids]) -> Pairing:
     if len(first) != len(second):
-        hint = " If a first line is a header, give --headers." * (
-            abs(len(first) - len(second)) == 1
-        )
+        is_one_off = abs(len(first) - len(second)) == 1
+        hint = " If a first line is a header, give --headers." if is_one_off else ""
         if second.lines and second.lines[-1] - second.lines[0] >= len(second) < len(first):
             hint = " Empty lines are skipped, so write -1 where an example has no label."
         raise InputError(
@@ -90,25 +150,32 @@ def pair_rows(predictions: Scores | Labels, labels: Labels) -> tuple[np.ndarray,
             "labels. Without an 'id' column in both, they must have the same rows in the same "
             f"order.{hint}"
         )
-    return np.arange(len(first)), notes
+    has_ids = not all(ids.is_counter for ids in unused)
+    notes = ["The files share no ids, so rows were paired by position."] if has_ids else []
+    return Pairing(np.arange(len(first)), notes, is_by_position=True)
 
 
-def _may_pair(a: _Ids, b: _Ids) -> bool:
-    """An id of something larger, such as `video_id`, repeats. It counts if both files have it."""
-    is_own = all(role_of(ids.heading) == "id" or not ids.repeats for ids in (a, b))
-    return not a.is_index and not b.is_index and (is_own or a.key == b.key)
-
-
-def _trust(pair: tuple[_Ids, _Ids]) -> int:
-    """The lower, the more a match says. Two files may share numbers by chance."""
-    a, b = pair
-    if a.repeats or b.repeats:
-        return 4
-    if not (a.cells[0].isdecimal() and b.cells[0].isdecimal()):
-        return 0
-    if a.key == b.key and not (a.counts_rows and b.counts_rows):
-        return 1
-    return 3 if a.counts_rows or b.counts_rows else 2
+def _by_ids(ours: Ids, theirs: Ids, is_subset: bool) -> Pairing:
+    if (found := _join(ours, theirs)) is None:
+        raise _mismatch(ours, theirs)
+    rows, how = found
+    paired = int((rows >= 0).sum())
+    if theirs.file.has_header and theirs.heading in ours.cells:
+        raise InputError(f"{theirs.file.path} starts with an example whose label is unknown.")
+    if (unanswered := len(theirs.cells) - paired) and not is_subset:
+        first = int(np.setdiff1d(np.arange(len(theirs.cells)), rows)[0])
+        raise InputError(
+            f"{unanswered:,} of the {len(theirs.cells):,} examples in {theirs.file.path} have no "
+            f"prediction, such as {theirs.cells[first]!r}. Figures without them are too good if "
+            "the model skipped the hard ones. To score only the others, give --subset."
+        )
+    notes = [
+        f"Rows were paired by {(ours if theirs.heading == POSITION else theirs).heading!r}{how}."
+    ]
+    for ids, what, partner in [(ours, "predictions", "label"), (theirs, "labels", "prediction")]:
+        if left := len(ids.cells) - paired:
+            notes.append(f"Left out {left:,} of {len(ids.cells):,} {what} with no {partner}.")
+    return Pairing(rows, notes, is_by_position=ours.is_counter and theirs.is_counter)
 
 
 def _tail(path: str, parts: int = 1) -> str:
@@ -119,7 +186,7 @@ def _stem(path: str) -> str:
     return re.sub(r"\.[A-Za-z]\w{1,3}$", "", _tail(path)).lstrip("0")
 
 
-def _spellings(a: _Ids, b: _Ids) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
+def _spellings(a: Ids, b: Ids) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
     """Both columns as they are, then with ever less of their paths."""
     yield "", a.cells, b.cells
     depth = min(min(len(re.split(r"[/\\]", cell)) for cell in ids.cells) for ids in (a, b))
@@ -129,62 +196,22 @@ def _spellings(a: _Ids, b: _Ids) -> Iterator[tuple[str, Sequence[str], Sequence[
     yield ", without folders and extensions", [*map(_stem, a.cells)], [*map(_stem, b.cells)]
 
 
-def _match(a: _Ids, b: _Ids) -> tuple[np.ndarray, str] | None:
-    """The row in `b` of each id of `a`, if one of them holds all of the other."""
-    if a.cells == b.cells and (len(set(a.cells)) > 1 or not a.repeats):
+def _join(a: Ids, b: Ids) -> tuple[np.ndarray, str] | None:
+    """The row in `b` of each id of `a`, if they are unique and one holds all of the other."""
+    if a.cells == b.cells and (len(set(a.cells)) > 1 or a.are_unique):
         return np.arange(len(a.cells)), ""
     for how, left, right in _spellings(a, b):
         row_of = {key: row for row, key in enumerate(right)}
         rows = np.array([row_of.get(key, -1) for key in left])
-        paired = int((rows >= 0).sum())
-        is_distinct = len(row_of) == len(right) and len(set(left)) == len(left)
-        if is_distinct and paired == min(len(left), len(right)):
+        are_unique = len(row_of) == len(right) and len(set(left)) == len(left)
+        if are_unique and np.sum(rows >= 0) == min(len(left), len(right)):
             return rows, how
-        if paired and not how and a.key == b.key:
-            # These columns are meant to match, so no other pair may cover up that they do not.
-            raise _mismatch(a, b)
+        if rows.max() >= 0 and not how:  # A looser spelling would hide that some ids differ.
+            break
     return None
 
 
-def _pair_by_id(pairs: list[tuple[_Ids, _Ids]]) -> tuple[np.ndarray, list[str]]:
-    pairs.sort(key=lambda pair: (_trust(pair), pair[0].key != pair[1].key))
-    for _, peers in itertools.groupby(pairs, _trust):
-        if matches := [(a, b, *found) for a, b in peers if (found := _match(a, b))]:
-            break
-    else:
-        raise _mismatch(*pairs[0])
-    ours, theirs, rows, how = matches[0]
-    rivals = [(a, b) for a, b, other, _ in matches if not np.array_equal(other, rows)]
-    for a, b in pairs:
-        if a is ours or b is theirs or a.counts_rows or b.counts_rows:
-            continue
-        is_named = all(role_of(ids.heading) == "id" and not ids.repeats for ids in (a, b))
-        if is_named and ours.counts_rows and theirs.counts_rows:
-            raise _mismatch(a, b)  # Numbers that only count rows settle nothing.
-        if a.key == b.key and not set(a.cells).isdisjoint(b.cells):
-            paired = (row for row in enumerate(rows.tolist()) if row[1] >= 0)
-            rivals += [(a, b)] * any(_stem(a.cells[i]) != _stem(b.cells[j]) for i, j in paired)
-    if rivals:
-        raise InputError(
-            f"The ids of {ours.file.path} and {theirs.file.path} disagree: {theirs.heading!r} "
-            f"pairs the rows in one way, and {rivals[0][1].heading!r} in another. {_ADVICE}"
-        )
-    notes = [f"Rows were paired by {theirs.heading or 'their index'!r}{how}."]
-    paired_rows = int((rows >= 0).sum())
-    if (unanswered := len(theirs.cells) - paired_rows) and not ours.file.request.is_subset:
-        first = int(np.setdiff1d(np.arange(len(theirs.cells)), rows)[0])
-        raise InputError(
-            f"{unanswered:,} of the {len(theirs.cells):,} examples in {theirs.file.path} have no "
-            f"prediction, such as {theirs.cells[first]!r}. Figures without them are too good if "
-            "the model skipped the hard ones. To score only the others, give --subset."
-        )
-    for ids, what, partner in [(ours, "predictions", "label"), (theirs, "labels", "prediction")]:
-        if left := len(ids.cells) - paired_rows:
-            notes.append(f"Left out {left:,} of {len(ids.cells):,} {what} with no {partner}.")
-    return rows, notes
-
-
-def _mismatch(a: _Ids, b: _Ids) -> InputError:
+def _mismatch(a: Ids, b: Ids) -> InputError:
     for ids in (a, b):
         key, count = collections.Counter(ids.cells).most_common(1)[0]
         if count > 1:
@@ -201,37 +228,18 @@ def _mismatch(a: _Ids, b: _Ids) -> InputError:
     )
 
 
-def compare_own_labels(predictions: Scores | Labels, rows: np.ndarray, labels: Labels) -> None:
-    """Refuses predictions whose own labels are not those that they were paired with.
-
-    And if the "labels" that were taken for predictions are those in every row.
-    """
-    file, used = predictions.file, predictions.used
-    if isinstance(predictions, Labels) and used and not file.request.column:
-        paired = np.flatnonzero(rows >= 0).tolist()
-        is_same = all(predictions.ranks[0][row] == labels.ranks[0][rows[row]] for row in paired)
-        if is_same and len(paired) >= _TOO_MANY_TO_BE_PERFECT and role_of(used[0]) == "label":
+def _check_agreement(a: Ids, b: Ids, rows: np.ndarray) -> None:
+    """Refuses a pairing that another column of ids, which both files have, contradicts."""
+    is_shared = column_key(a.heading) == column_key(b.heading) and set(a.cells) & set(b.cells)
+    for row, other in enumerate(
+        rows.tolist() if is_shared and not (a.is_counter or b.is_counter) else ()
+    ):
+        if (
+            other >= 0
+            and a.cells[row] != b.cells[other]
+            and _stem(a.cells[row]) != _stem(b.cells[other])
+        ):
             raise InputError(
-                f"{file.path}: {used[0]!r} is right in every row, so it may hold the true labels. "
-                "Name the predictions with --prediction-column."
-            )
-    # Beside predicted labels, a "class" may be one more thing that was predicted.
-    roles = ("true", "label") if isinstance(predictions, Scores) else ("true",)
-    found = file.with_role("true") or file.with_role(*roles)
-    is_settled = labels.file.request.column or file.request.pair_by
-    if len(found) != 1 or file.path == labels.file.path or is_settled:
-        return
-    node = file.request.vocabulary.node
-    for row in np.flatnonzero(rows >= 0).tolist():
-        own, given = file.texts[found[0]][row], labels.ranks[0][rows[row]]
-        if own == given:
-            continue
-        a, b = whole_number(own), whole_number(given)
-        # A name and a number may well mean the same class.
-        if (a is None) == (b is None) and (node(own) != node(given) if a is None else a != b):
-            raise InputError(
-                f"{file.where(row)} carries the label {own!r}, but the one used is {given!r}, "
-                f"from {labels.file.where(rows[row])}. Check that the files list the same "
-                "examples. If they do, and the file of labels is the right one, name its column "
-                "with --label-column, or give --pair-by."
+                f"The ids disagree: {a.file.where(row)} has the {a.heading!r} {a.cells[row]!r}, "
+                f"but its partner, {b.file.where(other)}, has {b.cells[other]!r}. {_ADVICE}"
             )

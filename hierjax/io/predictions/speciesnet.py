@@ -1,61 +1,57 @@
-"""SpeciesNet's JSON, as predictions or as true labels."""
+"""SpeciesNet's taxa, as predictions or as true labels."""
 
 import numpy as np
 
 from hierjax.errors import InputError, listing
-from hierjax.io.predictions.columns import Columns, Labels, failures, found_in
-from hierjax.io.predictions.roles import mostly
+from hierjax.io.predictions.columns import Columns, as_texts
+from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.vocabulary import Vocabulary
+
+_NO_RESULT = "no cv result"
 
 
-def is_speciesnet(file: Columns) -> bool:
-    keys = ("prediction", "classifications.classes_1", "label")
-    return any(mostly(lambda cell: cell.count(";") == 6, file.texts.get(key, ())) for key in keys)
-
-
-def read_speciesnet(file: Columns) -> Labels:
+def is_taxon(cell: object) -> bool:
     """A taxon is "id;class;order;family;genus;species;common name", and may stop at any rank."""
-    vocabulary, rolled_up = file.request.vocabulary, {}
+    return isinstance(cell, str) and cell.count(";") == 6
+
+
+def read_taxa(
+    file: Columns, spec: FileSpec, vocabulary: Vocabulary
+) -> tuple[np.ndarray, dict[str, str], str]:
+    """The taxa by the taxonomy's names, `Reading.rolled_up`, and a remark on the reading."""
+    knows, is_group, is_predicted = vocabulary.knows, vocabulary.is_group, spec.is_predicted
+    rolled_up: dict[str, str] = {}
     finer: list[str] = []
-    root = vocabulary.taxonomy.names[vocabulary.taxonomy.root]
 
     def name_of(taxon: str) -> str:
-        if taxon.count(";") != 6 or vocabulary.knows(taxon):
+        if not is_taxon(taxon) or vocabulary.selection.labels.has_name(taxon):
             return taxon
         uuid, *lineage, common = taxon.split(";")
-        if common == "no cv result":
-            return root if file.request.is_predicted else ""
-        lowest = " ".join(lineage[3:]) if lineage[4] else [root, *filter(None, lineage)][-1]
-        own = next(filter(vocabulary.knows, [uuid, common, lowest]), common)
-        above = next(filter(vocabulary.knows, lineage[3::-1]), "")
-        if above and not vocabulary.knows(own) and not vocabulary.is_group(above):
+        if common == _NO_RESULT:
+            return "root" if is_predicted else ""
+        lowest = " ".join(lineage[3:]) if lineage[4] else ["root", *filter(None, lineage)][-1]
+        own = next(filter(knows, [uuid, common, lowest]), common)
+        above = next(filter(knows, lineage[3::-1]), "")
+        if above and not knows(own) and not is_group(above):
             finer.append(f"{common!r} as {above!r}")  # The taxonomy stops at a higher rank.
             return above
         # "blank" and "vehicle" have no ranks either, but they are no groups.
         if lineage[4] or not (any(lineage) or common == "animal"):
-            return common if own == root else own
-        if not file.request.is_predicted or not vocabulary.is_group(lowest):
-            return own
-        if vocabulary.is_group(own) and own != root:
+            return common if own == "root" else own
+        if not is_predicted or not (lowest == "root" or is_group(lowest)) or is_group(own):
             return own
         rolled_up[lowest] = own
         return lowest
 
-    final = "prediction" if file.request.is_predicted else "label"
-    listed = [key for key in file.texts if key.startswith("classifications.classes_")]
-    used = file.named() or ([final] if final in file.texts else listed)
-    if not used or not set(used).issubset(file.texts):
-        raise InputError(f"{file.path} has no {final!r}, as SpeciesNet writes it.")
-    names = {taxon: name_of(taxon) for key in used for taxon in set(file.texts[key])}
-    ranks = [[names[taxon] for taxon in file.texts[key]] for key in used]
-    for row in np.flatnonzero(failures(file)).tolist():
-        if file.texts[used[0]][row].endswith(";no cv result"):
-            ranks[0][row] = ""
-    taxa = zip(file.texts[used[0]], ranks[0], strict=True)
-    if lacking := {t: name for t, name in taxa if ";" in t and name and not vocabulary.knows(name)}:
+    taxa = as_texts(file.values(spec.columns))
+    names = {taxon: name_of(taxon) for taxon in set(taxa.flat)}
+    labels = np.vectorize(names.get, [object])(taxa)
+    labels[file.failures() & [taxon.endswith(f";{_NO_RESULT}") for taxon in taxa[:, 0]]] = ""
+    best = filter(is_taxon, dict.fromkeys(taxa[:, 0]))
+    if lacking := [taxon for taxon in best if names[taxon] and not knows(names[taxon])]:
         raise InputError(
             f"{file.path} names {len(lacking):,} of SpeciesNet's taxa that the taxonomy lacks, so "
             "their distance from the others is not known. Give SpeciesNet's own taxonomy file as "
             "--hierarchy, or add these to yours:\n  " + "\n  ".join(lacking)
         )
-    how = f"SpeciesNet's taxa{found_in(used)}" + f", with {listing(sorted(finer))}" * bool(finer)
-    return Labels(file, used, how, ranks, rolled_up=rolled_up)
+    return labels, rolled_up, f", with {listing(sorted(finer))}" if finer else ""

@@ -1,225 +1,362 @@
-"""How a table becomes `Columns`: its header, and which of its columns form a matrix."""
+"""How a table becomes `Columns`: where its header may be, and streaming its scores to disk."""
 
+import contextlib
 import dataclasses
-import functools
 import itertools
-import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from hierjax import io
-from hierjax.errors import InputError, warn
-from hierjax.io import SAMPLE_ROWS, Row, as_number, column_key
-from hierjax.io.cells import is_vector, unquoted
-from hierjax.io.predictions.columns import Columns, Request, is_ranking, is_whole
-from hierjax.io.predictions.roles import Vocabulary, is_fraction, mostly, ranked_columns, role_of
+from hierjax.errors import InputError
+from hierjax.io.cells import as_cell, as_number, column_key, is_file_name
+from hierjax.io.label_lists import Knows, separators, split_labels
+from hierjax.io.predictions.columns import (
+    UNNAMED,
+    Columns,
+    integer,
+    kind_of_cell,
+    parse_cell,
+    read_numbers,
+)
+from hierjax.io.predictions.headings import only_counts, role_of, series
+from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.speciesnet import is_taxon
+from hierjax.io.predictions.vocabulary import Vocabulary
+from hierjax.io.records import open_parquet, parquet_header
+from hierjax.io.rows import SAMPLE_ROWS, Row
+from hierjax.io.table import Grid, Header, Table, is_comment
 
-_TITLE_ROWS = 5
+_WIDE = 20  # Columns of whole numbers that are too many to keep as text.
+_VALUES_AT_ONCE = 1 << 22
+
+Cells = Mapping[str, Sequence[str]]
 
 
-def from_table(path: str, request: Request) -> Columns:
-    vocabulary, has_header, doubt = request.vocabulary, request.has_header, None
-    rows = _rows(path, vocabulary)
-    top = list(itertools.islice(rows, _TITLE_ROWS))
-    roles = [[c for c in row.cells if c and role_of(c) and not vocabulary.knows(c)] for row in top]
-    known = next((cells for cells in roles if len(set(cells)) > 1), [])
-    headings = request.column.split(",") if request.column else known
-    head = io.find_header(
-        itertools.chain(top, rows),
-        path,
-        is_value=vocabulary.knows,
-        headings=() if has_header is False else headings,
-    )
-    first = head.first.cells
-    first[0] = first[0].removeprefix("# ")  # numpy.savetxt writes its header as a comment.
-    has_header = head.has_header if has_header is None else has_header
-    if has_header is None:  # The header rule cannot tell, but a heading's role may.
-        below = itertools.zip_longest(*(row.cells for row in head.sample), fillvalue="")
-        has_header = not any(map(vocabulary.is_label, first)) or any(
-            role_of(cell) and cell and not mostly(vocabulary.knows, cells)
-            for cell, cells in zip(first, below, strict=False)
+class Opening(NamedTuple):
+    """What is known before a file is opened.
+
+    Attributes:
+      has_header: What the user said of that, if anything.
+      named: The keys of the headings that the user named in any flag.
+    """
+
+    given: FileSpec
+    has_header: bool | None
+    named: frozenset[str]
+    vocabulary: Vocabulary
+
+    @property
+    def knows(self) -> Knows:
+        return self.vocabulary.knows
+
+    def is_label(self, cell: str) -> bool:
+        return integer(cell) is not None or self.knows(cell)
+
+    def items(self, cells: Iterable[str]) -> dict[str, object]:
+        """Each distinct cell of a column as it is, or as the list or the mapping that it prints."""
+        values = {
+            cell: cell
+            if self.knows(cell) and "'" not in cell and '"' not in cell
+            else parse_cell(cell)
+            for cell in dict.fromkeys(cells)
+        }
+        texts = [
+            cell for cell, value in values.items() if value == cell and as_number(cell) is None
+        ]
+        if (separator := separators(texts, self.is_label)[0]) and not all(
+            map(is_taxon, filter(None, texts))
+        ):
+            values |= {cell: list(split_labels(cell, separator, self.is_label)) for cell in texts}
+        return values
+
+    def kinds(self, cells: Iterable[str]) -> set[str]:
+        """The kinds of these cells. A list has the kind of its first item."""
+        values = self.items(filter(None, cells)).values()
+        firsts = [as_cell(x[0] if isinstance(x, list) and x else x) for x in values]
+        numbered = {"name" for first in firsts if self.knows(first)}  # A class may be called 007.
+        return {kind_of_cell(first, self.knows) for first in firsts} | numbered
+
+
+def from_text(path: str, opening: Opening) -> list[Columns]:
+    """A text file or a workbook, with each header that it may have."""
+    grid = _split_lines(Grid.open(path), opening)
+    return [from_grid(grid, header, opening) for header in _headers(grid, opening)]
+
+
+def _split_lines(grid: Grid, opening: Opening) -> Grid:
+    """The grid by its separator, by whole lines if those are labels or lists, or by spaces."""
+    if not grid.is_text:
+        return grid
+    lines = grid.by_lines()
+    texts = [row.cells[0] for row in lines.top if not is_comment(row)]
+    names = [text for text in texts if kind_of_cell(text, opening.knows) == "name"]
+    # A name may hold a separator, as ImageNet's "tench, Tinca tinca" does.
+    split = (re.split("[;|]", name) for name in names)
+    is_whole = "," in "".join(names) or not all(map(opening.knows, itertools.chain(*split)))
+    if is_whole or not texts or texts[-1][0] + texts[-1][-1] == "[]":
+        return lines
+    first, *rest = (row.cells for row in grid.top if not is_comment(row))
+    if len({len(first), *map(len, rest)}) > 1:
+        is_label = opening.is_label if opening.given.format == "lists" else opening.knows
+        cells = itertools.chain(first if first[1:] else (), *rest)
+        return lines if all(map(is_label, cells)) else grid
+    if len(first) > 1:
+        return grid
+    if (
+        not names
+        and " " in texts[-1]
+        and kind_of_cell(texts[-1].split()[-1], opening.knows) != "text"
+    ):
+        spaced = grid.by_spaces()
+        return dataclasses.replace(spaced, stream=lambda: map(_split_comment, spaced.stream()))
+    # pandas writes a missing value as a pair of quotes, which is otherwise a blank row.
+    return lines if any(row.cells == ['""'] for row in lines.rows) else grid
+
+
+def _split_comment(row: Row) -> Row:
+    """`numpy.savetxt` writes its header as a comment."""
+    is_header = row.line == 1 and is_comment(row)
+    return Row(1, re.split(r"(?<!^#)\s+", row.cells[0])) if is_header else row
+
+
+def _headers(grid: Grid, opening: Opening) -> list[Header]:
+    """The row that may be the header, and None if the table may start with an example."""
+    knows, last = opening.knows, grid.top[-1].cells
+
+    def is_header(cells: list[str]) -> bool:
+        """Whether it has a heading with a role, or names classes above their numbers."""
+        has_role = any(
+            column_key(x) in opening.named or (role_of(x) and not knows(x)) for x in cells
         )
-        if not set(first).isdisjoint(itertools.chain(*roles)):
-            has_header = True
-        elif has_header:
-            warn(f"Took line {head.first.line} of {path}, {', '.join(first)!r:.80}, for a header.")
-        elif first[0] in ("0", ""):
-            doubt = head.doubt(
-                "pandas heads unnamed columns 0, 1, ... Say which files have a header: "
-                "--headers both, predictions, labels or none."
-            )
-    header, rows = head.stream(has_header)
-    columns = from_rows(header, rows, path, request)
-    return dataclasses.replace(columns, left_out=head.left_out, doubt=doubt)
+        pairs = zip(cells, last, strict=False)
+        above_numbers = [
+            kind_of_cell(x, knows)
+            for x, below in pairs
+            if _is_number(below, knows) and not knows(below)
+        ]
+        return above_numbers.count("name") > 1 or (has_role and len(cells) >= min(len(last), 2))
+
+    rows = [row for row in grid.headers() if row is not None]
+    if all(len(row.cells) == 1 for row in grid.top):  # Here a title is as wide as the header.
+        texts = itertools.takewhile(
+            lambda row: role_of(*row.cells) or opening.kinds(row.cells) == {"text"}, grid.top
+        )
+        rows += [place for place, row in enumerate(texts) if is_header(row.cells)]
+    header = max([row for row in rows if is_header(grid.table(row).header)] or rows or [0])
+    if opening.has_header is not None:
+        return [header if opening.has_header else None]
+    if is_header(cells := grid.table(header).header):
+        return [header]
+    headings = list(filter(None, cells))
+    counts = only_counts(headings) and headings != ["1"]  # pandas heads unnamed columns 0, 1, ...
+    if _starts_with_example(grid.table(None), opening) and (cells[0] or not counts):
+        may_head = counts or any(map(role_of, headings))  # A class may be called "label".
+        return [None, header] if may_head and grid.table(header).sample else [None]
+    values = [x for x in headings if is_file_name(x) or as_number(x) is not None]
+    return [
+        header
+        if (only_counts(values) and (counts or values[1:])) or all(map(knows, values))
+        else None
+    ]
 
 
-def _rows(path: str, vocabulary: Vocabulary) -> Iterator[Row]:
-    if io.suffix_of(path) in io.SPREADSHEET_SUFFIXES:
-        return io.iter_rows(path)
-    with io.open_text(path) as text:
-        top = list(itertools.islice(filter(None, map(str.strip, text)), SAMPLE_ROWS))
-    # A name may hold spaces and commas, as ImageNet's "tench, Tinca tinca" does.
-    is_listed = mostly(vocabulary.is_label, [*map(unquoted, top)])
-    if is_listed and any(set(line) & set(",;\t| ") for line in filter(vocabulary.knows, top)):
-        lines = enumerate(map(str.strip, io.read_text(path).split("\n")), start=1)
-        # pandas writes a missing value as a pair of quotes.
-        return (Row(i, ["" if line == '""' else unquoted(line)]) for i, line in lines if line)
-    if io.suffix_of(path) in (".csv", ".tsv"):
-        return io.iter_rows(path)
-    if mostly(lambda line: bool(re.fullmatch(r"[^,;\t|]+ [-+.\deE]*\d", line)), top):
-        rows = io.iter_rows(path)
-        return (Row(line, re.split(r"(?<!^#)\s+", ",".join(cells))) for line, cells in rows)
-    return io.iter_rows(path, spaces=True)
+def _is_number(cell: str, knows: Knows) -> bool:
+    return as_number(cell) is not None or kind_of_cell(cell, knows) in ("integer", "fraction")
 
 
-def from_rows(header: list[str], rows: Iterator[Row], path: str, request: Request) -> Columns:
-    """From rows of equal width. Without a header, the columns are "column 1", "column 2", ..."""
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    if not sample:
-        raise InputError(f"{path} has only one row. It needs a row for each example below that.")
-    top: dict[str, Sequence[str]] = {}
-    for place, cells in enumerate(zip(*(row.cells for row in sample), strict=True)):
-        heading = header[place] if header else f"column {place + 1}"
-        while heading in top:  # A space changes neither a heading's role nor the class it names.
-            heading += " "
-        top[heading] = cells
-    numeric = _matrix_columns(top, request) if request.is_predicted and not request.column else {}
-    places = {heading: place for place, heading in enumerate(top)}
-    read_numbers = _number_reader({places.pop(key): key for key in numeric}, sample, path)
-    texts: dict[str, list[str]] = {heading: [] for heading in places}
-    matrices: dict[str, np.ndarray] = {}
-    lines = []
-    # The numbers go to disk, so that a table of any length is read in little memory.
-    with tempfile.TemporaryFile() as store:
-        for row in itertools.chain(sample, rows):
+def _starts_with_example(table: Table, opening: Opening) -> bool:
+    """Whether each cell of the first row is of a kind that its column has further down."""
+    for place in range(table.width):
+        first, *rest = table.column(place, table.sample)
+        if first and (below := opening.kinds(rest)) and below.isdisjoint(opening.kinds([first])):
+            return False
+    return True
+
+
+def from_grid(grid: Grid, header: Header, opening: Opening) -> Columns:
+    """Reads a table once. Its scores go to disk, so that any length takes little memory."""
+    table = grid.table(header)
+    if not table.sample:
+        raise InputError(f"{grid.path} has only one row. It needs a row for each example below it.")
+    places = {key: place for place, key in enumerate(_distinct(table.headings))}
+    matrices = _matrices({key: table.column(i, table.sample) for key, i in places.items()}, opening)
+    are_marks = not opening.given.is_predicted
+    readers = {
+        key: _row_reader(table, [places.pop(heading) for heading in headings], are_marks)
+        for key, headings in matrices.items()
+    }
+    cells: dict[str, list[str]] = {key: [] for key in places}
+    lines: list[int] = []
+
+    def rows() -> Iterator[dict[str, np.ndarray]]:
+        for row in table.stream():
             lines.append(row.line)
-            for heading, place in places.items():
-                texts[heading].append(row.cells[place])
-            if numeric:
-                store.write(read_numbers(row).tobytes())
-        if numeric:
+            for key, place in places.items():
+                cells[key].append(row.cells[place])
+            yield {key: read(row)[None] for key, read in readers.items()}
+
+    file = Columns(grid.path, _spool(rows(), readers), lines=lines, left_out=table.left_out)
+    file.has_header = None if grid.is_named else header is not None
+    return _completed(file, cells, matrices, opening)
+
+
+def from_parquet(path: str, opening: Opening) -> Columns:
+    """As `from_grid`, but the scores never become text."""
+    with open_parquet(path) as parquet:
+        if not parquet.metadata.num_rows:
+            raise InputError(f"{path} has no rows.")
+        headings = _distinct(x or f"column {n}" for n, x in enumerate(parquet_header(parquet), 1))
+        top = next(parquet.iter_batches(SAMPLE_ROWS)).columns
+        sample = {k: list(map(as_cell, x.to_pylist())) for k, x in zip(headings, top, strict=True)}
+        matrices = _matrices(sample, opening)
+        numeric = set(itertools.chain(*matrices.values()))
+        cells: dict[str, list[str]] = {key: [] for key in headings if key not in numeric}
+        width = sum(column[0].count(",") + 1 for column in sample.values())
+
+        def batches() -> Iterator[dict[str, np.ndarray]]:
+            for batch in parquet.iter_batches(max(_VALUES_AT_ONCE // width, 1)):
+                columns = dict(zip(headings, batch.columns, strict=True))
+                for key, column in cells.items():
+                    column += map(as_cell, columns[key].to_pylist())
+                yield {key: _floats([columns[x] for x in xs], path) for key, xs in matrices.items()}
+
+        return _completed(Columns(path, _spool(batches(), matrices)), cells, matrices, opening)
+
+
+def _floats(columns: Sequence[object], path: str) -> np.ndarray:
+    """Arrow's columns of numbers, or its one column of lists, as a matrix."""
+    try:
+        values = [np.asarray(column) for column in columns]
+        return (np.stack(values, axis=1) if values[1:] else np.stack(values[0])).astype(np.float64)
+    except (ValueError, TypeError):
+        raise InputError(f"{path}: its scores must be as many numbers in every row.") from None
+
+
+def _distinct(headings: Iterable[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for heading in headings:
+        while heading in found:  # A space changes neither a heading's role nor the class it names.
+            heading += " "
+        found[heading] = None
+    return list(found)
+
+
+def _spool(parts: Iterable[dict[str, np.ndarray]], keys: Iterable[str]) -> dict[str, np.ndarray]:
+    """Joins runs of rows in temporary files, and maps those."""
+    widths: dict[str, int] = {}
+    with contextlib.ExitStack() as stack:
+        stores = {key: stack.enter_context(tempfile.TemporaryFile()) for key in keys}
+        for part in parts:
+            for key, rows in part.items():
+                if widths.setdefault(key, rows.shape[1]) != rows.shape[1]:
+                    raise InputError(f"The lists in the column {key!r} differ in length.")
+                stores[key].write(rows.tobytes())
+        for store in stores.values():
             store.flush()
-            matrices["array"] = np.memmap(store, np.float64, "r", shape=(len(lines), len(numeric)))
-    if "column 1" in numeric and _starts_with_ids(matrices["array"], path, request):
-        texts["column 1"] = [str(int(number)) for number in matrices["array"][:, 0]]
-        matrices["array"] = matrices["array"][:, 1:]
-    for heading in [key for key in texts if request.is_predicted and mostly(is_vector, texts[key])]:
-        matrices[heading] = _listed_scores(texts.pop(heading), lines, path)
-    names = list(numeric.values()) if header and numeric else None
-    return Columns(path, request, texts, matrices, names, lines=lines)
+        return {key: np.memmap(stores[key], float, "r").reshape(-1, n) for key, n in widths.items()}
 
 
-def _listed_scores(cells: Sequence[str], lines: Sequence[int], path: str) -> np.ndarray:
-    rows = []
-    for line, cell in zip(lines, cells, strict=True):
-        where = f"{path}, line {line}"
-        if "..." in cell:
-            raise InputError(f"{where}: '...' stands for scores that are lost. Use numpy.save.")
-        numbers = re.findall(r"[^][,\s]+", cell)
-        rows.append(io.parse_numbers(numbers, functools.partial("{}, score {}".format, where)))
-        if len(rows[-1]) != len(rows[0]):
-            raise InputError(f"{where} lists {len(rows[-1])} scores, and others {len(rows[0])}.")
-    return np.stack(rows)
+def _completed(file: Columns, cells: Cells, matrices: Cells, opening: Opening) -> Columns:
+    file.headers = {key: list(headings) for key, headings in matrices.items() if headings[1:]}
+    for key, column in cells.items():
+        top = opening.items(column[:SAMPLE_ROWS])
+        # Only a column with some labels or lists near its top is searched for lists.
+        if role_of(key) == "id" or all(
+            x == cell and x and not opening.is_label(x) for cell, x in top.items()
+        ):
+            file.fields[key] = np.array(column, object)[:, None]
+        else:
+            values = opening.items(column) | {'""': ""}
+            file.add(key, [values[cell] for cell in column])
+    return file
 
 
-def _matrix_columns(top: Mapping[str, Sequence[str]], request: Request) -> dict[str, str]:
-    """The columns of scores, or of class numbers that nothing heads as such, with their names."""
-    vocabulary = request.vocabulary
-    reserved = {column_key(name) for name in [*request.pair_by, request.label_column] if name}
-    found = []
-    for heading, cells in top.items():
-        is_numeric = mostly(lambda cell: as_number(cell.removesuffix("%")) is not None, cells)
-        role = role_of(heading)
-        if vocabulary.knows(heading):  # A class called "file" or "target" is still a class.
-            is_score = is_numeric or not (role or mostly(vocabulary.is_name, cells))
-        else:  # An unknown column of numbers counts, so that a misspelt class is an error.
-            is_other = role or column_key(heading).endswith("id")
-            is_score = is_numeric and role not in ("score", "remark")
-            is_score &= not is_other or any(map(is_fraction, cells))
-        found += [heading] * (is_score and column_key(heading) not in reserved)
-    names = dict(zip(found, _without_affixes(found, vocabulary), strict=True))
-    if request.format not in (None, "ranking"):
-        return names if request.format == "scores" else {}
-    if sum(map(vocabulary.is_name, names.values())) > 1:
-        return names
-    if len(found) < 2 or ranked_columns(top, vocabulary):
-        return {}
-    is_unnamed = len({re.sub(r"\d+", "", heading) for heading in found}) == 1
-    fractions = sum(any(map(is_fraction, top[heading])) for heading in found)
-    if "predicted" in map(role_of, top):
-        return names if is_unnamed and fractions > 2 else {}
-    if fractions:
-        return names if fractions > 1 else {}
-    # Two columns of whole numbers that meet in a row are ids or true labels beside predictions.
-    is_pair = len(found) == 2 and any(map(str.__eq__, top[found[0]], top[found[1]]))
-    has_names = any(mostly(vocabulary.is_name, top[key]) for key in top if not role_of(key))
-    return names if is_unnamed and not is_pair and not has_names else {}
+def _matrices(sample: Cells, opening: Opening) -> dict[str, Sequence[str]]:
+    """The groups of columns that hold nothing but numbers, and the columns of lists of scores."""
+    knows = opening.knows
+    found: dict[str, Sequence[str]] = {key: [key] for key in sample if _holds_vectors(sample[key])}
+    if set(map(column_key, opening.given.columns)) & set(map(column_key, sample)):
+        return found
+    words = {key: [x for x in cells if not _is_number(x, knows)] for key, cells in sample.items()}
+    numeric = [
+        x for x in sample if len(words[x]) < len(sample[x]) and not any(map(knows, words[x]))
+    ]
+    whole = {
+        x
+        for x in numeric
+        if all(integer(cell) is not None for cell in sample[x] if cell not in words[x])
+    }
+    ids = {
+        x for x in whole if len(set(sample[x])) == len(sample[x]) or column_key(x) in opening.named
+    }
+    fractional = [key for key in numeric if key not in whole]
+    # A misspelt class must be an error, so a heading that has no other role counts as a class.
+    others = ids | {key for key in whole if role_of(key)}
+    others |= {key for key in numeric if role_of(key) in ("score", "output", "remark")}
+    headed = [key for key in numeric if knows(key) or key not in others]
+    if (
+        fractional[1:]
+        and set(headed) <= set(fractional)
+        and all(map(knows, without_affixes(fractional, knows)))
+    ):
+        return found | {UNNAMED: fractional}
+    if [kind_of_cell(x, knows) for x in without_affixes(headed, knows)].count("name") > 1:
+        return found | {UNNAMED: headed}
+    for stem, run in series(key for key in numeric if not words[key]).items():
+        has_ids = run[0] == "column 1" and run[0] in whole and whole.isdisjoint(run[1:])
+        rest = run[1:] if has_ids else run
+        if len(set(rest) - whole) > 1 or len(rest) > _WIDE:
+            found[stem if stem not in ("", "column", *sample) else UNNAMED] = rest
+    return found
 
 
-def _without_affixes(headings: Sequence[str], vocabulary: Vocabulary) -> list[str]:
+def _holds_vectors(cells: Sequence[str]) -> bool:
+    """Whether every cell is a long list of as many numbers."""
+    rows = [parse_cell(cell) for cell in cells] if len(cells[0]) > 2 * _WIDE else [None]
+    if not all(isinstance(row, list) and len(row) == len(rows[0]) > _WIDE for row in rows):
+        return False
+    return all(as_number(as_cell(item)) is not None for item in rows[0])
+
+
+def without_affixes(headings: Sequence[str], knows: Knows) -> list[str]:
     """Reads "prob_cat" or "P(cat)" as "cat", if that turns every heading into a known name."""
     names = [heading.strip() for heading in headings]
-    if any(map(vocabulary.knows, names)):
-        return names
-    # What all share, up to a separator: "prob_cat" and "prob_cod" share no "c".
-    start, end = (
-        re.sub(r"[^\W_]+$", "", os.path.commonprefix([name[::step] for name in names]))[::step]  # noqa: RUF071
-        for step in (1, -1)
-    )
-    first = re.sub(r"(?<=[\W_])[^\W_].*", "", start, count=1)
-    for prefix, suffix in itertools.product(["", first, start], ["", end]):
-        bare = [name.removeprefix(prefix).removesuffix(suffix) for name in names]
-        if all(map(vocabulary.knows, bare)) and not all(map(str.isdecimal, bare)):
+    marks = list(re.finditer(r"[\W_]", names[0])) if names else []
+    starts = ["", *(names[0][: mark.end()] for mark in marks)]
+    for start, end in itertools.product(starts, ["", *(names[0][x.start() :] for x in marks)]):
+        bare = [name.removeprefix(start).removesuffix(end) for name in names]
+        is_shared = all(name.startswith(start) and name.endswith(end) for name in names)
+        if is_shared and all(map(knows, bare)) and not only_counts(bare):
             return bare
     return names
 
 
-def _number_reader(
-    headings: Mapping[int, str], sample: Sequence[Row], path: str
-) -> Callable[[Row], np.ndarray]:
+def _row_reader(table: Table, places: list[int], are_marks: bool) -> Callable[[Row], np.ndarray]:
     """Reads these columns of a row. Whether 1,786 has a decimal comma is for the sample to show."""
-    places = list(headings)
     # A slice is far quicker, and scores nearly always stand side by side.
-    run = slice(places[0], places[-1] + 1) if places and np.ptp(places) < len(places) else None
+    run = slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else None
 
     def parse(rows: Sequence[Row], cells: list[str]) -> np.ndarray:
-        def where(i: int) -> str:
-            row, column = divmod(i, len(places))
-            return f"{path}, line {rows[row].line}, column {headings[places[column]]!r}"
+        def where(place: int) -> str:
+            row, column = divmod(place, len(cells) // len(rows))
+            heading = table.heading(places[min(column, len(places) - 1)])
+            return f"{table.path}, line {rows[row].line}, column {heading!r}"
 
-        if "%" not in "".join(cells):
-            return io.parse_numbers(cells, where)
-        numbers = io.parse_numbers([cell.removesuffix("%") for cell in cells], where)
-        return numbers / np.where([cell.endswith("%") for cell in cells], 100, 1)
+        return read_numbers(cells, where, are_marks)
 
-    top = [row.cells[place] for row in sample for place in places]
-    if has_commas := "," in "".join(top):
-        parse(sample, top)
+    top = [row.cells[i] if i < len(row.cells) else "" for row in table.sample for i in places]
+    if has_commas := len(places) > 1 and "," in "".join(top):
+        parse(table.sample, top)
 
     def read(row: Row) -> np.ndarray:
         cells = row.cells[run] if run else [row.cells[place] for place in places]
-        if has_commas and "." not in "".join(cells):
+        if len(places) == 1:
+            cells = list(map(str, parse_cell(cells[0]))) or [""]
+        elif has_commas and "." not in "".join(cells):
             cells = [cell.replace(",", ".") for cell in cells]
         return parse([row], cells)
 
     return read
-
-
-def _starts_with_ids(values: np.ndarray, path: str, request: Request) -> bool:
-    """Whether, in numbers without a header, the first column is the examples' ids."""
-    first, width = values[:, 0], values.shape[1]
-    if request.format == "ranking" or not is_whole(first) or len(np.unique(first)) < len(first):
-        return False
-    if not is_whole(values[:SAMPLE_ROWS]) or request.format == "scores":
-        return width == request.num_classes + 1
-    may_be_scores = width == request.num_classes > 2
-    rest = values[:, 1:] if may_be_scores else values
-    if is_ranking(rest) and rest.max() <= request.num_classes:
-        raise InputError(
-            f"The first column of {path} may be ids. If it is, give --pair-by 'column 1', and "
-            "otherwise --prediction-format ranking or --prediction-format scores."
-        )
-    return not may_be_scores

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, f1_score
 
 import hierjax as hj
 from hierjax.cli import main
-from tests.evaluation.predictions.test_forms import IDS, LISTED, csv, lines
+from tests.evaluation.predictions.files import IDS, LISTED, csv, score
 from tests.evaluation.samples import CLASSES, LINEAGES
 
 RNG = np.random.default_rng(0)
@@ -23,7 +23,6 @@ UNDER = np.array([[node in LINEAGES[name] for node in NODES] for name in CLASSES
 TRUTH, UNIONS = MARKS @ UNDER, 1 - np.exp(np.log(expit(-LOGITS)) @ UNDER)
 SCORES = {"p.csv": csv(pd.DataFrame(expit(LOGITS), columns=CLASSES).assign(id=IDS))}
 TABLE = pd.DataFrame({"id": IDS, "labels": ["; ".join(row) for row in LISTS]})
-ARFF = "@relation x\n@attribute a numeric\n@attribute class hierarchical root/owl\n@data\n"
 
 
 def figures(scores, truth=TRUTH, incoherent=0):
@@ -32,56 +31,41 @@ def figures(scores, truth=TRUTH, incoherent=0):
     return pytest.approx({"auprc": auprc, **found, "incoherent": incoherent}, abs=1e-5)
 
 
-LABELS = {
-    "a column of lists": ("y.csv", csv(TABLE.sample(frac=1, random_state=0))),
-    "a frame of lists": ("y.csv", csv(TABLE.assign(labels=LISTS))),
-    "one column": ("y.csv", csv(TABLE[["labels"]])),
-    "lines": ("y.txt", lines(map(",".join, LISTS))),
-    "json": ("y.json", LISTS),
-    "json by id": ("y.json", dict(zip(IDS, LISTS, strict=True))),
-    "arff": ("y.arff", ARFF + lines(f"1,'{'@'.join(row)}'" for row in LISTS)),
-    "numbers": ("y.csv", csv(TABLE.assign(labels=[np.flatnonzero(x).tolist() for x in MARKS]))),
-    "multi-hot": ("y.npy", MARKS.astype(np.float32)),
-    "dummies": ("y.csv", csv(pd.DataFrame(MARKS, columns=CLASSES).iloc[:, ::-1])),
-    "closed upward": ("y.csv", csv(pd.DataFrame(TRUTH * 1, columns=NODES).assign(id=IDS))),
-    "savetxt": ("y.csv", lines(",".join(map(str, row * 1)) for row in MARKS)),
-}
+def test_the_figures_equal_scikit_learns():
+    closed = pd.DataFrame(TRUTH * 1, columns=NODES).assign(id=IDS)
+    for labels in (TABLE.sample(frac=1, random_state=0), closed):
+        assert score({**SCORES, "y.csv": csv(labels)}).metrics == figures(UNIONS)
 
 
-@pytest.mark.parametrize(("name", "content"), LABELS.values(), ids=LABELS)
-def test_every_form_of_labels_gives_the_same_figures(score, name, content):
-    assert score({**SCORES, name: content}).metrics == figures(UNIONS)
-
-
-def test_logits_are_a_sigmoids_and_a_softmax_is_refused(score):
-    results = score({"p.npy": LOGITS, "y.npy": MARKS}, **LISTED)
+def test_logits_are_a_sigmoids_and_a_softmax_is_refused():
+    results = score({"p.npy": LOGITS, "y.npy": MARKS}, LISTED)
     assert results.metrics == figures(UNIONS)
     low, high = results.details["intervals"]["auprc"]
     assert low < results.metrics["auprc"] < high < low + 0.1
     with pytest.raises(hj.InputError, match="holds a softmax"):
-        score({"p.npy": softmax(LOGITS, axis=1), "y.npy": MARKS}, **LISTED)
+        score({"p.npy": softmax(LOGITS, axis=1), "y.npy": MARKS}, LISTED)
     with pytest.raises(hj.InputError, match="5 columns for 6 classes"):
-        score({"p.npy": LOGITS, "y.npy": MARKS[:, :5]}, **LISTED)
+        score({"p.npy": LOGITS, "y.npy": MARKS[:, :5]}, LISTED)
 
 
-def test_a_spoilt_cell_does_not_drop_its_class(score):
+def test_a_spoilt_cell_does_not_drop_its_class():
     marks = pd.DataFrame(MARKS * 1, columns=CLASSES).astype(str)
     marks.loc[3, "cod"] = "#N/A"
     with pytest.raises(hj.InputError, match="line 5, column 'cod'"):
         score({**SCORES, "y.csv": csv(marks)})
 
 
-def test_scores_of_inner_nodes_are_taken_as_given_and_may_be_incoherent(score):
+def test_scores_of_inner_nodes_are_taken_as_given_and_may_be_incoherent():
     scores = pd.DataFrame(UNIONS, columns=NODES)
     scores.loc[:14, "bird"] = 0
     files = {"p.csv": csv(scores), "y.json": LISTS}
     assert score(files).metrics == figures(scores.to_numpy(), incoherent=0.25)
     ends_here = pd.DataFrame(expit(LOGITS), columns=CLASSES).assign(bird=0.0)
-    results = score({"p.csv": csv(ends_here), "y.json": LISTS}, multilabel="classes")
+    results = score({"p.csv": csv(ends_here), "y.json": LISTS}, "--multilabel classes")
     assert results.metrics == figures(UNIONS)
 
 
-def test_a_label_without_a_column_counts_as_missed(score):
+def test_a_label_without_a_column_counts_as_missed():
     frame = pd.DataFrame(expit(LOGITS), columns=CLASSES).drop(columns="fern")
     results = score({"p.csv": csv(frame), "y.json": LISTS})
     logits = np.where(np.equal(CLASSES, "fern"), -1e3, LOGITS)
@@ -89,7 +73,7 @@ def test_a_label_without_a_column_counts_as_missed(score):
     assert any("no score for fern" in note for note in results.notes)
 
 
-def test_predict_answers_with_each_most_specific_node(score, tmp_path):
+def test_predict_answers_with_each_most_specific_node(tmp_path):
     rows = [[0.9, 0.8, 0, 0, 0, 0], [0.3, 0, 0, 0.4, 0, 0], [0.1, 0, 0, 0, 0, 0]]
     (tmp_path / "new.csv").write_text(csv(pd.DataFrame(rows, columns=CLASSES)))
     flags = ["--hierarchy=tree.csv", "--multilabel=nodes", "--output=answers.json"]

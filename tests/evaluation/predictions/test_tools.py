@@ -13,21 +13,15 @@ from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.options import Options
 from hierjax.report.answers import write_answers
 from hierjax.training.answers import Answer
-from tests.evaluation.predictions.test_forms import (
+from tests.evaluation.predictions.files import (
     BEST,
     EXPECTED,
     IDS,
-    LABELS,
-    LISTED,
     NAMES,
-    PROBS,
     SHUFFLED,
-    TRUTH,
-    assert_right,
     csv,
-    lines,
+    score,
 )
-from tests.evaluation.samples import LINEAGES
 
 CORVID = "u1;aves;passeriformes;corvidae"
 TAXA = {
@@ -46,7 +40,7 @@ def outcomes(results):
 
 
 @pytest.mark.parametrize("taxonomy", ["its own", "common names"])
-def test_speciesnet(score, taxonomy):
+def test_speciesnet(taxonomy):
     cases = [
         (TAXA["crow"], "crow", "right"),
         (TAXA["jay"], "crow", "wrong"),
@@ -74,13 +68,13 @@ def test_speciesnet(score, taxonomy):
     if taxonomy == "common names":
         files[taxonomy] += "\naves,bird\nnothing,blank"
     files["taxa.txt"] = files[taxonomy]
-    results = score(files, hierarchy="taxa.txt")
+    results = score(files, "--hierarchy taxa.txt")
     assert outcomes(results) == [outcome for *_, outcome in cases]
     assert "Left out 2 of 11 examples, on which the model failed" in " ".join(results.notes)
 
 
 @pytest.mark.parametrize("is_asked", [False, True])
-def test_speciesnets_classifier_alone_is_a_ranking(score, is_asked):
+def test_speciesnets_classifier_alone_is_a_ranking(is_asked):
     entry = {"classifications": {"classes": [TAXA["jay"], TAXA["crow"]], "scores": [0.6, 0.3]}}
     entry |= {"prediction": TAXA["fox"]} if is_asked else {}
     files = {
@@ -88,12 +82,12 @@ def test_speciesnets_classifier_alone_is_a_ranking(score, is_asked):
         "y.json": {"instances": [{"filepath": "a.jpg", "label": TAXA["crow"]}]},
         "taxa.txt": "\n".join(TAXA.values()),
     }
-    column = "classifications.classes" if is_asked else None
-    metrics = score(files, hierarchy="taxa.txt", prediction_column=column).metrics
+    column = "--prediction-column classifications.classes" if is_asked else ""
+    metrics = score(files, f"--hierarchy taxa.txt {column}").metrics
     assert metrics["distance@2"] == metrics["distance@1"] / 2 > 0
 
 
-def test_speciesnets_taxa_that_the_taxonomy_lacks(score, caplog):
+def test_speciesnets_taxa_that_the_taxonomy_lacks(caplog):
     caplog.set_level("INFO", "hierjax")
     files = {
         "p.json": {"predictions": [{"filepath": "a.jpg", "prediction": TAXA["crow"]}]},
@@ -101,17 +95,17 @@ def test_speciesnets_taxa_that_the_taxonomy_lacks(score, caplog):
         "families.csv": "class,family\naves,corvidae\naves,paridae\nmammalia,canidae",
         "few.txt": "\n".join(taxon for name, taxon in TAXA.items() if name != "crow"),
     }
-    assert outcomes(score(files, hierarchy="families.csv")) == ["right"]
+    assert outcomes(score(files, "--hierarchy families.csv")) == ["right"]
     assert "'crow' as 'corvidae'" in caplog.text
     # To take the crow for "some corvid" would make a mistake true.
     files["y.json"] = {"a.jpg": "jay"}
     with pytest.raises(InputError, match="add these to yours") as refusal:
-        score(files, hierarchy="few.txt")
+        score(files, "--hierarchy few.txt")
     files["few.txt"] += "\n" + str(refusal.value).splitlines()[-1].strip()
-    assert outcomes(score(files, hierarchy="few.txt")) == ["wrong"]
+    assert outcomes(score(files, "--hierarchy few.txt")) == ["wrong"]
 
 
-def test_ultralytics_text_file_for_each_image(score, tmp_path, without_pages):
+def test_ultralytics_text_file_for_each_image(tmp_path, without_pages):
     (tmp_path / "run/labels").mkdir(parents=True)
     for image, best in zip(IDS, BEST, strict=True):
         other = "oak" if best == "owl" else "owl"
@@ -126,7 +120,7 @@ def test_ultralytics_text_file_for_each_image(score, tmp_path, without_pages):
     assert "distance@2" in metrics
 
 
-def test_shards_whose_names_sort_unlike_their_numbers(score, tmp_path):
+def test_shards_whose_names_sort_unlike_their_numbers(tmp_path):
     (tmp_path / "val").mkdir()
     for number, name in [(2, "owl"), (10, "cod")]:
         np.savez(f"val/{number}.npz", images=np.zeros((1, 2, 2), np.uint8), labels=[name])
@@ -138,7 +132,7 @@ def test_shards_whose_names_sort_unlike_their_numbers(score, tmp_path):
     assert results.metrics["top1_error"] == 0
 
 
-def test_pybioclips_lowest_rank_is_scored(score):
+def test_pybioclips_lowest_rank_is_scored():
     header = "file_name,kingdom,class,genus,species_epithet,species,common_name,score"
     rows = ["a.jpg,animal,bird,Strix,aluco,owl,,0.2", "a.jpg,animal,bird,Corvus,corone,crow,,0.7"]
     rows += ["b.jpg,animal,fish,Gadus,morhua,cod,,0.9", "b.jpg,animal,bird,Strix,aluco,owl,,0.1"]
@@ -147,7 +141,7 @@ def test_pybioclips_lowest_rank_is_scored(score):
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx", "json"])
-def test_the_output_of_predict(score, form):
+def test_the_output_of_predict(form):
     answers = [
         Answer(f"new/{i}", best, 0.4, "root", 1.0) for i, best in zip(IDS, BEST, strict=True)
     ]
@@ -157,12 +151,12 @@ def test_the_output_of_predict(score, form):
         (None, "top1_error", EXPECTED["top1_error"]),
         ("node", "answers/vague", 1),
     ]:
-        options = Options("y.csv", "tree.csv", prediction_column=column)
+        options = Options("y.csv", "tree.csv", prediction_column=column and [column])
         assert evaluate_predictions([f"out.{form}"], options)[0].metrics[key] == value
 
 
 @pytest.mark.parametrize("name", ["p.csv", "p.xlsx", "p.json"])
-def test_an_input_that_predict_could_not_read_is_counted(score, name):
+def test_an_input_that_predict_could_not_read_is_counted(name):
     frame = pd.DataFrame(
         [
             ["a.jpg", None, None, None, None, "not an image"],
@@ -176,17 +170,17 @@ def test_an_input_that_predict_could_not_read_is_counted(score, name):
     assert "Left out 1 of 2 examples, on which the model failed" in results.notes[1]
 
 
-def test_predicts_answers_for_a_table_pair_by_line(score):
+def test_predicts_answers_for_a_table_pair_by_line():
     answers = (
         "input,label,probability,node,node_probability\ny.csv:4,oak,1,oak,1\ny.csv:2,owl,1,owl,1"
     )
-    results = score({"p.csv": answers, "y.csv": "size,label\n7,owl\n9,cod\n8,oak"}, subset=True)
+    results = score({"p.csv": answers, "y.csv": "size,label\n7,owl\n9,cod\n8,oak"}, "--subset")
     assert results.arrays["indices"].tolist() == [0, 2]
     assert results.metrics["top1_error"] == 0
 
 
 @pytest.mark.parametrize("labels", ["data", "data/val", "lists/val", "val.json", "val.txt"])
-def test_labels_may_be_laid_out_as_for_training(score, tmp_path, labels):
+def test_labels_may_be_laid_out_as_for_training(tmp_path, labels):
     # Each class numbers its images anew, so only the folder tells them apart.
     paths = [f"{name}/{list(NAMES[:row]).count(name)}.png" for row, name in enumerate(NAMES)]
     for path in [*(f"val/{path}" for path in paths), "train/owl/0.png"]:
@@ -210,11 +204,11 @@ def test_labels_may_be_laid_out_as_for_training(score, tmp_path, labels):
     assert ("thumbnails" in results.arrays) == labels.startswith("data")
 
 
-def test_imagenets_classes_may_go_by_all_their_words(score):
+def test_imagenets_classes_may_go_by_all_their_words():
     names = ["tench, Tinca tinca", "goldfish, Carassius auratus"]
     files = {"p.npy": np.array([[2.0, 1], [3, 1]]), "y.txt": "\n".join(names)}
     results = score(
-        files | {"words.txt": files["y.txt"]}, hierarchy="imagenet", classes=["words.txt"]
+        files | {"words.txt": files["y.txt"]}, "--hierarchy imagenet --classes words.txt"
     )
     assert results.arrays["top1_error"].tolist() == [0, 1]
 
@@ -240,6 +234,7 @@ def test_three_models_top_five_on_imagenet(shared, tmp_path, monkeypatch, withou
 
 
 CASES = {
+    "../files/topk_cells.csv": ("../files/labels.csv", "../files/taxonomy.csv", [1, 1]),
     "two_ids.csv": ("two_ids_labels.csv", "taxonomy.csv", [1, 1]),
     "ranked.csv": ("labels.txt", "taxonomy.csv", [1, 1]),
     "scores.csv": ("scores_labels.csv", "taxonomy.csv", [1, 1]),
@@ -255,62 +250,9 @@ CASES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Names and numbers disagree")
 @pytest.mark.parametrize("name", CASES)
 def test_files_that_were_once_misread(shared, monkeypatch, name):
     monkeypatch.chdir(shared / "cases/predictions")
     labels, taxonomy, accuracies = CASES[name]
     (results,) = evaluate_predictions([name], Options(labels, taxonomy))
     assert [value for key, value in results.metrics.items() if "accuracy" in key] == accuracies
-
-
-def paths(names):
-    """As HiClass has them: a column for each level, and blanks after a shallow class."""
-    return np.array([[*LINEAGES[name], ""][:3] for name in names])
-
-
-@pytest.mark.parametrize("joint", [None, " > ", "/", ";"])
-def test_a_path_is_one_label_and_no_ranking(score, joint):
-    files = {"p.npy": paths(BEST), "y.npy": paths(NAMES)}
-    if joint:
-        cells = ([joint.join(LINEAGES[name]) for name in names] for names in (BEST, NAMES))
-        tables = (csv(TRUTH.assign(label=column)) for column in cells)
-        files = dict(zip(("p.csv", "y.csv"), tables, strict=True))
-    metrics = score(files).metrics
-    for key in ("top1_error", "mistake_severity"):
-        assert metrics[key] == pytest.approx(EXPECTED[key])
-
-
-def test_lists_of_one_are_the_top_1(score):
-    table = csv(pd.DataFrame({"id": IDS, "prediction": [[name] for name in BEST.tolist()]}))
-    found = score({"p.csv": table, "y.csv": csv(SHUFFLED)})
-    assert found.metrics["top1_error"] == pytest.approx(EXPECTED["top1_error"])
-
-
-def test_sorted_scores_belong_to_their_indices(score):
-    order = np.argsort(-PROBS)
-    archive = {"scores": np.take_along_axis(PROBS, order, 1), "indices": order}
-    metrics = score({"p.npz": archive, "y.txt": lines(NAMES)}, **LISTED).metrics
-    for key in ("top1_error", "distance@5"):
-        assert metrics[key] == pytest.approx(EXPECTED[key])
-
-
-@pytest.mark.parametrize("rows", [PROBS.tolist(), list(PROBS)], ids=["lists", "arrays"])
-def test_a_frame_with_all_scores_in_one_cell(score, rows):
-    table = csv(pd.DataFrame({"id": IDS, "probs": rows}))
-    assert_right(score({"p.csv": table, "y.csv": csv(SHUFFLED)}, **LISTED))
-
-
-@pytest.mark.parametrize(("label", "output"), [(NAMES, BEST), (LABELS, PROBS.argmax(1))])
-def test_true_labels_beside_an_output_are_not_scored_as_predictions(score, label, output):
-    files = {"p.csv": csv(TRUTH.assign(label=label, output=output)), "y.csv": csv(SHUFFLED)}
-    with pytest.raises(InputError, match="--prediction-column"):
-        score(files, **LISTED)
-    found = score(files, prediction_column="output", **LISTED)
-    assert found.metrics["top1_error"] == pytest.approx(EXPECTED["top1_error"])
-
-
-def test_a_label_that_is_always_right_is_refused(score):
-    table = csv(TRUTH.assign(response=[f"It is a {name}." for name in BEST]))
-    with pytest.raises(InputError, match="may hold the true labels"):
-        score({"p.csv": table, "y.csv": csv(SHUFFLED)})

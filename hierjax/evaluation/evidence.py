@@ -1,0 +1,183 @@
+"""Signs in the labels that another model's predictions were misread. Each ends the run."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+from hierjax.errors import InputError
+from hierjax.evaluation import examples
+from hierjax.evaluation.results import Results
+from hierjax.hierarchy import Hierarchy
+from hierjax.io.cells import is_file_name
+from hierjax.io.predictions.columns import as_texts, integer
+from hierjax.io.predictions.headings import role_of
+from hierjax.io.predictions.loading import Paired
+from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.scores import which_kind
+from hierjax.io.predictions.vocabulary import NONE, Vocabulary
+
+_STANDARD_ERRORS = 2.5
+_ENOUGH_EXAMPLES = 100
+_TOO_MANY_TO_BE_PERFECT = 30
+_TRUST = "If the files are right as they stand, give --trust-order."
+
+
+def _is_clearly_better(other: np.ndarray, own: np.ndarray, weights: np.ndarray | int = 1) -> bool:
+    """McNemar's test on two readings' hits, in which examples may have weights."""
+    gains = weights * (other.astype(float) - own)
+    return bool(gains.sum() > _STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
+
+
+def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
+    """Refuses predictions that carry other true labels than those they were paired with."""
+    found, labels, pairing = paired
+    file, rows = found.file, np.flatnonzero(pairing.rows >= 0)
+    # Beside predicted labels, a "class" may be one more thing that was predicted.
+    carried = file.plain("true") or (file.plain("label") if found.has_scores else {})
+    columns = list(carried.values()) if len(carried) == 1 else []
+    for cells in file.plain().values() if pairing.is_by_position else ():
+        folders = [["", *re.split(r"[/\\]", cell)][-2] for cell in cells if is_file_name(cells[0])]
+        if len(set(folders)) > 1 and all(map(vocabulary.nodes, set(folders))):
+            columns.append(folders)
+    names, truth = vocabulary.selection.names, labels.values[pairing.rows[rows], 0].tolist()
+    written = as_texts(labels.file.values(labels.spec.columns)[pairing.rows[rows], -1])
+    for cells in columns:
+        pairs = {
+            (cells[row], *x): row
+            for row, *x in zip(rows[::-1], truth[::-1], written[::-1], strict=True)
+        }
+        node_of: dict[int, int] = {}
+        for (own, node, text), row in sorted(pairs.items(), key=lambda item: item[1]):
+            if node == NONE or own == text or integer(own) in (-1, -100):
+                continue
+            if (number := integer(own)) is None:  # One of the two may be coarser.
+                lineages = [(own, names[node]), (names[node], own)]
+                agrees = not vocabulary.nodes(own) or any(map(vocabulary.nodes, lineages))
+            elif labels.spec.numbers:
+                agrees = number == integer(text)
+            else:  # However the file numbers its classes, each number is one class.
+                agrees = node_of.setdefault(number, node) == node
+            if not agrees:
+                raise InputError(
+                    f"{file.where(row)} carries the label {own!r}, but the one used is "
+                    f"{names[node]!r}, from {labels.file.where(pairing.rows[row])}. Check that the "
+                    f"files list the same examples. {_TRUST}"
+                )
+
+
+def check_not_the_truth(found: Reading, answers: np.ndarray, labels: np.ndarray) -> None:
+    """Refuses "labels" that were taken for predictions, if they are right in every row."""
+    heading = found.spec.columns[-1]
+    is_perfect = len(labels) >= _TOO_MANY_TO_BE_PERFECT and np.array_equal(answers, labels)
+    if is_perfect and found.spec.format == "labels" and role_of(heading) == "label":
+        raise InputError(
+            f"{found.file.path}: {heading!r} is right in every row, so it may hold the true "
+            "labels. Name the predictions with --prediction-column."
+        )
+
+
+def check_direction(path: str, ranking: np.ndarray, labels: np.ndarray) -> None:
+    """Refuses lists that end with the best class, as `argsort(scores)[:, -5:]` does."""
+    first, last = ranking[:, 0], ranking[:, -1]
+    if _is_clearly_better(last == labels, first == labels):
+        raise InputError(
+            f"In {path}, the last class of a list is right {np.sum(last == labels):,} times, and "
+            f"the first only {np.sum(first == labels):,} times. Give --rank-order best-last if the "
+            "lists end with the best class, or else --rank-order best-first."
+        )
+
+
+def check_kind(path: str, kind: str, lowest: np.ndarray, results: Results) -> None:
+    """Refuses scores that were taken for probabilities or logits, if another kind fits better."""
+    labels, predicted = results.arrays["labels"], results.arrays["predicted"]
+    if _is_clearly_better(lowest == labels, predicted == labels) and np.sum(
+        lowest == labels
+    ) > np.sum(_renamed(predicted, labels, results.hierarchy)[0] == labels):
+        cause = f"The lowest score of {path} is right far more often than the highest"
+        raise which_kind(cause, "distances", kind)
+    if kind != "sigmoid":
+        return
+    # Cosines are far from 0 for every class, so their union favours the largest group.
+    hits = examples.of_rankings(predicted[:, None], labels, results.hierarchy)["correct"]
+    for level, by_class in enumerate(hits.T):
+        by_union = results.arrays[f"level{level}/accuracy"]
+        counted = ~np.isnan(by_union)
+        if _is_clearly_better(by_class[counted], by_union[counted]):
+            cause = (
+                f"As sigmoids, the scores of {path} find the right group at level {level} far less "
+                "often than their best class does"
+            )
+            raise which_kind(cause, "similarities", "sigmoid")
+
+
+def check_class_order(
+    path: str, predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy
+) -> None:
+    """Refuses predictions that do far better with their classes in another order."""
+    renamed, is_better = _renamed(predicted, labels, hierarchy)
+    if is_better:
+        row = int(np.argmax((renamed == labels) & (predicted != labels)))
+        said, meant = (hierarchy.display_names[nodes[row]] for nodes in (predicted, labels))
+        raise InputError(
+            f"{path} is right {np.sum(predicted == labels):,} times, but "
+            f"{np.sum(renamed == labels):,} times with its classes in another order, in which "
+            f"{said!r} is {meant!r}. Correct the order of --classes or of the header. For numbers "
+            f"that count from 1, give --labels-are columns-from-1. {_TRUST}"
+        )
+
+
+def _renamed(
+    predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy
+) -> tuple[np.ndarray, bool]:
+    """The predictions with their classes in the best order, and whether that is clearly better.
+
+    Each half of the examples chooses the order by which the other half is judged. Every class
+    weighs the same, so a model that merely favours the wrong classes gains nothing.
+    """
+    count, renamed, verdicts = hierarchy.num_classes, predicted.copy(), []
+    rows = np.flatnonzero((predicted < count) & (labels < count))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    weights = 1 / np.bincount(labels)[labels]
+    for chosen, judged in itertools.permutations([rows[::2], rows[1::2]]):
+        confusions = sparse.csr_array(
+            (weights[chosen], (predicted[chosen], labels[chosen])), (count, count)
+        )
+        renamed[judged] = _best_order(confusions)[predicted[judged]]
+        hits = (answers[judged] == labels[judged] for answers in (renamed, predicted))
+        verdicts.append(_is_clearly_better(*hits, weights=weights[judged]))
+    return renamed, all(verdicts)
+
+
+def _best_order(confusions: sparse.csr_array) -> np.ndarray:
+    """The label for each predicted class that gets the most right. On a tie a class stays."""
+    graph = (confusions * 1e6 + sparse.eye_array(confusions.shape[0])).tocsr()
+    graph.data = np.ceil(graph.data)
+    graph.indices, graph.indptr = (x.astype(np.int32) for x in (graph.indices, graph.indptr))
+    return min_weight_full_bipartite_matching(graph, maximize=True)[1]
+
+
+def check_row_order(
+    paths: Sequence[str], predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy
+) -> None:
+    """Refuses rows that were paired by position, if shuffled labels would do about as well."""
+    are_classes = (predicted < hierarchy.num_classes) & (labels < hierarchy.num_classes)
+    predicted, labels = predicted[are_classes], labels[are_classes]
+    if (
+        len(labels) < _ENOUGH_EXAMPLES
+        or len(np.unique(predicted)) < 2
+        or len(np.unique(labels)) < 2
+    ):
+        return
+    counts = (np.bincount(x, minlength=hierarchy.num_classes) for x in (predicted, labels))
+    by_chance = np.dot(*counts) / len(labels)
+    spread = np.sqrt(by_chance * (1 - by_chance / len(labels)))
+    if (hits := np.sum(predicted == labels)) <= by_chance + _STANDARD_ERRORS * spread:
+        raise InputError(
+            f"{paths[0]} is right {hits:,} times in {len(labels):,}, and chance alone gives "
+            f"{by_chance:,.0f}. Its rows may be in another order than those of {paths[1]}. Give "
+            f"both files a column 'id', and check the order of the classes. {_TRUST}"
+        )
