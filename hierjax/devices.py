@@ -74,9 +74,7 @@ def describe() -> str:
 def ask_main_host(question: Callable[[], T]) -> T:
     """Calls `question` on the main host. Every host gets its JSON answer, or its `InputError`."""
     global _is_asked
-    if (
-        jax.process_count() == 1 or _is_asked
-    ):  # In a nested call, the other hosts are waiting.
+    if jax.process_count() == 1 or _is_asked:  # In a nested call, the other hosts are waiting.
         return question()
     reply: dict[str, Any] = {}
     if is_main_host():

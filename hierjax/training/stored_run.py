@@ -118,7 +118,7 @@ class StoredRun:
         def may_change(key: str) -> bool:  # A fault in scoring shows only after the last step.
             return steps_left or (key in _SCORING and not is_scored)
 
-        refused, changes, flags = self._other_parts(config), [], []
+        refused, changes = self._other_parts(config), []
         for item, old in self._other_settings(config) if self.task == config.task else ():
             rule = item.rule("resume", "fixed")
             change = f"config.{item.name} changes from {old!r} to {item.value!r}"
@@ -129,12 +129,11 @@ class StoredRun:
                 item.set(from_json(old, item.value))
             elif rule == "fixed" or (rule != "free" and not may_change(item.name)):
                 refused.append(_difference(item, old))
-                if old != ABSENT and not is_object(old):
-                    flags.append(as_flag(item.name, old))
             elif rule == "on purpose":
                 changes.append(change)
             elif rule == "adjustable" and item.name not in ("steps", "epochs"):
                 _log.info("For the steps that are left, %s.", change)
+        differing_settings = 0 if self._other_parts(config) else len(refused)
         for key in self._other_code(config):
             change = f"config.{key} has other code or values than before"
             if (python := self.parts[key]["python"]) != PYTHON:
@@ -145,8 +144,19 @@ class StoredRun:
                 refused.append(change)
             elif key not in _SCORING:
                 changes.append(change)
-        refuse(name, refused, flags if len(flags) == len(refused) else ())
+        refuse(name, refused, self._flags(config) if 0 < differing_settings == len(refused) else ())
         return changes
+
+    def _flags(self, config: RunConfig) -> list[str]:
+        """The flags that give `config` this run's settings, or none if flags cannot do that."""
+        differences = [
+            (item, old)
+            for item, old in self._other_settings(config)
+            if item.rule("resume") != "free" and item.name not in ("steps", "epochs")
+        ]
+        if any(old == ABSENT or is_object(old) for _, old in differences):
+            return []
+        return [as_flag(item.name, old) for item, old in differences]
 
     def _other_parts(self, config: RunConfig) -> list[str]:
         if self.task != config.task:

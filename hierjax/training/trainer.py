@@ -4,6 +4,8 @@ import logging
 import math
 import os
 
+import jax
+
 from hierjax import devices
 from hierjax.config.common import GradientConfig, RunConfig
 from hierjax.config.parsing import with_absolute_paths

@@ -194,9 +194,7 @@ def test_a_run_that_began_with_an_old_recipe_is_told_the_flags_that_resume_it(na
     (tmp_path / "run.json").write_text(json.dumps(document))
     stored, config = RunFolder(tmp_path).read_run(), as_it_began(config, tmp_path)
     assert stored.check_resumable("run", config, steps_left=True) == []
-    restored = stored.restore("run", None)[0]
-    restored.data.keep_copies = True  # It bears on scoring alone, so the config's value holds.
-    assert config == restored
+    assert config == stored.restore("run", None)[0]
     assert config.model.weights == "imagenet"
     assert not getattr(config, "balance_coarse", False)
 
