@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import describe_machine
 from hierjax.cli.messages import plain_messages
-from hierjax.report.sweeps import Summary, print_summary
+from hierjax.report.sweep_summary import Summary, print_summary
 from hierjax.training import load_config, sweep
 from hierjax.training.classification import ClassificationTask
 

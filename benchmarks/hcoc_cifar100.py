@@ -20,7 +20,7 @@ from benchmarks.harness import describe_machine
 from hierjax.cli.messages import plain_messages
 from hierjax.config.classification import ClassificationConfig
 from hierjax.hcoc import HCOCClassifier, discover_hierarchy
-from hierjax.report.sweeps import print_summary
+from hierjax.report.sweep_summary import print_summary
 from hierjax.training import load_config, load_run, sweep
 
 

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import describe_machine
+from hierjax.evaluation.intervals import interval_of
 from hierjax.training import load_config
 from hierjax.training.tables import TableTask
 
@@ -36,7 +37,7 @@ def main() -> None:
         model = task.fit()
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
         results = task.evaluate(model)
-        low, high = results.details["intervals"]["auprc"]
+        low, high = interval_of(results, "auprc")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
             f"| {name} | {results.metrics['auprc']:.3f} | {low:.3f} to {high:.3f} | "

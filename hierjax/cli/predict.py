@@ -15,7 +15,7 @@ import numpy as np
 from hierjax.cli import outputs, predictions
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError, warn
-from hierjax.evaluation.bootstrap import same_levels
+from hierjax.evaluation.comparison import same_levels
 from hierjax.evaluation.guarantee import calibrate
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
@@ -101,7 +101,7 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 @_rare_garbage_collection()
 def run(args: argparse.Namespace) -> None:
-    from hierjax.report.answers import draw_answers, with_display_names, write_answers
+    from hierjax.cli.answer_output import draw_answers, with_display_names, write_answers
 
     form = _format_of(args)
     _check(args)

@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hierjax.report.cells import count_of
-    from hierjax.report.tree import shape_lines, tree_lines
+    from hierjax.report.formatting import count_of
+    from hierjax.report.hierarchy_text import shape_lines, tree_lines
 
     if args.lines < _MIN_LINES:
         raise InputError(f"--lines must be at least {_MIN_LINES}.")

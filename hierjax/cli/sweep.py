@@ -30,7 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="choose each variant's values on the evaluation split, and score only those on this",
     )
     parser.add_argument(
-        "--choose-by", default="", metavar="METRIC", help="by default the error, or the like"
+        "--choose-by",
+        default="",
+        metavar="METRIC",
+        help="or min:METRIC or max:METRIC (default: the error, AU(PRC) or AP)",
     )
     parser.add_argument(
         "--share", default="0/1", metavar="I/N", help="train job I's part of N, counting from 0"
@@ -39,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--accept-changes",
         action="store_true",
-        help="go on with runs whose data, learning rate or own code have changed",
+        help="go on with runs whose data, learning rate or custom code have changed",
     )
     parser.epilog = "A setting such as --config.steps=100 holds for every run."
     parser.set_defaults(overrides=[])
@@ -58,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         vary[name] = _split(values)
     workdir = args.workdir or f"{default_workdir(args.config)}-sweep"
 
-    from hierjax.report.sweeps import print_summary  # Slow to import.
+    from hierjax.report.sweep_summary import print_summary  # Slow to import.
     from hierjax.training.sweeps import sweep
 
     summary = sweep(

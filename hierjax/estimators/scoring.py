@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from hierjax import label_sets
 from hierjax.errors import InputError, check_choice
 from hierjax.estimators import labels
-from hierjax.evaluation.multilabel import node_figures
+from hierjax.evaluation.multilabel import multilabel_metrics
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
@@ -102,4 +102,4 @@ def _of_lists(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float
         unseen = sorted({name for row in rows for name in row} - {*hierarchy.classes})
         hierarchy = Hierarchy.flat([*hierarchy.classes, *unseen])
         scores = np.pad(scores[:, :-1], [(0, 0), (0, len(unseen) + 1)])
-    return node_figures(scores, label_sets.true_nodes(rows, hierarchy), hierarchy)
+    return multilabel_metrics(scores, label_sets.true_nodes(rows, hierarchy), hierarchy)

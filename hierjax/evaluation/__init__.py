@@ -1,9 +1,9 @@
-"""Figures over a whole data set, and comparisons between them."""
+"""Metrics over a whole data set, and comparisons between them."""
 
 from typing import Any
 
-from hierjax.evaluation.bootstrap import compare
 from hierjax.evaluation.classification import ClassificationEvaluator
+from hierjax.evaluation.comparison import compare
 from hierjax.evaluation.results import Results
 
 __all__ = ["ClassificationEvaluator", "Results", "compare", "evaluate_detections"]

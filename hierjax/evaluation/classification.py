@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import itertools
 import numbers
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +20,7 @@ from hierjax.evaluation import examples
 from hierjax.evaluation.confusions import PICTURES_PER_CONFUSION, costliest_confusions
 from hierjax.evaluation.examples import Outcomes
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, Answers, Steps, add_guarantee
+from hierjax.evaluation.registry import built_in_metrics
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.metrics import hierarchical_scores
@@ -33,7 +33,6 @@ _CALIBRATION_BINS = 15
 _THUMBNAIL_SIDE = 96
 _FORMS = ("probs", "logits", "predicted", "ranking")
 _ANSWER_FORMS = ("predicted", "ranking")
-_MEANS = re.compile(r"top1_error|mistake_severity|lca_distance|distance@|answers/")
 _SLACK = 0.03  # bfloat16 keeps two to three digits.
 
 
@@ -237,7 +236,7 @@ class ClassificationEvaluator:
                     arrays[f"{prefix}top1_error"], lca, np.nan
                 )
         figures = {}
-        for key in filter(_MEANS.search, arrays):
+        for key in [key for key in arrays if key in built_in_metrics("classification", 0)]:
             arrays[key] = np.where(is_class, arrays[key], np.nan)
             figures[key] = _mean(arrays[key])
 

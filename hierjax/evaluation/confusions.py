@@ -70,8 +70,8 @@ def group_confusion(results: Results, level: int) -> tuple[np.ndarray, np.ndarra
     shown = shown[np.argsort(first_class[shown], kind="stable")]
 
     # The extra entry is for a prediction of -1, which lies in no one group.
-    place = np.full(len(groups) + 1, len(shown))
-    place[shown] = np.arange(len(shown))
+    index = np.full(len(groups) + 1, len(shown))
+    index[shown] = np.arange(len(shown))
     counts = np.zeros((len(shown) + 1, len(shown) + 1), np.int64)
-    np.add.at(counts, (place[true], place[predicted]), 1)
+    np.add.at(counts, (index[true], index[predicted]), 1)
     return shown, counts[:-1]

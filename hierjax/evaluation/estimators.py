@@ -1,4 +1,4 @@
-"""The figures of a fitted estimator. HCOC's include those of each rule, node and depth."""
+"""The metrics of a fitted estimator. HCOC's include those of each rule, node and depth."""
 
 import copy
 import dataclasses
@@ -9,7 +9,8 @@ import numpy as np
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.results import Results
+from hierjax.evaluation.registry import RULE_METRICS
+from hierjax.evaluation.results import Evaluator, Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import RULES
 from hierjax.hierarchy import Hierarchy
@@ -19,11 +20,18 @@ _CELLS_PER_BATCH = 2**24
 
 
 def classifier_results(
-    model: HierarchicalClassifier, features: np.ndarray, labels: np.ndarray
+    model: HierarchicalClassifier, features: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> Results:
-    """Scores `model` on rows whose `labels` are nodes of its `hierarchy_`, or tuples of names."""
+    """Scores `model` on rows whose `labels` are nodes of its `hierarchy_`, or tuples of names.
+
+    Rows that share one of the `groups` are related, which widens the intervals.
+    """
     hierarchy = model.hierarchy_
-    evaluator = (MultilabelEvaluator if model.multilabel_ else ClassificationEvaluator)(hierarchy)
+    evaluator: Evaluator = (
+        MultilabelEvaluator(hierarchy, groups=groups)
+        if model.multilabel_
+        else ClassificationEvaluator(hierarchy)
+    )
     for rows in _batches(len(labels), hierarchy):
         truth = true_nodes(labels[rows].tolist(), hierarchy) if model.multilabel_ else labels[rows]
         evaluator.add(rows, {"probs": model.predict_proba(features[rows]), "labels": truth})
@@ -34,9 +42,7 @@ def hcoc_results(model: HCOCClassifier, features: np.ndarray, labels: np.ndarray
     """Scores `model` on rows whose `labels` are indices into its `classes_`."""
     evaluator = ClassificationEvaluator(model.hierarchy_)
     arrays = {
-        f"{rule}/{figure}": np.zeros(len(labels))
-        for rule in RULES
-        for figure in ("accuracy", "log_loss", "nodes_run")
+        f"{rule}/{metric.name}": np.zeros(len(labels)) for rule in RULES for metric in RULE_METRICS
     }
     for rule in RULES:
         under_rule = copy.copy(model).set_params(evaluation=rule)

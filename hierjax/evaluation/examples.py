@@ -11,11 +11,12 @@ import numpy as np
 from hierjax import decoding, outcomes
 from hierjax.aggregation import node_probabilities
 from hierjax.evaluation.guarantee import Steps, holds_label
+from hierjax.evaluation.registry import MAX_RANK
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 from hierjax.kernels.reductions import look_up
 
-KS = (1, 5, 20)
+KS = (1, 5, MAX_RANK)
 
 Outcomes = dict[str, np.ndarray]
 
@@ -41,7 +42,7 @@ def decode(
     probs = jax.nn.softmax(values) if scores == "logits" else values
     aggregation = "sigmoid" if scores == "sigmoid" else "softmax"
     distribution = decoding.as_distribution(probs, aggregation)
-    top = min(max(KS), hierarchy.num_classes)
+    top = min(MAX_RANK, hierarchy.num_classes)
     groups = decoding.level_predictions(probs, hierarchy, scores=aggregation)
     node_probs = node_probabilities(probs, hierarchy, scores=aggregation)
     # Logits are ranked as they are, since their probabilities may all round to 0.
@@ -87,7 +88,7 @@ def of_rankings(ranking: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -
     An answer is right at the levels where one group holds both it and the label. So an inner node
     such as "bird" is a mistake below its own level, at the distance of the birds farthest apart.
     """
-    length, predicted = min(ranking.shape[1], max(KS)), ranking[:, 0]
+    length, predicted = min(ranking.shape[1], MAX_RANK), ranking[:, 0]
     correct = np.empty((len(labels), length, len(hierarchy.levels)), bool)
     for column, level in enumerate(hierarchy.levels):
         groups = sets.holders(hierarchy, level)
@@ -103,7 +104,6 @@ def of_rankings(ranking: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -
         "correct": correct[:, 0],
         "holds_label": holds,
         "information": outcomes.node_information(hierarchy)[np.where(is_exact, predicted, meant)],
-        "answers/right": is_exact,
         "answers/exact": is_exact,
         "answers/vague": holds & ~is_exact,
         "answers/wrong": ~holds,

@@ -8,6 +8,8 @@ import numpy as np
 
 from hierjax import calibration
 from hierjax.errors import InputError
+from hierjax.evaluation.bootstrap import percentile_interval
+from hierjax.evaluation.registry import GUARANTEE_METRICS, TEMPERATURE
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
@@ -64,8 +66,8 @@ class Steps(NamedTuple):
     def at(self, thresholds: float | np.ndarray) -> np.ndarray:
         """Each example's step at its threshold."""
         starts = self.starts
-        own = np.broadcast_to(np.float32(thresholds), starts.shape)[self.rows]
-        return starts + np.add.reduceat(self.limits <= own, starts, dtype=int)
+        of_step = np.broadcast_to(np.float32(thresholds), starts.shape)[self.rows]
+        return starts + np.add.reduceat(self.limits <= of_step, starts, dtype=int)
 
     def means(self, values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """At each threshold, the examples' mean [T, ...] of a value [steps, ...] of their step."""
@@ -76,7 +78,7 @@ class Steps(NamedTuple):
         return np.concatenate(changes).cumsum(axis=0)[passed] / len(starts)
 
 
-class Sample(NamedTuple):
+class CalibrationSet(NamedTuple):
     """The examples of an evaluation that may calibrate a threshold.
 
     Those are all that are unrelated to the training data. Coarse labels count too, since they are
@@ -93,10 +95,9 @@ class Sample(NamedTuple):
     unseen: float
 
     @classmethod
-    def of(cls, results: Results) -> "Sample":
-        count = len(results.arrays["labels"])
-        counted = ~results.arrays.get("is_copy", np.zeros(count, bool))
-        groups = results.arrays.get("groups", np.arange(count))[counted]
+    def of(cls, results: Results) -> "CalibrationSet":
+        counted = ~results.arrays.get("is_copy", np.zeros(results.num_examples, bool))
+        groups = results.groups[counted]
         unseen = results.details.get("unseen_share", 0.0)
         return cls(counted, np.unique(groups, return_inverse=True)[1], unseen)
 
@@ -115,8 +116,8 @@ class Answers:
         self.counted = labels < hierarchy.num_classes if counted is None else counted
         self.steps = steps.renumbered(np.where(self.counted, np.cumsum(self.counted) - 1, -1))
         self._hierarchy = hierarchy
-        nodes, own_labels = self.steps.nodes, labels[self.counted][self.steps.rows]
-        self.holds = holds_label(nodes, own_labels, hierarchy)
+        nodes, step_labels = self.steps.nodes, labels[self.counted][self.steps.rows]
+        self.holds = holds_label(nodes, step_labels, hierarchy)
         sizes = hierarchy.class_counts[nodes]
         # A right answer is exact, vague, or so vague that it says nothing.
         kind = np.where(sizes == 1, 0, np.where(sizes < hierarchy.num_classes, 1, 2))
@@ -159,19 +160,19 @@ class Answers:
         coverage = curve["information"] / np.log(self._hierarchy.num_classes)
         return max(float(-np.diff(coverage) @ (wrong[1:] + wrong[:-1]) / 2), 0.0)
 
-    def held_out_thresholds(self, accuracy: float, sample: Sample) -> np.ndarray:
+    def held_out_thresholds(self, accuracy: float, sample: CalibrationSet) -> np.ndarray:
         """For each example, the threshold that the other half of the groups calibrates."""
         safe, halves = self.safe_thresholds, np.random.default_rng(0).permutation(sample.size) % 2
         half = halves[sample.groups]
         others = [
             calibration.conformal_quantile(
-                safe[half != own], accuracy, np.sum(halves != own), sample.unseen
+                safe[half != scored], accuracy, np.sum(halves != scored), sample.unseen
             )
-            for own in (0, 1)
+            for scored in (0, 1)
         ]
         return np.array(others)[half]
 
-    def resampled_shares(self, accuracy: float, sample: Sample) -> dict[str, np.ndarray]:
+    def resampled_shares(self, accuracy: float, sample: CalibrationSet) -> dict[str, np.ndarray]:
         """The held-out shares, on other draws of both the calibrating and the scored examples."""
         safe, random = np.sort(self.safe_thresholds), np.random.default_rng(0)
         count = sample.size // 2
@@ -197,13 +198,14 @@ def holds_label(nodes: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> 
 
 
 def add_guarantee(results: Results, accuracy: float) -> None:
-    """Puts in what `accuracy` costs. No example is scored at a threshold that it helped to set."""
+    """Adds the "guarantee/" metrics. No example is scored at a threshold that it helped to set."""
     accuracy = calibration.check_accuracy(accuracy)
     _check_scores(results)
-    sample, intervals = Sample.of(results), results.details.setdefault("intervals", {})
-    for figures in (results.metrics, results.arrays, intervals):
-        for key in [key for key in figures if key.startswith("guarantee/")]:
-            del figures[key]
+    sample, intervals = CalibrationSet.of(results), results.details.setdefault("intervals", {})
+    results.arrays.pop("guarantee/node", None)
+    for metric in GUARANTEE_METRICS:
+        results.metrics.pop(metric.name, None)
+        intervals.pop(metric.name, None)
     results.details["accuracy"] = accuracy
     if sample.size < 2 * calibration.examples_needed(accuracy):
         return
@@ -214,10 +216,10 @@ def add_guarantee(results: Results, accuracy: float) -> None:
         threshold = calibration.conformal_quantile(
             rule.safe_thresholds, accuracy, sample.size, sample.unseen
         )
-        figures = {"threshold": threshold, **rule.shares(thresholds)}
-        results.metrics |= {prefix + kind: value for kind, value in figures.items()}
+        values = {"threshold": threshold, **rule.shares(thresholds)}
+        results.metrics |= {prefix + kind: value for kind, value in values.items()}
         for kind, draws in rule.resampled_shares(accuracy, sample).items():
-            intervals[prefix + kind] = np.percentile(draws, [2.5, 97.5]).tolist()
+            intervals[prefix + kind] = percentile_interval(draws)
     nodes = np.full(len(answers.counted), -1, np.int32)
     nodes[answers.counted] = answers.steps.nodes[answers.steps.at(thresholds)]
     results.arrays["guarantee/node"] = nodes
@@ -226,12 +228,12 @@ def add_guarantee(results: Results, accuracy: float) -> None:
 def calibrate(held_out: Results, accuracy: float | None, threshold: float) -> tuple[float, float]:
     """The threshold and the temperature for new inputs. Without an accuracy, the former stays."""
     check_held_out(held_out)
-    temperature = held_out.metrics.get("temperature", 1.0)
+    temperature = held_out.value(TEMPERATURE) or 1.0
     if temperature != 1:
         _log.info("The logits are divided by a temperature of %.4g.", temperature)
     if accuracy is not None:
         _check_scores(held_out)
-        sample = Sample.of(held_out)
+        sample = CalibrationSet.of(held_out)
         safe = Answers.of(held_out, sample.counted).safe_thresholds
         threshold = calibration.threshold_for(safe, accuracy, sample.size, sample.unseen)
         _log.info(

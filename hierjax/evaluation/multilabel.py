@@ -1,4 +1,4 @@
-"""The figures of a classifier that gives each example several labels."""
+"""The metrics of a classifier that gives each example several labels."""
 
 from collections.abc import Mapping
 
@@ -6,22 +6,26 @@ import numpy as np
 
 from hierjax import label_sets
 from hierjax.errors import InputError
+from hierjax.evaluation.bootstrap import percentile_interval, resample
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 THRESHOLD = 0.5
-# Every gene has a function, a place and a process, so the literature leaves these out.
+# Every gene has a function, a component and a process, so the literature leaves these out.
 _GENE_ONTOLOGY_TOP = ("GO0003674", "GO0005575", "GO0008150")
 _RESAMPLES, _CURVE_POINTS, _BINS = 200, 200, 1000
 _ROUNDING = 1e-6
 
 
 class MultilabelEvaluator:
-    """Scores every (example, node) pair but the root's, with labels closed upward."""
+    """Scores every (example, node) pair but the root's, with labels closed upward.
 
-    def __init__(self, hierarchy: Hierarchy) -> None:
-        self._hierarchy = hierarchy
+    `groups` has the group of each example's index. Intervals resample related examples together.
+    """
+
+    def __init__(self, hierarchy: Hierarchy, *, groups: np.ndarray | None = None) -> None:
+        self._hierarchy, self._groups = hierarchy, groups
         self._batches: list[tuple[np.ndarray, ...]] = []
 
     def add(self, indices: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
@@ -54,7 +58,9 @@ class MultilabelEvaluator:
             "example/labels": _as_text(truth, hierarchy),
             "example/answers": _as_text(scores, hierarchy),
         }
-        metrics = node_figures(scores, truth, hierarchy) | {"incoherent": float(incoherent.mean())}
+        metrics = multilabel_metrics(scores, truth, hierarchy) | {
+            "incoherent": float(incoherent.mean())
+        }
         scores, truth = scores[:, nodes], truth[:, nodes]
         answered = scores > THRESHOLD
         both, positives = truth & answered, truth.sum(0)
@@ -62,7 +68,6 @@ class MultilabelEvaluator:
         points = np.unique(np.searchsorted(recall, np.linspace(0, 1, _CURVE_POINTS)))
         arrays |= {"curve/precision": precision[points], "curve/recall": recall[points]}
         with np.errstate(invalid="ignore"):
-            arrays["example_f1"] = 2 * both.sum(1) / (truth.sum(1) + answered.sum(1))
             of_nodes = {
                 "positives": positives,
                 "precision": both.sum(0) / answered.sum(0),
@@ -73,7 +78,8 @@ class MultilabelEvaluator:
             of_all = np.full(hierarchy.num_nodes, np.nan)
             of_all[nodes] = values
             arrays[f"node/{name}"] = of_all[label_sets.meant_nodes(hierarchy)]
-        details = {"examples": len(truth), "intervals": _intervals(scores, truth, metrics)}
+        groups = indices if self._groups is None else self._groups[indices]
+        details = {"intervals": _intervals(scores, truth, groups, metrics)}
         notes = ["The Gene Ontology's three top terms are left out, as in the literature."]
         is_plain = len(nodes) == len(label_sets.counted_nodes(hierarchy))
         return Results("multilabel", hierarchy, metrics, arrays, details, [] if is_plain else notes)
@@ -85,7 +91,9 @@ def scored_nodes(hierarchy: Hierarchy) -> np.ndarray:
     return np.setdiff1d(nodes[~np.isin(plain, _GENE_ONTOLOGY_TOP)], [hierarchy.root])
 
 
-def node_figures(scores: np.ndarray, truth: np.ndarray, hierarchy: Hierarchy) -> dict[str, float]:
+def multilabel_metrics(
+    scores: np.ndarray, truth: np.ndarray, hierarchy: Hierarchy
+) -> dict[str, float]:
     """AU(PRC) and F1, from [n, nodes] scores and labels that are closed upward.
 
     Macro F1 is the mean over the nodes that are true, or answered, at least once.
@@ -132,13 +140,12 @@ def _as_text(scores: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
 
 
 def _intervals(
-    scores: np.ndarray, truth: np.ndarray, metrics: Mapping[str, float]
+    scores: np.ndarray, truth: np.ndarray, groups: np.ndarray, metrics: Mapping[str, float]
 ) -> dict[str, list[float]]:
-    """95% intervals from resampled examples, laid around the figures themselves.
+    """95% intervals from resampled examples, shifted to lie around the metrics themselves.
 
     Resampling loses rare nodes, and AU(PRC) is taken on bins of scores, so both shift a little.
     """
-    count = len(truth)
     edges = np.unique(np.quantile(scores[truth], np.linspace(0, 1, _BINS), method="lower"))
     bins = np.stack([np.searchsorted(edges, row, "right").astype(np.int16) for row in scores])
     passed = np.stack([np.bincount(row, minlength=len(edges) + 1) for row in bins]).astype("f")
@@ -146,12 +153,15 @@ def _intervals(
     answered = scores > THRESHOLD
     both, true, given = map(label_sets.as_sets, (truth & answered, truth, answered))
 
-    rng, found = np.random.default_rng(0), []
-    for _ in range(_RESAMPLES):
-        times = np.bincount(rng.integers(count, size=count), minlength=count).astype("f")
-        new, everything = (times @ hits)[::-1], (times @ passed)[::-1].cumsum()
-        auprc = new @ (new.cumsum() / np.maximum(everything, 1)) / max(new.sum(), 1)
-        found.append((auprc, *_f1(times @ both, times @ true + times @ given)))
-    offsets = np.quantile(found, [0.025, 0.975], axis=0) - np.median(found, axis=0)
-    keys = ("auprc", "micro_f1", "macro_f1")
-    return {k: (metrics[k] + x).clip(0, 1).tolist() for k, x in zip(keys, offsets.T, strict=True)}
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        weights = weights.astype(np.float32)
+        new_hits, all_passed = (weights @ hits)[:, ::-1], (weights @ passed)[:, ::-1].cumsum(axis=1)
+        precision = new_hits.cumsum(axis=1) / np.maximum(all_passed, 1)
+        auprc = (new_hits * precision).sum(axis=1) / np.maximum(new_hits.sum(axis=1), 1)
+        return np.stack([auprc, *_f1(weights @ both, weights @ true + weights @ given)], axis=1)
+
+    draws = resample(statistic, groups, resamples=_RESAMPLES, width=max(_BINS, scores.shape[1]))
+    return {
+        key: np.clip(percentile_interval(column - np.median(column) + metrics[key]), 0, 1).tolist()
+        for key, column in zip(("auprc", "micro_f1", "macro_f1"), draws.T, strict=True)
+    }

@@ -12,7 +12,7 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 
-class NodeFigures(NamedTuple):
+class NodeMetrics(NamedTuple):
     """One value per node, or NaN where there is none.
 
     Attributes:
@@ -32,14 +32,14 @@ class NodeFigures(NamedTuple):
     average_precision: np.ndarray | None = None
 
 
-def node_figures(results: Results) -> NodeFigures | None:
-    """None if the results do not keep what that takes."""
+def node_metrics(results: Results) -> NodeMetrics | None:
+    """The metrics of every node, or None if the results lack the outcomes that they need."""
     arrays, hierarchy = results.arrays, results.hierarchy
-    if "node/positives" in arrays:
+    if results.kind == "multilabel":
         examples, error = np.nan_to_num(arrays["node/positives"]), 1 - arrays["node/recall"]
-        figures = (arrays["node/precision"], arrays["node/recall"], error)
+        shares = (arrays["node/precision"], arrays["node/recall"], error)
         cost = np.nan_to_num(examples * error)
-        return NodeFigures(examples, *figures, cost, arrays.get("node/average_precision"))
+        return NodeMetrics(examples, *shares, cost, arrays["node/average_precision"])
     if (pairs := _pairs_of(results)) is None:
         return None
     labels, answers, costs, counts = pairs
@@ -47,10 +47,10 @@ def node_figures(results: Results) -> NodeFigures | None:
     both = ancestors[labels[is_pair]].multiply(ancestors[answers[is_pair]]).T @ counts[is_pair]
     examples, answered = (sum_below(nodes, counts, hierarchy) for nodes in (labels, answers))
     wrong, cost = (sum_below(labels, counts * values, hierarchy) for values in (costs > 0, costs))
-    own_ap = _average_precision(results) if results.kind == "detection" else None
+    node_ap = _average_precision(results) if results.kind == "detection" else None
     with np.errstate(invalid="ignore"):
         shares = both / answered, both / examples, wrong / examples
-    return NodeFigures(examples, *shares, cost, own_ap)
+    return NodeMetrics(examples, *shares, cost, node_ap)
 
 
 def usual_mistakes(results: Results) -> tuple[np.ndarray, np.ndarray] | None:
@@ -81,17 +81,17 @@ def _pairs_of(results: Results) -> tuple[np.ndarray, ...] | None:
 
 
 def sum_below(nodes: np.ndarray, values: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
-    """For each node, the sum of the values whose own node is it or lies below it. -1 is none."""
-    own = np.bincount(nodes + 1, values, hierarchy.num_nodes + 1)[1:]
-    return sets.ancestors(hierarchy).T @ own
+    """For each node, the sum of the values whose node is it or lies below it. -1 is none."""
+    at_node = np.bincount(nodes + 1, values, hierarchy.num_nodes + 1)[1:]
+    return sets.ancestors(hierarchy).T @ at_node
 
 
 def _average_precision(results: Results) -> np.ndarray:
     """Each node's AP at the lowest level that has it as a group."""
     values = np.full(results.hierarchy.num_nodes, np.nan)
     scored = zip(results.hierarchy.levels, results.details["levels"], strict=False)
-    for level, figures in reversed(list(scored)):
-        values[level.nodes] = [figures["AP_per_group"].get(name, np.nan) for name in level.names]
+    for level, scores in reversed(list(scored)):
+        values[level.nodes] = [scores["AP_per_group"].get(name, np.nan) for name in level.names]
     return values
 
 
@@ -107,18 +107,18 @@ def branches(examples: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
     return np.flatnonzero(is_branch if is_branch.any() else examples[: hierarchy.num_classes] > 0)
 
 
-def costliest_branch(figures: NodeFigures, hierarchy: Hierarchy) -> int | None:
+def costliest_branch(metrics: NodeMetrics, hierarchy: Hierarchy) -> int | None:
     """The branch whose mistakes cost most beyond what as many average examples would cost.
 
     If none is worse than the average, it is a class.
     """
-    candidates, classes = branches(figures.examples, hierarchy), slice(hierarchy.num_classes)
-    if not figures.cost[classes].any():
+    candidates, classes = branches(metrics.examples, hierarchy), slice(hierarchy.num_classes)
+    if not metrics.cost[classes].any():
         return None
-    average = figures.cost[classes].sum() / figures.examples[classes].sum()
-    excess = figures.cost - average * figures.examples
+    average = metrics.cost[classes].sum() / metrics.examples[classes].sum()
+    excess = metrics.cost - average * metrics.examples
     if excess[candidates].max() <= 0:
-        candidates = np.flatnonzero(figures.cost[classes])
+        candidates = np.flatnonzero(metrics.cost[classes])
     return int(candidates[excess[candidates].argmax()])
 
 

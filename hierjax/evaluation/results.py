@@ -5,13 +5,14 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 import hierjax
-from hierjax.errors import InputError
+from hierjax.errors import InputError, check_choice
+from hierjax.evaluation.registry import KINDS, Metric, built_in_metrics
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import (
     PathLike,
@@ -26,23 +27,22 @@ from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.storage.folder import replacing
 from hierjax.storage.formats import EVALUATION, RUN
 
-OWN = "own/"  # Before the name of a user's metric among the arrays, where others may be taken.
 DETAILS = "evaluation"
 
 
 @dataclass(eq=False)
 class Results:
-    """The figures of one model on one data set, which tables, plots and comparisons are made from.
+    """The metrics of one model on one data set, which tables, plots and comparisons are made from.
 
     Attributes:
       kind: "classification", "multilabel", "segmentation", "detection" or "hcoc".
       hierarchy: The hierarchy that it was scored on.
-      metrics: The figures under flat keys, such as "level1/accuracy". Shares are fractions.
-      arrays: Outcomes, mostly one per example. One that has the key of a metric has that metric
-        as its mean, with NaN for the examples that do not count.
+      metrics: The values under flat keys, such as "level1/accuracy". Shares are fractions.
+      arrays: Outcomes, mostly one per example. One that has the key of a built-in metric has that
+        metric as its mean, with NaN for the examples that do not count.
       details: What else the report shows, as JSON.
-      notes: What a reader must know to read the figures rightly.
-      files: JSON documents by file name, to be saved beside the figures. They are not loaded back.
+      notes: What a reader must know to interpret the metrics.
+      files: JSON documents by file name, to be saved beside the metrics. They are not loaded back.
     """
 
     kind: str
@@ -52,6 +52,47 @@ class Results:
     details: dict[str, Any] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list)
     files: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice(self.kind, KINDS, "kind")
+
+    @property
+    def family(self) -> str:
+        """The kind, with HCOC as one more classifier. Results of a family share their metrics."""
+        return KINDS[self.kind].family
+
+    @property
+    def num_levels(self) -> int:
+        """How many levels were scored. A detector may be scored on fewer than its hierarchy has."""
+        return len(self.details["levels"] if self.kind == "detection" else self.hierarchy.levels)
+
+    @property
+    def num_examples(self) -> int:
+        """How many examples were scored. A detector's examples are images."""
+        return len(self.arrays["images" if self.kind == "detection" else "indices"])
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The group of each example, from 0. Related examples share one."""
+        return self.arrays.get("groups", np.arange(self.num_examples))
+
+    @property
+    def custom_metrics(self) -> Mapping[str, str]:
+        """The names of a config's metrics, each with the key of its values among the arrays."""
+        return self.details.get("custom_metrics", {})
+
+    def metric(self, key: str) -> Metric:
+        """What a key of `metrics` means. A custom metric has no unit and no direction."""
+        built_in = built_in_metrics(self.kind, self.num_levels)
+        return built_in[key] if key in built_in and key not in self.custom_metrics else Metric(key)
+
+    def value(self, metric: Metric) -> float | None:
+        """The value of this very metric, and None if its name is absent or means another."""
+        return self.metrics.get(metric.name) if self.metric(metric.name) == metric else None
+
+    def per_example(self, metric: Metric) -> np.ndarray | None:
+        """The values that the metric is the mean of, if it has any."""
+        return self.arrays.get(self.custom_metrics.get(metric.name, metric.name))
 
     def record_origin(self, scored: Mapping[str, str], settings: Mapping[str, str]) -> None:
         """Keeps what was scored, how, and by which version, for the report."""
@@ -109,3 +150,11 @@ class Results:
             summary["details"],
             summary["notes"],
         )
+
+
+class Evaluator(Protocol):
+    """Takes a model's outputs batch by batch, with each example's index, and then scores them."""
+
+    def add(self, indices: np.ndarray, outputs: Any) -> None: ...
+
+    def result(self) -> Results: ...

@@ -1,4 +1,4 @@
-"""The figures of a model that gives each example an array of labels, such as one per pixel."""
+"""The metrics of a model that gives each example an array of labels, such as one per pixel."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from scipy import sparse
 
 from hierjax.decoding import level_predictions
 from hierjax.errors import InputError
+from hierjax.evaluation.bootstrap import Interval, percentile_interval, resample
 from hierjax.evaluation.examples import first_groups
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
@@ -17,10 +18,15 @@ _RESAMPLES = 500
 
 
 class SegmentationEvaluator:
-    """Counts, for each group of each level, the labels in it, the answers, and where both are."""
+    """Counts, for each group of each level, the labels in it, the answers, and where both are.
 
-    def __init__(self, hierarchy: Hierarchy, *, scores: str = "softmax") -> None:
-        self._hierarchy, self._scores = hierarchy, scores
+    `groups` has the group of each example's index. Intervals resample related examples together.
+    """
+
+    def __init__(
+        self, hierarchy: Hierarchy, *, scores: str = "softmax", groups: np.ndarray | None = None
+    ) -> None:
+        self._hierarchy, self._scores, self._groups = hierarchy, scores, groups
         self._group_of = first_groups(np.arange(hierarchy.num_nodes), hierarchy)
         self._counts = [np.zeros((3, len(level)), np.int64) for level in hierarchy.levels]
         # At level 0 also for each example, as [3, classes] in a row, and for each pair of classes.
@@ -55,7 +61,9 @@ class SegmentationEvaluator:
     def result(self) -> Results:
         metrics: dict[str, float] = {}
         for level, counts in enumerate(self._counts):
-            metrics |= {f"level{level}/{key}": float(x) for key, x in _figures(counts).items()}
+            metrics |= {
+                f"level{level}/{key}": float(x) for key, x in _level_metrics(counts).items()
+            }
         metrics = {"top1_error": 1 - metrics["level0/accuracy"], **metrics}
         indices, pairs = np.concatenate(self._indices), self._pairs.tocoo()
         counts, width = sets.stack(self._of_examples)[np.argsort(indices)], pairs.shape[0]
@@ -65,29 +73,31 @@ class SegmentationEvaluator:
             "example/right": counts[:, 2 * width :].sum(axis=1),
             **{"pairs/labels": pairs.row, "pairs/predicted": pairs.col, "pairs/counts": pairs.data},
         }
-        details = {"examples": len(indices), "intervals": _intervals(counts)}
+        groups = arrays["indices"] if self._groups is None else self._groups[arrays["indices"]]
+        details = {"intervals": _intervals(counts, groups)}
         return Results("segmentation", self._hierarchy, metrics, arrays, details)
 
 
-def _figures(counts: np.ndarray) -> dict[str, float]:
+def _level_metrics(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """From the counts [3, ..., groups] of labels, of answers and of right answers."""
     true, answered, both = counts
     either = true + answered - both
     with np.errstate(invalid="ignore"):
-        mean_iou = np.nansum(both / either) / np.sum(either > 0)
-        return {"accuracy": both.sum() / true.sum(), "mIoU": mean_iou}
+        mean_iou = np.nansum(both / either, axis=-1) / np.sum(either > 0, axis=-1)
+        return {"accuracy": both.sum(axis=-1) / true.sum(axis=-1), "mIoU": mean_iou}
 
 
-def _intervals(counts: sets.Sets) -> dict[str, list[float]]:
+def _intervals(counts: sets.Sets, groups: np.ndarray) -> dict[str, Interval]:
     """From resampled examples, since the pixels of one are not independent."""
-    random, examples = np.random.default_rng(0), counts.shape[0]
-    if examples < 2 or not counts.nnz:
+    if len(groups) < 2 or not counts.nnz:
         return {}
-    copies = (
-        np.bincount(random.integers(examples, size=examples), minlength=examples)
-        for _ in range(_RESAMPLES)
-    )
-    draws = [_figures((counts.T @ times).reshape(3, -1)) for times in copies]
+
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        totals = (weights @ counts).reshape(len(weights), 3, -1).swapaxes(0, 1)
+        return np.stack(list(_level_metrics(totals).values()), axis=1)
+
+    accuracy, mean_iou = resample(statistic, groups, resamples=_RESAMPLES, width=counts.shape[1]).T
     return {
-        f"level0/{key}": np.nanpercentile([draw[key] for draw in draws], [2.5, 97.5]).tolist()
-        for key in draws[0]
+        "level0/accuracy": percentile_interval(accuracy),
+        "level0/mIoU": percentile_interval(mean_iou),
     }

@@ -1,16 +1,17 @@
-"""Temperature scaling (Guo et al., 2017), for a model that is too sure or too unsure."""
+"""Temperature scaling (Guo et al., 2017), for an overconfident or underconfident model."""
 
 import contextlib
 import math
 import numbers
 import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierjax.errors import InputError, warn
-from hierjax.evaluation.results import Results
+from hierjax.evaluation.results import Evaluator, Results
 
 FIT = "fit"
 _MAX_FITTED = 1000  # One number needs no more examples than that.
@@ -18,20 +19,20 @@ _MIN_FITTED = 10
 _RANGE = (0.02, 50.0)
 
 
-def check_temperature(temperature: Any, name: str = "temperature") -> None:
+def check_temperature(temperature: object, name: str = "temperature") -> None:
     is_number = isinstance(temperature, numbers.Real) and 0 < float(temperature) < math.inf
     if not is_number and temperature != FIT:
         raise InputError(f"{name} is a number above 0, or {FIT!r}, not {temperature!r}.")
 
 
-def rescaled(probs: Any, temperature: float, scores: str) -> Any:
+def rescaled(probs: np.ndarray, temperature: float, scores: str) -> np.ndarray:
     """The probabilities that the logits give when they are divided by the temperature."""
     if temperature == 1:
         return probs
     return _probabilities(_logits(probs, scores) / temperature, scores)
 
 
-def _logits(probs: Any, scores: str) -> np.ndarray:
+def _logits(probs: np.ndarray, scores: str) -> np.ndarray:
     probs = np.clip(np.asarray(probs, np.float64), 0, 1)
     with np.errstate(divide="ignore"):
         return np.log(probs) - (np.log1p(-probs) if scores == "sigmoid" else 0)
@@ -75,20 +76,20 @@ class TemperatureScaling:
     Args:
       evaluator: Such as a `ClassificationEvaluator`.
       temperature: A number, or "fit". That sets a random quarter of the examples aside, at most
-        1,000, which then count in no figure. Until then the scores wait in a temporary file.
+        1,000, which then count in no metric. Until then the scores wait in a temporary file.
       scores: As the evaluator has it.
     """
 
     def __init__(
-        self, evaluator: Any, temperature: float | str = FIT, *, scores: str = "softmax"
+        self, evaluator: Evaluator, temperature: float | str = FIT, *, scores: str = "softmax"
     ) -> None:
         check_temperature(temperature)
         self._evaluator, self._temperature, self._scores = evaluator, temperature, scores
         self._waiting: list[tuple[np.ndarray, np.ndarray, str]] = []
         self._stack = contextlib.ExitStack()
-        self._file: Any = None
+        self._file: IO[bytes] | None = None
 
-    def add(self, indices: Any, outputs: Mapping[str, Any]) -> None:
+    def add(self, indices: ArrayLike, outputs: Mapping[str, ArrayLike]) -> None:
         """Takes a batch of "labels" [n], and "probs" or "logits" [n, K]."""
         form = "logits" if "logits" in outputs else "probs"
         if np.ndim(outputs.get(form, ())) != 2 or np.ndim(outputs["labels"]) != 1:
@@ -104,7 +105,7 @@ class TemperatureScaling:
     def result(self) -> Results:
         with self._stack:
             temperature, how = self._fit() if self._waiting else (self._temperature, "")
-        results: Results = self._evaluator.result()
+        results = self._evaluator.result()
         results.metrics["temperature"] = float(temperature)
         results.notes.append(f"The logits were divided by a temperature of {temperature:.4g}{how}.")
         return results
@@ -112,12 +113,15 @@ class TemperatureScaling:
     def _as_logits(self, values: np.ndarray, form: str) -> np.ndarray:
         return values.astype(np.float64) if form == "logits" else _logits(values, self._scores)
 
-    def _pass_on(self, indices: Any, labels: Any, logits: np.ndarray, temperature: float) -> None:
+    def _pass_on(
+        self, indices: np.ndarray, labels: np.ndarray, logits: np.ndarray, temperature: float
+    ) -> None:
         with np.errstate(invalid="ignore"):  # The evaluator names the example that has a NaN.
             probs = _probabilities(logits / temperature, self._scores)
         self._evaluator.add(indices, {"probs": probs, "labels": labels})
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        assert self._file is not None
         self._file.seek(0)
         for indices, labels, form in self._waiting:
             yield indices, labels, self._as_logits(np.load(self._file), form)
@@ -141,4 +145,4 @@ class TemperatureScaling:
         for indices, labels, logits in self._batches():
             scored = np.where(np.isin(indices, aside), -1, labels)
             self._pass_on(indices, scored, logits, temperature)
-        return temperature, f", fitted on {count:,} examples that count in no figure"
+        return temperature, f", fitted on {count:,} examples that count in no metric"

@@ -1,14 +1,13 @@
 """Results as tables in a terminal and as an HTML page. The plots are in `hierjax.report.plots`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.evaluation.results import DETAILS, Results
 from hierjax.io import PathLike, as_path, is_remote, write_text
-from hierjax.report.cells import TextTable
-from hierjax.report.named import as_named
-from hierjax.report.sheets import as_csv, sheets_of
+from hierjax.report.blocks import TextTable
+from hierjax.report.csv_files import as_csv, csv_columns
+from hierjax.report.named import Log, NamedResults
 from hierjax.report.terminal import print_results
 from hierjax.storage.folder import replacing
 from hierjax.storage.formats import EVALUATION, REPORT, RUN, SWEEP, owner_of
@@ -22,7 +21,7 @@ def write_report(
     path: PathLike,
     named: Results | Mapping[str, Results],
     *,
-    logs: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
+    logs: Mapping[str, Log] | None = None,
     title: str = "",
     opening: Sequence[str] = (),
     tables: Sequence[TextTable] = (),
@@ -39,16 +38,21 @@ def write_report(
       tables: Tables to put after those, such as a sweep's.
       pictures: Whether to show the pictures of examples that the results hold.
     """
-    named = as_named(named)
-    shown = named if pictures else {name: x.without_pictures() for name, x in named.items()}
-    write_text(path, _page(shown, logs or {}, title, opening, tables))
+    if not pictures:
+        named = {name: results.without_pictures() for name, results in NamedResults(named).items()}
+    write_text(path, _page(NamedResults(named, logs), title, opening, tables))
 
 
-def _page(named: Mapping[str, Results], logs: Mapping[str, Any], *lead: Any) -> str:
+def _page(
+    named: NamedResults,
+    title: str = "",
+    opening: Sequence[str] = (),
+    tables: Sequence[TextTable] = (),
+) -> str:
     # Only a page needs Matplotlib, which takes a second to load.
-    from hierjax.report.page import render_page
+    from hierjax.report.html import render_page
 
-    return render_page(named, logs, *lead)
+    return render_page(named, title, opening, tables)
 
 
 def check_output(folder: PathLike, names: Sequence[str]) -> None:
@@ -58,13 +62,13 @@ def check_output(folder: PathLike, names: Sequence[str]) -> None:
         raise InputError(
             f"{top} is a part of {owner[0]}, {owner[1].noun}. Choose another --output."
         )
-    for place in [top, *(top / name for name in names if names[1:])]:
+    for target in [top, *(top / name for name in names if names[1:])]:
         for kind in (RUN, SWEEP):
-            if kind.is_in(place) or (place / kind.document).exists():
+            if kind.is_in(target) or (target / kind.document).exists():
                 raise InputError(
-                    f"{place} is {kind.noun}, with its own report. Choose another --output."
+                    f"{target} is {kind.noun}, with its own report. Choose another --output."
                 )
-        EVALUATION.check_writable(place, "--output")
+        EVALUATION.check_writable(target, "--output")
     page = top / REPORT
     if page.exists() and not (page.is_file() and _SIGNATURE in page.read_bytes()):
         raise InputError(f"{page} is not a report of hierjax's. Choose another --output.")
@@ -74,16 +78,16 @@ def save_evaluation(
     folder: PathLike,
     named: Mapping[str, Results],
     *,
-    logs: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
+    logs: Mapping[str, Log] | None = None,
 ) -> None:
-    """Writes the figures, their CSV files and report.html. Several results get a subfolder each."""
-    top, page = as_path(folder), _page(named, logs or {})
+    """Writes the metrics, their CSV files and report.html. Several results get a subfolder each."""
+    top, page = as_path(folder), _page(NamedResults(named, logs))
     for name, results in named.items():
-        sheets = {f"{DETAILS}/{file}": as_csv(x) for file, x in sheets_of(results).items()}
+        files = {f"{DETAILS}/{file}": as_csv(x) for file, x in csv_columns(results).items()}
         if len(named) == 1:
-            results.save_with(top, sheets | {REPORT: page})
+            results.save_with(top, files | {REPORT: page})
         else:
-            results.save_with(top / name, sheets)
+            results.save_with(top / name, files)
     if len(named) > 1:
         with replacing(top, [REPORT], remove=EVALUATION.names) as aside:
             write_text(aside / REPORT, page)

@@ -1,12 +1,21 @@
-"""The parts that a page is made of. `page.html` has a macro for each `template`."""
+"""The blocks that a report is made of. `page.html` has a macro for each `template`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from hierjax.report.cells import TextTable
+
+@dataclass(frozen=True)
+class TextTable:
+    """Cells of plain text. The first `text_columns` say what a row is; the others hold numbers."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    text_columns: int = 1
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class Plot:
 
     template: ClassVar[str] = "plot"
     title: str
-    draw: Callable[..., Any]
+    draw: Callable[..., object]
     caption: str = ""
     size: tuple[float, float] = (4.0, 2.9)
     is_fixed: bool = True
@@ -30,12 +39,16 @@ class Plot:
 
 @dataclass(frozen=True)
 class Listing:
-    """A table, perhaps with pictures beside each row. A "tree" or a "long" one scrolls."""
+    """A table, perhaps with pictures beside each row. A "tree" or a "long" one scrolls.
+
+    `abridged` gives a shorter table for a terminal of the given width.
+    """
 
     template: ClassVar[str] = "table"
     table: TextTable
     pictures: Sequence[Sequence[np.ndarray]] = ()
     style: str = "table"
+    abridged: Callable[[int], TextTable] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ class Bars:
 
 
 class Cell(NamedTuple):
-    """A node, or a run of small siblings. Its place is in percent of the picture's width."""
+    """A node, or a run of small siblings. Its position is in percent of the picture's width."""
 
     left: float
     width: float
@@ -76,7 +89,7 @@ class Line(NamedTuple):
 
     label: str
     shade: int | None
-    figures: Sequence[str]
+    values: Sequence[str]
     anchor: str
     is_open: bool | None
     closes: int = 0

@@ -1,6 +1,6 @@
 """Results as tables in a terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import rich.box
 import rich.table
@@ -10,66 +10,42 @@ from rich.text import Text
 
 from hierjax.evaluation.results import Results
 from hierjax.io import printable
-from hierjax.report import tables
-from hierjax.report.cells import TextTable
-from hierjax.report.differences import comparisons_of, difference_tables
-from hierjax.report.hcoc_tree import risk_table, rule_table, tree_table
-from hierjax.report.named import as_named, by_family, describe, notes_of
-from hierjax.report.opening import opening
+from hierjax.report.blocks import Listing, Sentences, TextTable
+from hierjax.report.named import NamedResults, describe
+from hierjax.report.sections import sections_of
 
 _GAP = 2
 
 
 def print_results(named: Results | Mapping[str, Results]) -> None:
-    """Prints the figures of one result, or of several side by side.
+    """Prints the metrics of one result, or of several side by side.
 
     Args:
         named: Results by the name to show. Each later one is compared with the first.
     """
     console = Console(highlight=False)
-    for family in by_family(as_named(named)):
+    for family in NamedResults(named).families():
         for name, results in family.items():
             console.print(Text.assemble((printable(name), "bold"), f": {describe(results)}"))
-        for block in opening(family):
+        sections = sections_of(family, is_terminal=True)
+        blocks = [block for _, rows in sections for row in rows for block in row]
+        for paragraph in (block for block in blocks if isinstance(block, Sentences)):
             console.print()
-            if block.title:
-                console.print(Text(printable(block.title), "bold"))
-            for sentence in block.sentences:
+            if paragraph.title:
+                console.print(Text(printable(paragraph.title), "bold"))
+            for sentence in paragraph.sentences:
                 console.print(Text(printable(sentence)), width=min(console.width, 100))
         console.print(Text("Ranges in brackets are 95% intervals.", "dim"))
-        for note in notes_of(family):
+        for note in family.notes():
             console.print(Text(printable(note)))
-        for table in _tables_of(family, console.width):
-            if table.rows:
-                print_table(table, console)
+        for listing in (block for block in blocks if isinstance(block, Listing)):
+            table = listing.abridged(console.width) if listing.abridged else listing.table
+            print_table(table, console)
         console.print()
 
 
-def _tables_of(named: Mapping[str, Results], width: int) -> Iterator[TextTable]:
-    first = next(iter(named.values()))
-    if first.kind == "detection":
-        yield from tables.detection_tables(named)
-    elif first.kind in tables.SUMMARY_KINDS:
-        yield from tables.summary_tables(named)
-    else:
-        yield tables.level_table(named) if len(named) > 1 else tables.one_results_levels(first)
-        yield tables.severity_table(named)
-        yield from tables.answer_tables(named)
-        if len(named) == 1:
-            yield tables.confusion_table("Costliest confusions", first, count=5)
-    yield tables.own_metrics_table(named)
-    trees = {name: results for name, results in named.items() if results.kind == "hcoc"}
-    if trees:
-        yield rule_table(trees)
-    for name, results in trees.items():
-        suffix = f" of {name}" if len(named) > 1 else ""
-        yield tree_table(f"The tree{suffix}", results, limit=100, width=min(width, 120) - 44)
-        yield risk_table(f"Risk at each depth{suffix}", results)
-    yield from difference_tables(named, comparisons_of(named))
-
-
 def print_table(table: TextTable, console: Console) -> None:
-    """Prints every cell whole and as plain text. Figures that do not fit continue below."""
+    """Prints every cell whole and as plain text. Columns that do not fit continue below."""
     header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     console.print()

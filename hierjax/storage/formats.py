@@ -116,7 +116,7 @@ RUN = FolderFormat(
 EVALUATION = FolderFormat(
     "evaluation",
     "a folder of results",
-    1,
+    2,
     (*(f"evaluation/{name}" for name in _DETAILS), "metrics.json"),
     "evaluation/results.json",
 )

@@ -54,9 +54,21 @@ def _with_columns_of_run(model: Document, folder: Any) -> Document:
     return model
 
 
+def _evaluation_1(results: Document, folder: Any) -> Document:
+    """Version 1 kept custom metrics under "own/", and early HCOC lacks held-out values."""
+    details = results["details"]
+    details["custom_metrics"] = {name: f"own/{name}" for name in details.pop("own_metrics", ())}
+    if results["kind"] == "hcoc":
+        absent = {"held_out_left": None, "held_out_right": None}
+        details["risk"] = [absent | row for row in details["risk"]]
+        details["tree"] = [{"held_out_weakness": None} | node for node in details["tree"]]
+    return results
+
+
 MIGRATIONS: Mapping[tuple[str, int], Callable[[Document, Any], Document]] = {
     ("run", 1): _run_1,
     ("run", 2): _run_2,
+    ("evaluation", 1): _evaluation_1,
     ("hcoc", 1): _hcoc_1,
     ("hcoc", 2): _with_columns_of_run,
     ("classifier", 1): _with_columns_of_run,

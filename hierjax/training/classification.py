@@ -25,8 +25,8 @@ from hierjax.data.new_inputs import NewInputs, in_batches
 from hierjax.data.sources import InputSpec
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.classification import ClassificationEvaluator
+from hierjax.evaluation.custom_metrics import WithCustomMetrics, check_custom_metrics
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.own_metrics import WithOwnMetrics
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.images.layouts import challenge_file
@@ -202,7 +202,7 @@ class ClassificationTask:
             part_checks.check_coarse_labels(
                 self._losses, self._output_shapes, labels, self._coarse_labels, hierarchy
             )
-        WithOwnMetrics.check(config.metrics, batch["labels"], hierarchy)
+        check_custom_metrics(config.metrics, _result_kind(outputs), batch["labels"], hierarchy)
 
     def weights_from_data(self) -> Weights:
         model = self.config.model
@@ -331,20 +331,20 @@ class ClassificationTask:
     # The results
 
     def evaluator(self) -> Evaluator:
-        return WithOwnMetrics(self._built_in_evaluator, self.config.metrics, self.hierarchy)
+        return WithCustomMetrics(self._built_in_evaluator, self.config.metrics, self.hierarchy)
 
     def _built_in_evaluator(self, first: Batch) -> Any:
-        probs, labels = first["probs"], first["labels"]
-        part_checks.check_values(probs, self.scores)
-        if labels.shape == probs.shape:
-            return MultilabelEvaluator(self.hierarchy)
-        if labels.ndim > 1:
-            return SegmentationEvaluator(self.hierarchy, scores=self.scores)
+        part_checks.check_values(first["probs"], self.scores)
+        kind, groups = _result_kind(first), self.partition.groups
+        if kind == "multilabel":
+            return MultilabelEvaluator(self.hierarchy, groups=groups)
+        if kind == "segmentation":
+            return SegmentationEvaluator(self.hierarchy, scores=self.scores, groups=groups)
         pictures = self._eval_inputs.picture if self._eval_inputs.has_pictures else None
         return ClassificationEvaluator(self.hierarchy, scores=self.scores, image_of=pictures)
 
     def score(self, metrics: Mapping[str, float]) -> tuple[str, float]:
-        if "top1_error" in metrics:
+        if "top1_error" in metrics and "top1_error" not in self.config.metrics:
             return "top1_error", -metrics["top1_error"]
         return "auprc", metrics["auprc"]
 
@@ -408,3 +408,9 @@ def _per_row(values: jax.Array, like: jax.Array) -> jax.Array:
 
 def _as_many(count: int, batch: Batch) -> Batch:
     return jax.tree.map(lambda x: jnp.repeat(x[:1], count, axis=0), batch)
+
+
+def _result_kind(outputs: Batch) -> str:
+    if outputs["labels"].shape == outputs["probs"].shape:
+        return "multilabel"
+    return "segmentation" if outputs["labels"].ndim > 1 else "classification"

@@ -6,29 +6,26 @@ import itertools
 import logging
 import math
 import os
-import re
 import traceback
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
 
 from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override
 from hierjax.errors import InputError, suggest
+from hierjax.evaluation.registry import KINDS, Metric
 from hierjax.evaluation.results import Results
 from hierjax.io import absolute, write_json, write_text
-from hierjax.report.sweeps import Summary, save_summary
+from hierjax.report.sweep_summary import Summary, save_summary
 from hierjax.storage.formats import RUN, SWEEP
 from hierjax.training.logs import read_log
 from hierjax.training.run import load_run
 from hierjax.training.run_folder import FolderInUseError, RunFolder
 from hierjax.training.stored_run import DifferentRunError
 from hierjax.training.trainer import saved_results, train
-
-_USUAL_SCORES = ("top1_error", "auprc", "level0/mIoU", "level0/AP")
-_LOWER_IS_BETTER = re.compile(r"(error|severity|distance(@\d+)?|loss|haurc)$|incoherent|tide/")
 
 Experiment = str | os.PathLike[str] | Callable[[str], RunConfig]
 
@@ -39,14 +36,14 @@ _log = logging.getLogger("hierjax")
 class _Run:
     variant: str
     row: str  # The variant with the values that are varied.
-    config: Any
-    folder: Any
+    config: RunConfig
+    folder: Path
     results: Results | None = None
     error: str = ""
     stage: str = ""
 
     @property
-    def note(self) -> Any:
+    def error_file(self) -> Path:
         """The file that says why it failed: the error, then the traceback."""
         return self.folder.parent / f"{self.folder.name}{self.stage}-error.txt"
 
@@ -60,7 +57,7 @@ def sweep(
     *,
     variants: Sequence[str] = ("",),
     seeds: int = 3,
-    vary: Mapping[str, Sequence[Any]] | None = None,
+    vary: Mapping[str, Sequence[object]] | None = None,
     overrides: Sequence[str] = (),
     test_split: str = "",
     choose_by: str = "",
@@ -78,12 +75,12 @@ def sweep(
         is a row of every variant that has those settings.
       overrides: Flags for all runs, such as "--config.steps=100".
       test_split: If given, each variant's best values on the evaluation split are scored on this.
-      choose_by: The metric that says which are best. For your own, "min:NAME" or "max:NAME".
+      choose_by: The metric that says which are best. For a custom one, "min:NAME" or "max:NAME".
       share: (I, N) trains only every N-th run from the I-th on, as one job of an array.
       accept_changes: As for `train`, for the runs that have steps left.
 
     Returns:
-      The figures, with any runs that failed. None while other jobs have runs to finish.
+      The metrics, with any runs that failed. None while other jobs have runs to finish.
     """
     top = absolute(workdir)
     if not (seeds >= 1 and 0 <= share[0] < share[1]):
@@ -96,19 +93,21 @@ def sweep(
     _mark_folder(top)
     devices.keep_compiled(min_seconds=0.1)
 
-    own = runs[share[0] :: share[1]]
+    assigned = runs[share[0] :: share[1]]
     saved = functools.partial(saved_results, accept_changes=accept_changes)
     trained = functools.partial(train, report=False, accept_changes=accept_changes)
-    for run in own:  # A folder that holds another experiment is refused before any training.
+    for run in assigned:  # A folder that holds another experiment is refused before any training.
         _attempt(run, saved)
-    for number, run in enumerate(own, 1):
-        _log.info("Run %d of %d: %s", number, len(own), run)
+    for number, run in enumerate(assigned, 1):
+        _log.info("Run %d of %d: %s", number, len(assigned), run)
         if not (run.results or run.error):
             _attempt(run, trained)
     is_complete = _collect([run for run in runs if not (run.results or run.error)], saved)
-    failed = [run for run in own if run.error]
+    failed = [run for run in assigned if run.error]
     if failed and not (is_complete and any(run.results for run in runs)):
-        raise InputError(f"{len(failed)} of {len(own)} runs failed. {failed[0]}: {failed[0].error}")
+        raise InputError(
+            f"{len(failed)} of {len(assigned)} runs failed. {failed[0]}: {failed[0].error}"
+        )
     if not is_complete:
         return None
 
@@ -123,10 +122,10 @@ def sweep(
 
 def _plan(
     experiment: Experiment,
-    top: Any,
+    top: Path,
     variants: Sequence[str],
     seeds: int,
-    vary: Mapping[str, Sequence[Any]],
+    vary: Mapping[str, Sequence[object]],
     overrides: Sequence[str],
 ) -> list[_Run]:
     """Every run with its checked config, seed by seed, so that an early stop leaves pairs."""
@@ -158,7 +157,7 @@ def _plan(
     return runs
 
 
-def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> Any:
+def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> RunConfig:
     variant = variant.replace("+", ",")
     if callable(experiment):
         config = copy_config(experiment(variant))
@@ -180,7 +179,7 @@ def _check_test_split(runs: Sequence[_Run], test_split: str) -> None:
             )
 
 
-def _mark_folder(top: Any) -> None:
+def _mark_folder(top: Path) -> None:
     if SWEEP.is_in(top):
         SWEEP.read(top)
     elif RUN.is_in(top):
@@ -190,9 +189,9 @@ def _mark_folder(top: Any) -> None:
         write_json(top / "sweep.json", SWEEP.header)
 
 
-def _attempt(run: _Run, work: Callable[[Any, Any], Results | None]) -> None:
-    """A failure is noted, and the sweep goes on. A signal to stop is none."""
-    run.note.unlink(missing_ok=True)
+def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> None:
+    """Records a failure so that the sweep goes on. A signal to stop is no failure."""
+    run.error_file.unlink(missing_ok=True)
     try:
         run.results = work(run.config, run.folder)
     except FolderInUseError:
@@ -202,22 +201,22 @@ def _attempt(run: _Run, work: Callable[[Any, Any], Results | None]) -> None:
     except Exception as error:
         run.results = None
         run.error = str(error) if isinstance(error, InputError) else repr(error)
-        write_text(run.note, f"{run.error}\n\n{traceback.format_exc()}")
-        _log.error("%s failed: %s\nThe traceback is in %s.", run, run.error, run.note)
+        write_text(run.error_file, f"{run.error}\n\n{traceback.format_exc()}")
+        _log.error("%s failed: %s\nThe traceback is in %s.", run, run.error, run.error_file)
 
 
-def _collect(runs: Sequence[_Run], saved: Callable[[Any, Any], Results | None]) -> bool:
+def _collect(runs: Sequence[_Run], saved: Callable[[RunConfig, Path], Results | None]) -> bool:
     """Reads what other jobs left, if each of these runs has finished or failed.
 
     A run's own results, or a job that is training it, outrank a note of an earlier failure.
     """
-    if not all(run.note.exists() or (run.folder / "metrics.json").exists() for run in runs):
+    if not all(run.error_file.exists() or (run.folder / "metrics.json").exists() for run in runs):
         return False
     for run in runs:
         run.results = saved(run.config, run.folder)
         is_busy = not run.results and run.folder.exists() and RunFolder(run.folder).is_claimed()
-        if not (run.results or is_busy) and run.note.exists():
-            run.error = run.note.read_text().partition("\n\nTraceback")[0]
+        if not (run.results or is_busy) and run.error_file.exists():
+            run.error = run.error_file.read_text().partition("\n\nTraceback")[0]
     return all(run.results or run.error for run in runs)
 
 
@@ -239,12 +238,12 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
     metric, sign = _criterion(validation, choose_by)
     variant_of = {run.row: run.variant for run in runs}
     chosen: dict[str, str] = {}
-    costs = {row: sign * sum(x.get(metric, [math.nan])) for row, x in validation.figures.items()}
+    costs = {row: -sign * values.sum() for row, values in validation.values(metric).items()}
     complete = [row for row in costs if not math.isnan(costs[row])]  # No seed of theirs failed.
     for row in sorted(complete, key=costs.__getitem__):
         chosen.setdefault(variant_of[row], row)
 
-    def test(config: Any, folder: Any) -> Results:
+    def test(config: RunConfig, folder: Path) -> Results:
         flag = f"--config.data.eval_split={split}"
         results = load_run(folder, config, overrides=[flag]).evaluate()
         digests = [x.details.get("examples_digest") for x in (results, Results.load(folder))]
@@ -260,14 +259,14 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
         _log.info("Testing %s", run)
         _attempt(run, test)
     if not any(run.results for run in winners):
-        reason = winners[0].error if winners else f"No row has {metric} for every seed."
+        reason = winners[0].error if winners else f"No row has {metric.name} for every seed."
         raise InputError(f"Nothing could be scored on {split!r}. {reason}")
     summary = _summary(winners, "variant")
     absent: list[Results | None] = [None] * len(summary.seeds)  # For a variant that always failed.
     summary.results = {name: summary.results.get(name, absent) for name in variant_of.values()}
     summary.failed |= validation.failed
     summary.validation, summary.chosen, summary.chosen_by = validation, chosen, metric
-    summary.notes.append(f"The figures are those of the split {split!r}.")
+    summary.notes.append(f"The metrics are those of the split {split!r}.")
     for variant, row in chosen.items():
         rivals = (run for run in runs if run.variant == variant and run.row != row)
         if any((run.folder / "test").exists() for run in rivals):
@@ -275,16 +274,15 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
     return summary
 
 
-def _criterion(summary: Summary, choose_by: str) -> tuple[str, int]:
-    """The metric, and the sign that makes lower better."""
-    known = list(dict.fromkeys(key for figures in summary.figures.values() for key in figures))
-    way, _, metric = choose_by.rpartition(":")
-    metric = metric or next((key for key in _USUAL_SCORES if key in known), "")
-    if metric not in known:
-        raise InputError(
-            f"The runs have no metric {metric!r} to choose by.{suggest(metric, known)}"
-        )
-    if way not in ("min", "max") and (way or metric in summary.own_metrics):
-        raise InputError(f"Say which way is better: --choose-by min:{metric} or max:{metric}.")
-    is_cost = way == "min" if way else _LOWER_IS_BETTER.search(metric)
-    return metric, 1 if is_cost else -1
+def _criterion(summary: Summary, choose_by: str) -> tuple[Metric, int]:
+    """The metric to choose by, and the sign that makes higher values better."""
+    named = summary.first_results
+    known = {key: results.metric(key) for results in named.values() for key in results.metrics}
+    way, _, name = choose_by.rpartition(":")
+    if name and name not in known:
+        raise InputError(f"The runs have no metric {name!r} to choose by.{suggest(name, known)}")
+    metric = known[name] if name else KINDS[named.baseline.kind].primary
+    if not (sign := {"min": -1, "max": 1, "": metric.sign}.get(way)):
+        name = metric.name
+        raise InputError(f"Say which way is better: --choose-by min:{name} or max:{name}.")
+    return metric, sign

@@ -155,10 +155,10 @@ class TableTask:
             ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED, only_classes=True)
             results = hcoc_results(model, test.features, ids)
         elif test.separator:
-            results = classifier_results(model, test.features, test.labels)
+            results = classifier_results(model, test.features, test.labels, divided.groups)
         else:
             ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED)
-            results = classifier_results(model, test.features, ids)
+            results = classifier_results(model, test.features, ids, divided.groups)
             index, classes = index_of(model.hierarchy_), model.hierarchy_.classes
             trained = {node for name in train.names for node in index.candidates(name)}
             if unseen := sorted(classes[x] for x in {*ids.tolist()} - trained if x < len(classes)):

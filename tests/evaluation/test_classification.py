@@ -192,8 +192,8 @@ def test_plain_answers_cost_their_distance_and_an_inner_node_its_height():
 
 def test_exact_vague_and_wrong_answers_are_told_apart():
     results = answered(["owl", "bird", "root", "fish", "crow", "owl"], [*["owl"] * 5, "bird"])
-    shares = [results.metrics[f"answers/{kind}"] for kind in ("right", "exact", "vague", "wrong")]
-    assert shares == [0.2, 0.2, 0.4, 0.4]
+    shares = [results.metrics[f"answers/{kind}"] for kind in ("exact", "vague", "wrong")]
+    assert shares == [0.2, 0.4, 0.4]
     assert "1 exact, 2 true but vague, 2 wrong" in results.notes[1]
 
 
@@ -311,7 +311,7 @@ def test_results_survive_their_folder_and_a_newer_one_is_refused(tmp_path):
     assert loaded.hierarchy == TREE
     np.testing.assert_equal([loaded.metrics, loaded.arrays], [results.metrics, results.arrays])
 
-    (tmp_path / "evaluation/results.json").write_text('{"version": 2}')
+    (tmp_path / "evaluation/results.json").write_text('{"version": 3}')
     with pytest.raises(hj.InputError, match="Upgrade"):
         Results.load(tmp_path)
     with pytest.raises(hj.InputError, match="holds no results"):

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 import hierjax as hj
 from hierjax.evaluation import evaluate_detections
-from hierjax.evaluation.bootstrap import average_precision
+from hierjax.evaluation.detection.average_precision import average_precision
 from hierjax.evaluation.results import Results
 from tests.boxes import detection_results
 from tests.detection.plain import greedy_nms
@@ -157,7 +157,7 @@ def test_saved_results_hold_files_and_matches_that_give_the_same_ap(tmp_path):
         documents = [json.loads(file.read_text()) for file in files]
         expected = pycocotools_figures(*documents)
         np.testing.assert_allclose([results.metrics[f"{level}/{key}"] for key in TWELVE], expected)
-        assert average_precision(results, level, np.ones((22, 1))).mean() == pytest.approx(
+        assert average_precision(results, int(level[-1]), np.ones((22, 1))).mean() == pytest.approx(
             expected[0]
         )
         if level == "level0":

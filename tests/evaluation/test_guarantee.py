@@ -1,4 +1,4 @@
-"""Exact, vague and wrong answers, calibration, and the figures of each node."""
+"""Exact, vague and wrong answers, calibration, and the metrics of each node."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from sklearn.metrics import precision_recall_fscore_support
 import hierjax as hj
 from hierjax.calibration import conformal_quantile
 from hierjax.evaluation import ClassificationEvaluator, compare
-from hierjax.evaluation.bootstrap import interval_of
 from hierjax.evaluation.guarantee import Answers, add_guarantee
-from hierjax.evaluation.nodes import costliest_branch, node_figures
+from hierjax.evaluation.intervals import interval_of
+from hierjax.evaluation.nodes import costliest_branch, node_metrics
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.evaluation.temperature import TemperatureScaling
 from tests.boxes import detection_results
@@ -47,7 +47,7 @@ def test_mistakes_that_are_all_one_level_off_are_no_share():
     assert interval_of(found, "top1_error") == pytest.approx((0.3006, 0.9544), abs=1e-4)
 
 
-def test_too_few_examples_give_no_guaranteed_figure():
+def test_too_few_examples_give_no_guaranteed_metric():
     few = evaluate(LOGITS[:37], LABELS[:37])
     assert not [key for key in few.metrics if key.startswith("guarantee")]
     add_guarantee(few, 0.9)
@@ -104,17 +104,17 @@ def test_a_fitted_temperature_undoes_overconfidence_on_other_examples():
 
 
 def test_each_node_has_the_precision_and_recall_of_scikit_learn(results):
-    figures, best = node_figures(results), PROBS.argmax(axis=1)
+    metrics, best = node_metrics(results), PROBS.argmax(axis=1)
     precision, recall, _, examples = precision_recall_fscore_support(UNDER.T[LABELS], UNDER.T[best])
-    np.testing.assert_allclose(figures[:3], [examples, precision, recall])
-    np.testing.assert_allclose(figures.error, UNDER[:, LABELS][:, best != LABELS].sum(1) / examples)
-    np.testing.assert_allclose(figures.cost, UNDER[:, LABELS] @ DISTANCES[LABELS, best])
+    np.testing.assert_allclose(metrics[:3], [examples, precision, recall])
+    np.testing.assert_allclose(metrics.error, UNDER[:, LABELS][:, best != LABELS].sum(1) / examples)
+    np.testing.assert_allclose(metrics.cost, UNDER[:, LABELS] @ DISTANCES[LABELS, best])
 
 
 def test_the_branch_that_was_spoilt_is_named(results):
     is_fish = UNDER[TREE.index("fish"), LABELS]
     spoilt = evaluate(LOGITS - 3 * is_fish[:, None] * np.eye(6)[LABELS], LABELS)
-    assert TREE.names[costliest_branch(node_figures(spoilt), TREE)] == "fish"
+    assert TREE.names[costliest_branch(node_metrics(spoilt), TREE)] == "fish"
     comparison = compare(results, spoilt)
     (change,) = comparison.worse
     assert (TREE.names[change.node], change.examples) == ("fish", is_fish.sum())
@@ -132,7 +132,7 @@ def test_pixels_count_at_each_node_and_whole_images_are_resampled():
     found = evaluator.result()
     right = (PROBS.argmax(axis=1).reshape(20, 20) == labels).sum(axis=1)
     np.testing.assert_array_equal(found.arrays["example/right"], right)
-    assert node_figures(found).error[TREE.root] == pytest.approx(1 - right.sum() / 400)
+    assert node_metrics(found).error[TREE.root] == pytest.approx(1 - right.sum() / 400)
     low, high = interval_of(found, "level0/accuracy")
     assert high - low == pytest.approx(2 * 1.96 * np.std(right / 20) / np.sqrt(20), rel=0.2)
 
@@ -152,4 +152,4 @@ def test_a_box_is_found_confused_missed_or_stray():
     pairs = np.c_[names[found.arrays["boxes/labels"]], names[found.arrays["boxes/predicted"]]]
     assert pairs.tolist() == [["owl", "owl"], ["owl", "oak"], ["cod", ""], ["", "fern"]]
     assert found.arrays["boxes/worst"].tolist() == [1, 3, 2]
-    assert node_figures(found).recall[TREE.index("animal")] == 1 / 3
+    assert node_metrics(found).recall[TREE.index("animal")] == 1 / 3

@@ -40,14 +40,19 @@ def hcoc(odd):
     left = {"id": 1, "name": "left", "parent": 0, "depth": 1, "classes": list(ODD_NAMES[:4])}
     right = {"id": 2, "name": "right", "parent": 0, "depth": 1, "classes": list(ODD_NAMES[3:7])}
     tree = [
-        node | {"weakness": weakness, "threshold": 0.333, "is_weak": weakness > 0.333}
+        node
+        | {"weakness": weakness, "threshold": 0.333, "is_weak": weakness > 0.333}
+        | {"held_out_weakness": None}
         for node, weakness in [(root, 0.5), (left, 0.875), (right, 0.25)]
     ]
-    risk = [{"depth": 1, "risk": 0.4321, "left": None, "right": None}]
-    figures = {
+    risk = [
+        {"depth": 1, "risk": 0.4321}
+        | dict.fromkeys(["left", "right", "held_out_left", "held_out_right"])
+    ]
+    metrics = {
         "single_path/accuracy": 0.9,
         "single_path/log_loss": 0.25,
         "single_path/nodes_run": 2,
     }
     details = {"tree": tree, "risk": risk, "rule": "single_path"}
-    return dataclasses.replace(odd, kind="hcoc", metrics=odd.metrics | figures, details=details)
+    return dataclasses.replace(odd, kind="hcoc", metrics=odd.metrics | metrics, details=details)

@@ -19,9 +19,9 @@ import hierjax as hj
 from hierjax.evaluation import ClassificationEvaluator
 from hierjax.evaluation.detection.outside import BoxOptions, compare_detectors
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.nodes import node_figures
+from hierjax.evaluation.nodes import node_metrics
 from hierjax.report import save_evaluation, write_report
-from hierjax.report.taxonomy import TaxonomyView
+from hierjax.report.taxonomy_view import TaxonomyView
 from tests.boxes import detection_results
 from tests.evaluation.samples import CLASSES, TREE, boxes, sample
 from tests.report.conftest import ODD_NAMES
@@ -178,7 +178,7 @@ def test_every_class_and_example_has_a_row_in_the_page_and_in_a_file(tmp_path, c
 
 def test_cells_are_as_wide_as_their_examples_and_lie_under_their_parents(classifiers):
     results, labels = classifiers["flat"], sample(300)[1]
-    view = TaxonomyView(results, node_figures(results), 0.1, "")
+    view = TaxonomyView(results, node_metrics(results), 0.1, "")
     cells = {cell.label: cell for _, _, row in view.picture().rows for cell in row}
     assert cells.keys() == set(TREE.names) - {"root"}
     for name, cell in cells.items():

@@ -86,7 +86,7 @@ def test_a_comparison_carries_intervals(printed, classifiers):
     assert f"Error % {value:+.2f} [{low:+.2f}, {high:+.2f}] *" in lines
 
 
-def test_many_runs_with_long_names_lose_no_figure(printed, classifiers):
+def test_many_runs_with_long_names_lose_no_value(printed, classifiers):
     flat = classifiers["flat"]
     lines = printed({f"a_rather_long_name_for_run_number_{i}": flat for i in range(6)})
     accuracy = f"{100 * flat.metrics['level2/accuracy']:.2f}"
@@ -97,8 +97,8 @@ def test_a_detector_has_one_row_per_level(printed, detectors):
     metrics = detectors["rough"].metrics
     lines = printed({"rough": detectors["rough"]})
     for level, groups in enumerate([3, 2]):
-        figures = [f"{100 * metrics[f'level{level}/{key}']:.2f}" for key in ("AP", "AP50", "AP75")]
-        assert any(line.startswith(f"{level} ({groups}) {' '.join(figures)} - ") for line in lines)
+        values = [f"{100 * metrics[f'level{level}/{key}']:.2f}" for key in ("AP", "AP50", "AP75")]
+        assert any(line.startswith(f"{level} ({groups}) {' '.join(values)} - ") for line in lines)
     assert "approximate" in " ".join(lines)
 
 

@@ -74,7 +74,7 @@ def test_an_experiment_in_a_short_file_trains_resumes_exactly_and_reports(file, 
     if config.metrics:
         assert results.metrics["distance"] == pytest.approx(results.metrics["distance@1"])
         assert results.metrics["confidence"] == pytest.approx(results.arrays["confidence"].mean())
-        assert "Your own metrics" in (tmp_path / "whole" / "report.html").read_text()
+        assert "each custom metric" in (tmp_path / "whole" / "report.html").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,12 @@ from PIL import Image
 from hierjax import InputError, InputWarning
 from hierjax.data.boxes import partition_boxes
 from hierjax.data.holdout.partition import NEW_RUN
-from hierjax.evaluation.bootstrap import interval_of
+from hierjax.evaluation.intervals import interval_of
 from hierjax.io.boxes.sources import read_box_splits
 from hierjax.training import load_run, train
 from tests.boxes import tiny_config, write_coco
 from tests.photos import TAXONOMY, scene, tiny_classifier
-from tests.training.test_own_parts import EXAMPLES, cut_back, tiny
+from tests.training.test_own_parts import EXAMPLES, Listed, cut_back, tiny
 from tests.vectors import NAMES, tiny_head
 
 pytestmark = pytest.mark.usefixtures("without_pages")
@@ -209,3 +209,18 @@ def test_an_array_called_groups_needs_no_setting(head, tmp_path):
     np.savez(tmp_path / "train.npz", features=features, labels=labels, groups=groups)
     kept, held = head().data()
     assert not set(groups[kept.indices]) & set(groups[held.indices])
+
+
+def test_the_intervals_of_a_run_with_a_label_per_pixel_respect_its_groups(tmp_path):
+    def width(groups, workdir):
+        random = np.random.default_rng(0)
+        pixels = random.normal(size=(136, 4, 3))
+        labels = (pixels.argmax(-1) + np.arange(136)[:, None] // 8 % 2) % 3
+        labels[:16] = pixels[:16].argmax(-1)  # Every other scored video is all wrong.
+        frames = list(zip(pixels, labels, strict=True))
+        trained, scored = Listed(frames[:16]), Listed(frames[16:])
+        trained.groups, scored.groups = groups[:16], groups[16:]
+        low, high = interval_of(train(tiny(data=lambda: (trained, scored)), workdir), "level0/mIoU")
+        return high - low
+
+    assert width(np.arange(136) // 8, tmp_path / "a") > 2 * width(np.arange(136), tmp_path / "b")

@@ -10,7 +10,7 @@ import scipy.stats
 from hierjax import InputError, load_hierarchy
 from hierjax.cli import main
 from hierjax.evaluation import Results
-from hierjax.report.sweeps import Summary, save_summary
+from hierjax.report.sweep_summary import Summary, save_summary
 from hierjax.training import sweep, sweeps
 from tests.vectors import tiny_flags
 
@@ -115,3 +115,28 @@ def test_another_folders_files_are_not_replaced(vectors, tmp_path):
     shutil.copy(vectors / "taxonomy.csv", tmp_path / "summary.csv")
     with pytest.raises(InputError, match="sweep's"):
         sweep("embeddings", tmp_path, overrides=tiny_flags(vectors))
+
+
+@pytest.mark.parametrize(
+    ("choose_by", "expected"),
+    [
+        ("", ("top1_error", -1)),
+        ("guarantee/wrong", ("guarantee/wrong", -1)),
+        ("level1/accuracy", ("level1/accuracy", 1)),
+        ("max:x_error", ("x_error", 1)),
+        ("x_error", "Say which way is better"),
+        ("guarantee/threshold", "Say which way is better"),
+        ("least:top1_error", "Say which way is better"),
+        ("top1_eror", "Did you mean 'top1_error'"),
+    ],
+)
+def test_the_direction_of_a_choice_is_declared_or_asked_for(choose_by, expected):
+    keys = ["x_error", "top1_error", "level1/accuracy", "guarantee/wrong", "guarantee/threshold"]
+    results = Results("classification", load_hierarchy("fashion_mnist"), dict.fromkeys(keys, 0.5))
+    summary = Summary({"flat": [results]}, [0])
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            sweeps._criterion(summary, choose_by)
+    else:
+        metric, sign = sweeps._criterion(summary, choose_by)
+        assert (metric.name, sign) == expected

@@ -1,9 +1,12 @@
-"""The report's plots. Each draws on the given Matplotlib axes, or on new ones, and returns them."""
+"""The report's plots. Each draws on the given Matplotlib axes, or on new ones, and returns them.
 
-from hierjax.report.plots.classification import plot_confusion, plot_mistakes, plot_operating_curve
-from hierjax.report.plots.hcoc import plot_hcoc_tree
-from hierjax.report.plots.levels import plot_differences, plot_levels
-from hierjax.report.plots.training import plot_training
+Matplotlib takes a second to load and the terminal does without it, so only drawing imports it.
+"""
+
+from hierjax.report.plots.by_level import plot_differences, plot_levels
+from hierjax.report.plots.classifiers import plot_confusion, plot_mistakes, plot_operating_curve
+from hierjax.report.plots.hcoc_tree import plot_hcoc_tree
+from hierjax.report.plots.training_curves import plot_training
 
 __all__ = [
     "plot_confusion",

@@ -1,13 +1,16 @@
 """What the plots share: colours, a plain frame, and users' names drawn as they are written."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hierjax.io import printable
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 FONT_SIZE = 9
 INK = "#333333"
@@ -72,6 +75,6 @@ def grouped_bars(ax: Axes, heights: Mapping[str, Sequence[float]], *, first: int
     width = 0.8 / len(heights)
     handles = []
     for run, values in enumerate(heights.values()):
-        places = [first + place - 0.4 + width * (run + 0.5) for place in range(len(values))]
-        handles.append(ax.bar(places, values, width * 0.94, color=colour(run))[0])
+        positions = [first + index - 0.4 + width * (run + 0.5) for index in range(len(values))]
+        handles.append(ax.bar(positions, values, width * 0.94, color=colour(run))[0])
     add_legend(ax, handles, list(heights))

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from hierjax import InputError
+from hierjax.cli.answer_output import write_answers
 from hierjax.cli.main import main
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.options import Options
-from hierjax.report.answers import write_answers
 from hierjax.training.answers import Answer
 from tests.evaluation.predictions.files import (
     BEST,

@@ -6,8 +6,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jinja2
 import matplotlib
@@ -17,11 +16,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hierjax import __version__
-from hierjax.evaluation.results import Results
 from hierjax.io import printable
-from hierjax.report.blocks import Listing, Plot, Row, Sentences
-from hierjax.report.cells import TextTable
-from hierjax.report.named import by_family, describe, notes_of
+from hierjax.report.blocks import Listing, Plot, Row, Sentences, TextTable
+from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of
 
 _LATEX_ESCAPES = str.maketrans(
@@ -41,23 +38,22 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 def render_page(
-    named: Mapping[str, Results],
-    logs: Mapping[str, Sequence[Mapping[str, Any]]],
-    title: str = "",
-    opening: Sequence[str] = (),
-    tables: Sequence[TextTable] = (),
+    named: NamedResults, title: str, opening: Sequence[str], tables: Sequence[TextTable]
 ) -> str:
+    """The arguments are those of `write_report`."""
     runs = {name: describe(results) for name, results in named.items()}
-    notes = [note for family in by_family(named) for note in notes_of(family)]
-    lead: list[Row] = [[Sentences("", opening)] * bool(opening), list(map(Listing, tables))]
-    sections = [("Summary", list(filter(None, lead)))] * any(lead) + sections_of(named, logs)
+    notes = [note for family in named.families() for note in family.notes()]
+    summary: list[Row] = [[Sentences("", opening)] if opening else [], list(map(Listing, tables))]
+    sections = [("Summary", list(filter(None, summary)))] if any(summary) else []
+    for family in named.families():
+        sections += sections_of(family, is_terminal=False)
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: (
-            printable(_without_own_folders(value)) if type(value) is str else value
+            printable(_without_local_folders(value)) if type(value) is str else value
         ),
     )
     environment.filters.update(
@@ -69,8 +65,8 @@ def render_page(
     )
 
 
-def _without_own_folders(text: str) -> str:
-    """A page is passed on, so a message in it does not say where its maker keeps things."""
+def _without_local_folders(text: str) -> str:
+    """A page gets shared, so its messages must not reveal the user's folders."""
     for folder, short in ((os.getcwd(), ""), (os.path.expanduser("~"), f"~{os.sep}")):
         if os.path.dirname(folder) != folder and folder in text:
             text = re.sub(rf"(?<![\w/+=]){re.escape(folder + os.sep)}", short, text)

@@ -3,28 +3,32 @@
 import io
 import math
 import os
-from collections.abc import Mapping
-from typing import Any
+import zipfile
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierjax.evaluation import nodes
 from hierjax.evaluation.confusions import wrong_answers
 from hierjax.evaluation.guarantee import holds_label
 from hierjax.evaluation.results import Results
 from hierjax.io import write_csv
+from hierjax.report.blocks import Downloads
 
-Columns = dict[str, Any]
+Columns = dict[str, ArrayLike]
+
+# A larger file is zipped. The page holds this much of each file, shared among its results.
+_PLAIN_BYTES, _FILE_BYTES, _FILE_ROWS = 100_000, 600_000, 200_000
 
 
-def sheets_of(results: Results) -> dict[str, Columns]:
+def csv_columns(results: Results) -> dict[str, Columns]:
     """The columns of each file that these results can fill."""
-    sheets = {"classes.csv": class_columns(results), "examples.csv": example_columns(results)}
-    return {name: columns for name, columns in sheets.items() if columns}
+    files = {"classes.csv": _class_columns(results), "examples.csv": _example_columns(results)}
+    return {name: columns for name, columns in files.items() if columns}
 
 
-def as_csv(columns: Mapping[str, Any]) -> str:
-    def cells(column: Any) -> list[Any]:
+def as_csv(columns: Columns) -> str:
+    def cells(column: ArrayLike) -> list[object]:
         values = np.asarray(column)
         if values.dtype.kind != "f":
             return values.tolist()
@@ -34,9 +38,25 @@ def as_csv(columns: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
-def class_columns(results: Results) -> Columns:
-    hierarchy, figures = results.hierarchy, nodes.node_figures(results)
-    if figures is None:
+def downloads(results: Results, sharing: int) -> Downloads:
+    """The files for a page that `sharing` results share."""
+    files = []
+    for name, columns in csv_columns(results).items():
+        rows = np.size(next(iter(columns.values())))
+        content = as_csv(columns).encode() if rows * sharing <= _FILE_ROWS else None
+        shown = name
+        if content and len(content) * sharing > _PLAIN_BYTES:
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            fits = packed.tell() * sharing <= _FILE_BYTES
+            shown, content = (f"{name}.zip", packed.getvalue()) if fits else (name, None)
+        files.append((shown, f"{rows:,} rows", content))
+    return Downloads(files)
+
+
+def _class_columns(results: Results) -> Columns:
+    hierarchy, metrics = results.hierarchy, nodes.node_metrics(results)
+    if metrics is None:
         return {}
     names, classes = _names(results), np.arange(hierarchy.num_classes)
     columns: Columns = {"class": names[classes]}
@@ -44,27 +64,27 @@ def class_columns(results: Results) -> Columns:
         columns["name"] = np.array(hierarchy.display_names, object)[classes]
     columns |= {
         "parents": ["; ".join(names[hierarchy.parents(k)]) for k in classes.tolist()],
-        "examples": figures.examples[classes].astype(int),
-        "precision": figures.precision[classes],
-        "recall": figures.recall[classes],
+        "examples": metrics.examples[classes].astype(int),
+        "precision": metrics.precision[classes],
+        "recall": metrics.recall[classes],
     }
-    if figures.average_precision is not None:
-        columns["average_precision"] = figures.average_precision[classes]
+    if metrics.average_precision is not None:
+        columns["average_precision"] = metrics.average_precision[classes]
     if (usual := nodes.usual_mistakes(results)) is not None:
         columns |= {"mostly_taken_for": names[usual[0]], "times": usual[1]}
     return columns
 
 
-def example_columns(results: Results) -> Columns:
+def _example_columns(results: Results) -> Columns:
     arrays, names = results.arrays, _names(results)
     if "boxes/labels" in arrays:
         return _box_columns(results)
     if "indices" not in arrays:
         return {}
     columns: Columns = {"example": _relative(arrays.get("ids", arrays["indices"]))}
-    if "predicted" not in arrays:
-        own = {key.removeprefix("example/"): x for key, x in arrays.items() if "example/" in key}
-        return columns | own
+    if results.family != "classification":
+        keys = [key for key in arrays if key.startswith("example/")]
+        return columns | {key.removeprefix("example/"): arrays[key] for key in keys}
     labels, answers = arrays["labels"], arrays["predicted"]
     is_class = labels < results.hierarchy.num_classes
 

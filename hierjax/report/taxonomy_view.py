@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from hierjax.evaluation.nodes import NodeFigures
+from hierjax.evaluation.nodes import NodeMetrics
+from hierjax.evaluation.registry import KINDS
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy.names import GROUP_SUFFIX
 from hierjax.report.blocks import Cell, Icicle, Line, Outline
-from hierjax.report.cells import level_name, percent
+from hierjax.report.formatting import level_name, percent
 
 MAX_LINES = 25_000
 """A DAG with more edges lists each class once. A page has further outlines while this lasts."""
@@ -21,36 +22,34 @@ _MIN_WIDTH, _MAX_ROWS = 0.4, 24
 _UPRIGHT_WIDTHS = (0.8, 5.0)  # Such a cell has room for its name only if that is turned.
 _LOW, _TALL, _ALL_TALL = 26, 112, 400
 _OPEN_LINES = 24
-_UNITS = {"detection": "objects", "segmentation": "labels"}
 
 
-def with_shaded_error(results: Results, figures: NodeFigures) -> NodeFigures:
+def with_shaded_error(results: Results, metrics: NodeMetrics) -> NodeMetrics:
     """With several labels, a threshold of 0.5 may miss nearly all, so 1 - AP is the error."""
-    if results.kind != "multilabel" or figures.average_precision is None:
-        return figures
-    return figures._replace(error=1 - figures.average_precision)
+    if results.kind != "multilabel" or metrics.average_precision is None:
+        return metrics
+    return metrics._replace(error=1 - metrics.average_precision)
 
 
-def shade_step(all_figures: Iterable[NodeFigures]) -> float:
+def shade_step(all_metrics: Iterable[NodeMetrics]) -> float:
     """The error from one shade to the next, which puts the mean error near the middle."""
-    mean = max(np.nansum(x.error * x.examples) / max(x.examples.sum(), 1) for x in all_figures)
+    mean = max(np.nansum(x.error * x.examples) / max(x.examples.sum(), 1) for x in all_metrics)
     return next((step for step in _STEPS if step * _SHADES >= 1.8 * mean), _STEPS[-1])
 
 
 class TaxonomyView:
     """`prefix` tells this result's anchors from those of others on the page."""
 
-    def __init__(self, results: Results, figures: NodeFigures, step: float, prefix: str) -> None:
-        self._hierarchy, self._figures = results.hierarchy, figures
+    def __init__(self, results: Results, metrics: NodeMetrics, step: float, prefix: str) -> None:
+        self._hierarchy, self._metrics = results.hierarchy, metrics
         self._step, self._prefix = step, prefix
-        self._is_multilabel, self._is_detector = (
-            results.kind == kind for kind in ("multilabel", "detection")
-        )
-        self._unit = _UNITS.get(results.kind, "examples")
+        self._is_multilabel = results.kind == "multilabel"
+        self._is_detector = results.kind == "detection"
+        self._unit = KINDS[results.kind].counted
         # With several labels, a class that stands on an inner node only repeats that node.
         self._is_shown = np.ones(self._hierarchy.num_nodes, bool)
         self._is_shown[self._hierarchy._graph.stand_ins] = not self._is_multilabel
-        suffix = GROUP_SUFFIX * self._is_multilabel
+        suffix = GROUP_SUFFIX if self._is_multilabel else ""
         self._names = [name.removesuffix(suffix) for name in self._hierarchy.display_names]
         self._anchors: dict[int, str] = {}
 
@@ -76,8 +75,9 @@ class TaxonomyView:
             for depth, (row, needs_room) in enumerate(zip(rows, is_tall, strict=True), start=1)
         ]
         legend = [f"{100 * self._step * shade:g}" for shade in range(_SHADES)]
-        what = f"the share of them that get a wrong class{', or none' * self._is_detector}"
-        scale = "Error, %"
+        what, scale = "the share of them that get a wrong class", "Error, %"
+        if self._is_detector:
+            what += ", or none"
         if self._is_multilabel:
             what, scale = "how far its average precision (AP) is from 100%", "100 - AP"
         caption = (
@@ -94,30 +94,30 @@ class TaxonomyView:
     def _divide(
         self, node: int, left: float, width: float
     ) -> Iterator[tuple[list[int], float, float]]:
-        """The children's places, the worst first. Those too narrow to see come last, in runs."""
+        """The children's spans, the worst first. Those too narrow to see come last, in runs."""
         children = self._children(node)
-        children = children[self._figures.examples[children] > 0]
-        examples = self._figures.examples[children]
+        children = children[self._metrics.examples[children] > 0]
+        examples = self._metrics.examples[children]
         widths = width * examples / max(examples.sum(), 1)
         if self._is_multilabel and node != self._hierarchy.root:  # Labels may stop at the node.
-            widths *= min(examples.sum() / self._figures.examples[node], 1)
-        order = np.lexsort((-self._figures.error[children], widths < _MIN_WIDTH))
+            widths *= min(examples.sum() / self._metrics.examples[node], 1)
+        order = np.lexsort((-self._metrics.error[children], widths < _MIN_WIDTH))
         run, taken = [], 0.0
-        for place in order.tolist():
-            run.append(int(children[place]))
-            taken += widths[place]
-            if taken >= _MIN_WIDTH or place == order[-1]:
+        for index in order.tolist():
+            run.append(int(children[index]))
+            taken += widths[index]
+            if taken >= _MIN_WIDTH or index == order[-1]:
                 yield run, left, taken
                 run, left, taken = [], left + taken, 0.0
 
     def _cell(self, run: list[int], left: float, width: float) -> Cell:
-        examples = self._figures.examples[run]
-        error = self._figures.error[run] @ examples / examples.sum()
+        examples = self._metrics.examples[run]
+        error = self._metrics.error[run] @ examples / examples.sum()
         label = self._names[run[0]]
-        label += f" and {len(run) - 1:,} more" * (len(run) > 1)
-        tip = f"{label}: {error:.0%}, {examples.sum():,.0f} {self._unit}"
+        names = label if len(run) == 1 else f"{label} and {len(run) - 1:,} more"
+        tip = f"{names}: {error:.0%}, {examples.sum():,.0f} {self._unit}"
         anchor = self._anchors.setdefault(run[0], f"{self._prefix}{run[0]}")
-        return Cell(left, width, self._shade(error), label * (len(run) == 1), tip, anchor)
+        return Cell(left, width, self._shade(error), label if len(run) == 1 else "", tip, anchor)
 
     def _shade(self, error: float) -> int:
         return min(int(error / self._step + 1e-9), _SHADES - 1)
@@ -132,9 +132,9 @@ class TaxonomyView:
 
     def outline(self) -> Outline:
         """Every node, the costliest first. Call it after `picture`, whose cells link to it."""
-        hierarchy, figures = self._hierarchy, self._figures
+        hierarchy, metrics = self._hierarchy, self._metrics
         repeats, opened = len(hierarchy.edges) <= MAX_LINES, self._open_nodes()
-        last = figures.error if figures.average_precision is None else figures.average_precision
+        last = metrics.error if metrics.average_precision is None else metrics.average_precision
         lines: list[Line] = []
         seen, stack = set[int](), [hierarchy.root]
         while stack:
@@ -145,8 +145,8 @@ class TaxonomyView:
                 continue
             seen.add(node)
             children = self._children(node) if is_new else np.zeros(0, int)
-            count, error = figures.examples[node], figures.error[node]
-            shares = (figures.precision[node], figures.recall[node], last[node])
+            count, error = metrics.examples[node], metrics.error[node]
+            shares = (metrics.precision[node], metrics.recall[node], last[node])
             lines.append(
                 Line(
                     self._names[node],
@@ -155,15 +155,15 @@ class TaxonomyView:
                         f"{count:,.0f}" if count or node != hierarchy.root else "",
                         *map(percent, shares),
                     ],
-                    self._anchors.get(node, "") * is_new,
+                    self._anchors.get(node, "") if is_new else "",
                     node in opened if len(children) else None,
                 )
             )
             if len(children):
-                order = np.argsort(-figures.cost[children], kind="stable")
+                order = np.argsort(-metrics.cost[children], kind="stable")
                 stack += [-1, *children[order[::-1]].tolist()]
         header = ["Node", self._unit.capitalize(), "Precision", "Recall"]
-        header.append("Error" if figures.average_precision is None else "AP")
+        header.append("Error" if metrics.average_precision is None else "AP")
         return Outline("Every node, %", header, lines, self._outline_caption(repeats))
 
     def _open_nodes(self) -> set[int]:

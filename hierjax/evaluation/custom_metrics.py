@@ -1,50 +1,48 @@
 """The metrics that a config adds to an evaluation."""
 
-import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from hierjax.config.parts import Part, call_part
 from hierjax.errors import InputError
-from hierjax.evaluation.results import OWN, Results
+from hierjax.evaluation.registry import built_in_metrics
+from hierjax.evaluation.results import Evaluator, Results
 from hierjax.hierarchy import Hierarchy
 
-_BUILT_IN = re.compile(
-    r"top1_error|mistake_severity|lca_distance|auprc|(micro|macro)_f1|distance@\d+|hierarchical_\w+"
-    r"|haurc|(level\d+|expected_distance|confident_node|guarantee|flat)/.*"
-)
+Outputs = Mapping[str, np.ndarray]
 
 
-class WithOwnMetrics:
+def check_custom_metrics(
+    metrics: Mapping[str, Part], kind: str, labels: np.ndarray, hierarchy: Hierarchy
+) -> None:
+    """Tries each metric on a batch's labels, so that a mistake shows before training.
+
+    `kind` is that of the results, whose built-in metrics keep their names.
+    """
+    _check_names(metrics, kind, hierarchy)
+    shape = (*(labels.shape[:-1] if _is_multi_hot(labels) else labels.shape), hierarchy.num_classes)
+    for name, metric in metrics.items():
+        _totals(name, metric, np.full(shape, 1 / shape[-1], np.float32), labels, hierarchy)
+
+
+class WithCustomMetrics:
     """An evaluator, made for the first batch, whose results also hold the mean of each metric."""
 
     def __init__(
-        self, create: Callable[[Any], Any], metrics: Mapping[str, Part], hierarchy: Hierarchy
+        self,
+        create: Callable[[Outputs], Evaluator],
+        metrics: Mapping[str, Part],
+        hierarchy: Hierarchy,
     ) -> None:
         self._create, self._metrics, self._hierarchy = create, metrics, hierarchy
-        self._evaluator: Any = None
         self._indices: list[np.ndarray] = []
         self._totals: dict[str, list[np.ndarray]] = {name: [] for name in metrics}
 
-    @staticmethod
-    def check(metrics: Mapping[str, Part], labels: np.ndarray, hierarchy: Hierarchy) -> None:
-        """Tries each metric on a batch's labels, so that a mistake does not wait for the end."""
-        shape = (
-            *(labels.shape[:-1] if _is_multi_hot(labels) else labels.shape),
-            hierarchy.num_classes,
-        )
-        for name, metric in metrics.items():
-            if not isinstance(name, str) or _BUILT_IN.fullmatch(name):
-                raise InputError(
-                    f"config.metrics has {name!r}, which is taken. Choose another name."
-                )
-            _totals(name, metric, np.full(shape, 1 / shape[-1], np.float32), labels, hierarchy)
-
-    def add(self, indices: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
-        self._evaluator = self._evaluator or self._create(outputs)
+    def add(self, indices: np.ndarray, outputs: Outputs) -> None:
+        if not self._indices:
+            self._evaluator = self._create(outputs)
         self._evaluator.add(indices, outputs)
         self._indices.append(indices)
         for name, metric in self._metrics.items():
@@ -52,19 +50,25 @@ class WithOwnMetrics:
             self._totals[name].append(found)
 
     def result(self) -> Results:
-        results: Results = self._evaluator.result()
+        results = self._evaluator.result()
+        _check_names(self._metrics, results.kind, self._hierarchy)
         row_of = np.argsort(np.concatenate(self._indices))
         for name, parts in self._totals.items():
             sums, counts, undefined = np.concatenate(parts)[row_of].T
+            key = f"custom/{name}"  # The bare name may be another array's, as "confidence" is.
+            results.details.setdefault("custom_metrics", {})[name] = key
             with np.errstate(invalid="ignore"):
                 results.metrics[name] = float(sums.sum() / counts.sum())
-                if "indices" in results.arrays:
-                    results.arrays[OWN + name] = (sums / counts)[results.arrays["indices"]]
+                results.arrays[key] = (sums / counts)[results.arrays["indices"]]
             if undefined.any():
                 results.notes.append(f"{name} leaves out {undefined.sum():,.0f} value(s) of NaN.")
-        if self._metrics:
-            results.details["own_metrics"] = list(self._metrics)
         return results
+
+
+def _check_names(metrics: Mapping[str, Part], kind: str, hierarchy: Hierarchy) -> None:
+    for name in metrics:
+        if not isinstance(name, str) or name in built_in_metrics(kind, len(hierarchy.levels)):
+            raise InputError(f"config.metrics has {name!r}, which is taken. Choose another name.")
 
 
 def _is_multi_hot(labels: np.ndarray) -> bool:

@@ -1,13 +1,18 @@
 """The tree that HCOC found."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
-from hierjax.report.hcoc_tree import top_nodes
+from hierjax.report.hcoc_tables import top_nodes
 from hierjax.report.plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MAX_NODES = 45
 _MAX_LABELS = 40
@@ -19,6 +24,8 @@ def plot_hcoc_tree(results: Results, *, ax: Axes | None = None) -> Axes:
 
     A class that is marked in two sibling rows is an overlap. A node in red is not at least weak.
     """
+    from matplotlib.colors import to_rgba
+
     if results.kind != "hcoc":
         raise InputError(f"This plot is for the results of HCOC, and these are of {results.kind}.")
     nodes = top_nodes(results, MAX_NODES)

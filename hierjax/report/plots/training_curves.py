@@ -1,24 +1,26 @@
 """Training curves."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hierjax.errors import InputError, suggest
+from hierjax.evaluation.registry import HEADLINE_METRICS
+from hierjax.report.formatting import capitalised
+from hierjax.report.named import Log
 from hierjax.report.plots import style
 
-Log = Sequence[Mapping[str, Any]]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MAX_POINTS = 500
 _WORDS = {
     "train/loss": "Training loss",
-    "eval/top1_error": "Held-out error",
-    "eval/mistake_severity": "Held-out severity of mistakes",
-    "eval/auprc": "Held-out AU(PRC)",
+    **{f"eval/{x.name}": f"Held-out {x.phrase}" for x in HEADLINE_METRICS if x.level is None},
 }
 
 
@@ -30,7 +32,7 @@ def in_words(key: str) -> str:
     """
     words = re.sub(r"level(\d+)/(.*)", r"\2 at level \1", key.removeprefix("train/"))
     words = words.replace("eval/", "held-out ").replace("_", " ").replace("/", " ")
-    return _WORDS.get(key, words[:1].upper() + words[1:])
+    return _WORDS.get(key, capitalised(words))
 
 
 def plot_training(
@@ -43,6 +45,8 @@ def plot_training(
         key: The value to draw, such as "eval/top1_error".
         ax: The axes to draw on, else new ones.
     """
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
     named = logs if isinstance(logs, Mapping) else {"": logs}
     known = {name for log in named.values() for row in log for name in row}
     if key not in known:
@@ -54,9 +58,7 @@ def plot_training(
         values = {row["step"]: row[key] for row in log if row.get(key) is not None}
         if values:
             parts = np.array_split(sorted(values.items()), min(len(values), _MAX_POINTS))
-            look: dict[str, Any] = style.line_style(run) | (
-                {"marker": ""} if len(values) > 20 else {}
-            )
+            look = style.line_style(run) | ({"marker": ""} if len(values) > 20 else {})
             steps, means = np.transpose([part.mean(axis=0) for part in parts])
             lines += ax.plot(steps, means, **look)
             names.append(name)

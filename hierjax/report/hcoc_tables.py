@@ -1,15 +1,28 @@
 """The tables of a fitted HCOC tree: its nodes, its rules and its risk."""
 
-import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
+from hierjax.evaluation.registry import HCOC_RULES, RULE_METRICS
 from hierjax.evaluation.results import Results
-from hierjax.report.cells import ABSENT, TextTable, count_of
-from hierjax.report.named import Named
-from hierjax.report.tables import metric_table
+from hierjax.report.blocks import TextTable
+from hierjax.report.formatting import count_of, format_number
+from hierjax.report.metric_tables import headings, metric_table
+from hierjax.report.named import NamedResults
 
-Node = dict[str, Any]
+
+class Node(TypedDict):
+    """An entry of `details["tree"]`."""
+
+    id: int
+    name: str
+    parent: int | None
+    depth: int
+    classes: list[str]
+    weakness: float
+    held_out_weakness: float | None
+    threshold: float
+    is_weak: bool
 
 
 def top_nodes(results: Results, limit: int) -> list[Node]:
@@ -18,11 +31,11 @@ def top_nodes(results: Results, limit: int) -> list[Node]:
     if len(nodes) > limit:
         whole_depths = [node for node in nodes if node["depth"] < nodes[limit]["depth"]]
         nodes = whole_depths if len(whole_depths) > 1 else nodes[:limit]
-    children: dict[Any, list[Node]] = {}
+    children: dict[int | None, list[Node]] = {}
     for node in nodes:
         children.setdefault(node["parent"], []).append(node)
 
-    def below(parent: Any) -> Iterator[Node]:
+    def below(parent: int | None) -> Iterator[Node]:
         for node in children.get(parent, []):
             yield node
             yield from below(node["id"])
@@ -30,7 +43,7 @@ def top_nodes(results: Results, limit: int) -> list[Node]:
     return list(below(None))
 
 
-def list_classes(node: Node, width: int) -> str:
+def _list_classes(node: Node, width: int) -> str:
     """As many of the node's classes as fit in about `width` characters."""
     if node["parent"] is None:
         return "all classes"
@@ -48,7 +61,7 @@ def tree_table(title: str, results: Results, *, limit: int, width: int) -> TextT
     """The tree as an indented list whose first column is about `width` characters wide."""
     everything, nodes = results.details["tree"], top_nodes(results, limit)
     last_child = {node["parent"]: node["id"] for node in nodes}
-    stems: dict[Any, str] = {}
+    stems: dict[int, str] = {}
     rows = []
     for node in nodes:
         branch, stems[node["id"]] = "", ""
@@ -59,10 +72,10 @@ def tree_table(title: str, results: Results, *, limit: int, width: int) -> TextT
         start = f"{branch}{node['name']}: "
         rows.append(
             [
-                start + list_classes(node, width - len(start)),
+                start + _list_classes(node, width - len(start)),
                 str(len(node["classes"])),
                 f"{node['weakness']:.3f}",
-                _decimal(node.get("held_out_weakness"), 3),
+                format_number(node["held_out_weakness"], ".3f"),
                 f"{node['threshold']:.3f}",
                 "" if node["is_weak"] else "fails",
             ]
@@ -81,16 +94,10 @@ def tree_table(title: str, results: Results, *, limit: int, width: int) -> TextT
     )
 
 
-def hcoc_rules(results: Results) -> list[str]:
-    """The evaluation rules that were scored. Only HCOC has any."""
-    return [key.removesuffix("/nodes_run") for key in results.metrics if key.endswith("/nodes_run")]
-
-
-def rule_table(named: Named) -> TextTable:
-    rules = {f"{rule}/": rule for results in named.values() for rule in hcoc_rules(results)}
-    columns = {"accuracy": "Accuracy %", "log_loss": "Log-loss", "nodes_run": "Nodes run"}
-    used = dict.fromkeys(r.details["rule"] for r in named.values() if "rule" in r.details)
-    caption = f"The other figures are those of {' and '.join(used)}." if used else ""
+def rule_table(named: NamedResults) -> TextTable:
+    rules, columns = {f"{rule}/": rule for rule in HCOC_RULES}, headings(RULE_METRICS)
+    used = dict.fromkeys(results.details["rule"] for results in named.values())
+    caption = f"The other metrics are those of {' and '.join(used)}."
     return metric_table("HCOC's evaluation rules", named, "Rule", rules, columns, caption)
 
 
@@ -98,7 +105,7 @@ def risk_table(title: str, results: Results) -> TextTable:
     columns = {"risk": "Held-out risk", "left": "Left side", "right": "Right side"}
     columns |= {"held_out_left": "Left, held out", "held_out_right": "Right, held out"}
     rows = [
-        [str(row["depth"]), *(_decimal(row.get(key)) for key in columns)]
+        [str(row["depth"]), *(format_number(row[key], ".4f") for key in columns)]
         for row in results.details["risk"]
     ]
     caption = (
@@ -107,7 +114,3 @@ def risk_table(title: str, results: Results) -> TextTable:
         "itself guarantee a lower risk."
     )
     return TextTable(title, ["Depth", *columns.values()], rows, caption)
-
-
-def _decimal(value: float | None, digits: int = 4) -> str:
-    return ABSENT if value is None or math.isnan(value) else f"{value:.{digits}f}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import printable
-from hierjax.report.cells import count_of
+from hierjax.report.formatting import count_of
 
 _MAX_LABEL = 60
 _CHAIN_ENDS = 2
@@ -37,7 +37,7 @@ def tree_lines(hierarchy: Hierarchy, *, top: int, max_lines: int) -> Iterator[st
         if len(names) > 2 * _CHAIN_ENDS + 1:
             names[_CHAIN_ENDS:-_CHAIN_ENDS] = ["..."]
         end, text = chain[-1], " > ".join(names)
-        # In a DAG, a node is unfolded in the first place where it appears.
+        # In a DAG, a node is unfolded where it first appears.
         below: list[int | str] = list(unfolded.pop(end, []))
         if end >= hierarchy.num_classes:
             size = count_of(hierarchy.class_counts[end], "class")
@@ -45,8 +45,8 @@ def tree_lines(hierarchy: Hierarchy, *, top: int, max_lines: int) -> Iterator[st
         yield branch + text
         if below and (hidden := len(hierarchy.children(end)) - len(below)):
             below.append(f"... and {hidden:,} more")
-        for place, child in enumerate(reversed(below)):
-            fork, margin = ("└─ ", "   ") if place == 0 else ("├─ ", "│  ")
+        for index, child in enumerate(reversed(below)):
+            fork, margin = ("└─ ", "   ") if index == 0 else ("├─ ", "│  ")
             stack.append((child, indent + fork, indent + margin))
 
 

@@ -15,7 +15,7 @@ from rich.console import Console
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import printable, write_bytes, write_csv, write_text, write_xlsx
 from hierjax.io.images.decoding import BRIGHTEST, load_image
-from hierjax.report.cells import TextTable
+from hierjax.report.blocks import TextTable
 from hierjax.report.terminal import print_table
 from hierjax.training.answers import Answer
 
@@ -39,7 +39,7 @@ def write_answers(
     """Writes to `output` or the screen. `node` heads that column of a table for people."""
     has_errors = any(answer.error for answer in answers)
     records = [_record(answer, has_boxes, has_errors) for answer in answers]
-    header = [*_FIELDS, *(_CORNERS if has_boxes else ()), *["error"] * has_errors]
+    header = [*_FIELDS, *(_CORNERS if has_boxes else ()), *(["error"] if has_errors else [])]
     flat = (r | dict(zip(_CORNERS, r.get("box") or (), strict=False)) for r in records)
     rows = [["" if record.get(key) is None else record[key] for key in header] for record in flat]
     if form == "xlsx" and output:
@@ -69,15 +69,15 @@ def _record(a: Answer, has_boxes: bool, has_errors: bool) -> dict[str, Any]:
 
 
 def _table(answers: Sequence[Answer], has_boxes: bool, node: str) -> TextTable:
-    header = ["Input", "Best class", node]
+    header = ["Input", "Best class", node, *(["Box"] if has_boxes else [])]
     rows = [
         [a.input, f"{a.probability:.2f} {a.label}", f"{a.node_probability:.2f} {a.node}"]
         + ([" ".join(f"{corner:.0f}" for corner in a.box)] if a.box else [])
         if not a.error
-        else [a.input, "(cannot be read)", "", *[""] * has_boxes]
+        else [a.input, "(cannot be read)", "", ""][: len(header)]
         for a in answers
     ]
-    return TextTable("", header + ["Box"] * has_boxes, rows, text_columns=len(header) + has_boxes)
+    return TextTable("", header, rows, text_columns=len(header))
 
 
 def draw_answers(answers: Sequence[Answer], targets: Mapping[str, Path]) -> None:

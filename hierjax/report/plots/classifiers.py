@@ -1,25 +1,30 @@
 """Plots of a classifier's mistakes."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 
 from hierjax.errors import InputError
 from hierjax.evaluation.confusions import group_confusion, readable_level
 from hierjax.evaluation.results import Results
-from hierjax.report.named import as_named
+from hierjax.report.named import NamedResults
 from hierjax.report.plots import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def _classifiers(results: Results | Mapping[str, Results]) -> Mapping[str, Results]:
-    named = as_named(results)
-    if any(result.kind == "detection" for result in named.values()):
-        raise InputError("This plot is for classifiers. For a detector, use plot_levels.")
+
+def _classifiers(results: Results | Mapping[str, Results]) -> NamedResults:
+    named = NamedResults(results)
+    if any(result.family != "classification" for result in named.values()):
+        raise InputError(
+            "This plot is for classifiers with one label per example. For a detector, use "
+            "plot_levels."
+        )
     return named
 
 
@@ -27,7 +32,7 @@ def plot_mistakes(results: Results | Mapping[str, Results], *, ax: Axes | None =
     """The share of examples whose best class lies at each distance from the true one."""
     named = _classifiers(results)
     ax = style.prepare(ax, "Distance from the true class", "Mistakes (% of examples)")
-    farthest = max(len(result.hierarchy.levels) for result in named.values())
+    farthest = named.num_levels
     shares = {}
     for name, result in named.items():
         distances = result.arrays["distance@1"]
@@ -35,7 +40,7 @@ def plot_mistakes(results: Results | Mapping[str, Results], *, ax: Axes | None =
         counts = np.bincount(distances, minlength=farthest + 1)[1:]
         shares[name] = (100 * counts / max(len(distances), 1)).tolist()
     style.grouped_bars(ax, shares, first=1)
-    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    ax.locator_params("x", nbins=12, steps=None, integer=True, min_n_ticks=1)
     ax.set_xlim(0.4, farthest + 0.6)
     ax.set_ylim(0, ax.get_ylim()[1] * (1.15 if len(named) > 1 else 1))
     return ax
@@ -71,7 +76,7 @@ def plot_operating_curve(
     return ax
 
 
-def draw_precision_recall(named: Mapping[str, Results], *, ax: Axes) -> Axes:
+def plot_precision_recall(named: Mapping[str, Results], *, ax: Axes) -> Axes:
     """Over all pairs of example and node, of results with several labels per example."""
     ax, lines = style.prepare(ax, "Recall (%)", "Precision (%)"), []
     for run, result in enumerate(named.values()):
@@ -93,6 +98,9 @@ def plot_confusion(results: Results, *, level: int | None = None, ax: Axes | Non
         level: By default the finest level that is readable.
         ax: The axes to draw on, else new ones.
     """
+    from matplotlib.colors import PowerNorm
+    from matplotlib.patches import Rectangle
+
     _classifiers(results)
     hierarchy = results.hierarchy
     level = readable_level(hierarchy) if level is None else level
