@@ -7,7 +7,6 @@ import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 from rich.console import Console
@@ -40,7 +39,10 @@ def write_answers(
     has_errors = any(answer.error for answer in answers)
     records = [_record(answer, has_boxes, has_errors) for answer in answers]
     header = [*_FIELDS, *(_CORNERS if has_boxes else ()), *(["error"] if has_errors else [])]
-    flat = (r | dict(zip(_CORNERS, r.get("box") or (), strict=False)) for r in records)
+    flat = (
+        r | dict(zip(_CORNERS, _box(a), strict=False))
+        for r, a in zip(records, answers, strict=True)
+    )
     rows = [["" if record.get(key) is None else record[key] for key in header] for record in flat]
     if form == "xlsx" and output:
         write_xlsx(output, header, rows)
@@ -58,14 +60,18 @@ def write_answers(
         write_text(output, stream.getvalue())
 
 
-def _record(a: Answer, has_boxes: bool, has_errors: bool) -> dict[str, Any]:
+def _record(a: Answer, has_boxes: bool, has_errors: bool) -> dict[str, object]:
     verdict = a.label, round(a.probability, 6), a.node, round(a.node_probability, 6)
-    record: dict[str, Any] = dict(
+    record: dict[str, object] = dict(
         zip(_FIELDS, (a.input, *([None] * 4 if a.error else verdict)), strict=True)
     )
     if has_boxes:
-        record["box"] = a.box and [round(corner, 1) for corner in a.box]
+        record["box"] = _box(a) or None
     return record | {"error": a.error or None} if has_errors else record
+
+
+def _box(answer: Answer) -> list[float]:
+    return [round(corner, 1) for corner in answer.box or ()]
 
 
 def _table(answers: Sequence[Answer], has_boxes: bool, node: str) -> TextTable:

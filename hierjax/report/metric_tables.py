@@ -33,15 +33,19 @@ def metric_table(
     `by` heads the labels of the rows. What no result has is left out.
     """
 
-    def has(results: Results, prefix: str, metric: Metric) -> bool:
-        return prefix + metric.name in results.metrics
+    def value(results: Results, key: str) -> float | None:
+        return None if key in results.custom_metrics else results.metrics.get(key)
 
-    shown = [x for x in columns if any(has(r, p, x) for r in named.values() for p in rows)]
-    body = [
-        [label, name, *(format_value(x, results.metrics.get(prefix + x.name)) for x in shown)]
+    cells = {
+        (label, name): {metric: value(results, prefix + metric.name) for metric in columns}
         for prefix, label in rows.items()
         for name, results in named.items()
-        if any(has(results, prefix, x) for x in shown)
+    }
+    shown = [x for x in columns if any(row[x] is not None for row in cells.values())]
+    body = [
+        [*labels, *(format_value(metric, row[metric]) for metric in shown)]
+        for labels, row in cells.items()
+        if any(row[metric] is not None for metric in shown)
     ]
     header = [by, "Run", *(columns[x] for x in shown)]
     if len(named) > 1:

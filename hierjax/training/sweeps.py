@@ -169,7 +169,7 @@ def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> RunConf
 
 def _check_test_split(runs: Sequence[_Run], test_split: str) -> None:
     for run in runs:
-        split = getattr(run.config.data, "eval_split", None)
+        split = {item.name: item.value for item in settings(run.config)}.get("data.eval_split")
         if split is None:
             raise InputError("--test-split needs data with the setting config.data.eval_split.")
         if test_split.lower() in (split.lower(), "holdout"):
@@ -208,7 +208,7 @@ def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> No
 def _collect(runs: Sequence[_Run], saved: Callable[[RunConfig, Path], Results | None]) -> bool:
     """Reads what other jobs left, if each of these runs has finished or failed.
 
-    A run's own results, or a job that is training it, outrank a note of an earlier failure.
+    A run's results, or a job that is training it, take precedence over an earlier error file.
     """
     if not all(run.error_file.exists() or (run.folder / "metrics.json").exists() for run in runs):
         return False

@@ -51,7 +51,16 @@ def test_every_metric_of_every_kind_is_declared():
 
 
 @pytest.mark.parametrize(
-    "name", ["incoherent", "AP", "x_error", "auprc", "level0/AP", "a/nodes_run"]
+    "name",
+    [
+        "incoherent",
+        "AP",
+        "x_error",
+        "auprc",
+        "level0/AP",
+        "a/nodes_run",
+        "confident_node/threshold",
+    ],
 )
 def test_the_name_of_a_custom_metric_changes_nothing_else(name, capsys):
     def shown(name):

@@ -58,7 +58,9 @@ def plot_training(
         values = {row["step"]: row[key] for row in log if row.get(key) is not None}
         if values:
             parts = np.array_split(sorted(values.items()), min(len(values), _MAX_POINTS))
-            look = style.line_style(run) | ({"marker": ""} if len(values) > 20 else {})
+            look = style.line_style(run)
+            if len(values) > 20:
+                look["marker"] = ""
             steps, means = np.transpose([part.mean(axis=0) for part in parts])
             lines += ax.plot(steps, means, **look)
             names.append(name)
