@@ -11,7 +11,7 @@ from hierjax import checks
 from hierjax.errors import check_choice
 from hierjax.hierarchy import Hierarchy, Level
 from hierjax.kernels import sets
-from hierjax.kernels.numerics import TINY, log1mexp, log_of, peak_of
+from hierjax.kernels.numerics import TINY, log1mexp, safe_log, safe_peak
 from hierjax.kernels.reductions import Reduction, fold_over, per_example, reduce_nodes, sum_over
 from hierjax.kernels.sets import Sets
 from hierjax.kernels.subsets import BLOCK_SIZE, SUBSET_MASKS
@@ -149,8 +149,9 @@ def _sum(probs: jax.Array, level: Level) -> jax.Array:
 @per_example
 def _log_sum(log_probs: jax.Array, level: Level) -> jax.Array:
     members, groups = log_probs[level.class_ids], level.group_ids
-    peaks = peak_of(jax.ops.segment_max(jax.lax.stop_gradient(members), groups, len(level)))
-    return peaks + log_of(jax.ops.segment_sum(jnp.exp(members - peaks[groups]), groups, len(level)))
+    peaks = safe_peak(jax.ops.segment_max(jax.lax.stop_gradient(members), groups, len(level)))
+    masses = jax.ops.segment_sum(jnp.exp(members - peaks[groups]), groups, len(level))
+    return peaks + safe_log(masses)
 
 
 def _inclusion_exclusion(probs: jax.Array, groups: Sets) -> jax.Array:
@@ -164,7 +165,7 @@ def _inclusion_exclusion(probs: jax.Array, groups: Sets) -> jax.Array:
         return functools.reduce(jnp.add, jax.vmap(term)(jnp.asarray(SUBSET_MASKS[len(members)])))
 
     union = fold_over(unite, probs, groups, BLOCK_SIZE)
-    # Rounding may pass 1. Take the excess off without flattening the gradient.
+    # Rounding may exceed 1. Clip the value, but keep its gradient.
     return union - jax.lax.stop_gradient(jnp.maximum(union - 1, 0))
 
 

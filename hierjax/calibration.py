@@ -99,20 +99,20 @@ def safe_rank(count: int, accuracy: float, groups: int | None = None, unseen: fl
     """k for `count` examples, which form `groups` groups of related ones.
 
     The usual correction allows for one new example, and this one for a new group of the mean size.
-    `unseen` is the share of new inputs that the examples cannot stand for. They count as wrong.
+    `unseen` is the share of new inputs that the examples do not represent. They count as wrong.
     """
     with_new_group = count + (count / groups if groups else 1)
     return max(int(conformal_rank(with_new_group - 1, accuracy / (1 - unseen or 1e-9))), 1)
 
 
-def check_accuracy(accuracy: Any, name: str = "accuracy") -> Any:
+def check_accuracy(accuracy: ArrayLike, name: str = "accuracy") -> Any:
     """A share that a threshold can be calibrated for, which may be traced."""
     accuracy = checks.check_number(accuracy, name)
     if isinstance(accuracy, float) and not 0 < accuracy < 1:
-        raise InputError(
-            f"{name} is a share above 0 and below 1, such as 0.95, not {accuracy:g}."
-            + " No number of examples guarantees that every answer is right." * (accuracy == 1)
-        )
+        message = f"{name} is a share above 0 and below 1, such as 0.95, not {accuracy:g}."
+        if accuracy == 1:
+            message += " No number of examples guarantees that every answer is right."
+        raise InputError(message)
     return accuracy
 
 
@@ -127,7 +127,7 @@ def examples_needed(accuracy: float) -> int:
 
 
 def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
-    """The reason for a threshold of 1 from `count` independent examples, and the way out."""
+    """Explains a threshold of 1 from `count` independent examples, and how to lower it."""
     share, needed = f"{100 * accuracy:g}%", examples_needed(accuracy)
     if count < needed:
         return (
@@ -160,9 +160,9 @@ def _calibrate_threshold(
     node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, ranks: jax.Array, num_ids: int
 ) -> tuple[jax.Array, jax.Array]:
     safe, counted = _safe_thresholds(node_probs, labels, hierarchy), labels >= 0
-    # A rank past the examples that count finds a 1, which no node exceeds.
+    # A rank beyond the labelled examples selects the threshold 1, which no node exceeds.
     ascending = jnp.sort(jnp.append(jnp.where(counted, safe, 1), 1))
     threshold = ascending[jnp.maximum(ranks[counted.sum()].astype(int) - 1, 0)]
     has_nan = jnp.isnan(node_probs).any(-1) & counted
-    faults = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)
-    return threshold + faults.sum(), counted.sum()
+    invalid = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)
+    return threshold + invalid.sum(), counted.sum()

@@ -11,7 +11,7 @@ from hierjax import checks
 from hierjax.aggregation import REDUCTIONS
 from hierjax.errors import check_choice
 from hierjax.hierarchy import Hierarchy
-from hierjax.kernels.ladder import ladder, sum_down, sum_levels, sum_relatives, sum_up
+from hierjax.kernels.level_sums import plan_levels, score_levels, sum_down, sum_relatives, sum_up
 from hierjax.kernels.reductions import best_of_each_size, per_example
 from hierjax.sharding import sharded_like
 
@@ -50,11 +50,11 @@ def expected_distance(
 
 @per_example
 def _expected_distance(probs: jax.Array, hierarchy: Hierarchy, costs: jax.Array) -> jax.Array:
-    rungs = ladder(hierarchy, len(costs))
-    sums = sum_up(probs, rungs)
+    plans = plan_levels(hierarchy, len(costs))
+    sums = sum_up(probs, plans)
     total = sums[-1].sum(0, keepdims=True)
-    misses = [jnp.maximum(total - relatives, 0) for relatives in map(sum_relatives, sums, rungs)]
-    return sum_down([cost * miss for cost, miss in zip(costs, misses, strict=True)], rungs)
+    misses = [jnp.maximum(total - relatives, 0) for relatives in map(sum_relatives, sums, plans)]
+    return sum_down([cost * miss for cost, miss in zip(costs, misses, strict=True)], plans)
 
 
 def confident_node(
@@ -85,19 +85,20 @@ def confident_node(
     check_choice(scores, REDUCTIONS, "scores")
     probs = checks.check_probabilities(probs, hierarchy)
     # Only the best node of each size can win, and there are few sizes.
-    return _smallest(*best_of_each_size(probs, hierarchy, REDUCTIONS[scores]), hierarchy, threshold)
+    best, winners = best_of_each_size(probs, hierarchy, REDUCTIONS[scores])
+    return _smallest_confident(best, winners, hierarchy, threshold)
 
 
 def confident_nodes(
     node_probs: jax.Array, hierarchy: Hierarchy, thresholds: ArrayLike
 ) -> jax.Array:
     """`confident_node` from [..., nodes] probabilities. Thresholds [T] give nodes [..., T]."""
-    return _smallest(*best_of_each_size(node_probs, hierarchy), hierarchy, thresholds)
+    return _smallest_confident(*best_of_each_size(node_probs, hierarchy), hierarchy, thresholds)
 
 
 @jax.jit
 @sharded_like("best")
-def _smallest(
+def _smallest_confident(
     best: jax.Array, winners: jax.Array, hierarchy: Hierarchy, thresholds: ArrayLike
 ) -> jax.Array:
     def at(threshold: jax.Array) -> jax.Array:
@@ -116,8 +117,8 @@ def rank_classes(
     checks.check_hierarchy(hierarchy)
     check_choice(rank_by, RANKINGS, "rank_by")
     if rank_by == "expected_distance":
-        return _top(expected_distance(scores, hierarchy), k, -1)
-    return _top(checks.check_scores(scores, hierarchy, "scores"), k, 1)
+        return _top_k(expected_distance(scores, hierarchy), k, -1)
+    return _top_k(checks.check_scores(scores, hierarchy, "scores"), k, 1)
 
 
 def as_distribution(probs: jax.Array, scores: str) -> jax.Array:
@@ -140,12 +141,10 @@ def level_predictions(
 
 @functools.partial(jax.jit, static_argnames=("k", "sign"))
 @sharded_like("scores")
-def _top(scores: jax.Array, k: int, sign: int) -> jax.Array:
+def _top_k(scores: jax.Array, k: int, sign: int) -> jax.Array:
     return jax.lax.top_k(sign * checks.widen(scores), k)[1]
 
 
 @functools.partial(per_example, static_argnames="scores")
 def _level_predictions(probs: jax.Array, hierarchy: Hierarchy, scores: str) -> jax.Array:
-    # -log(1 - union) is a sum, and still orders unions that would all round to 1.
-    values = -jnp.log1p(-jnp.minimum(probs, 1)) if scores == "sigmoid" else probs
-    return jnp.stack([groups.argmax(0) for groups in sum_levels(values, hierarchy)])
+    return jnp.stack([groups.argmax(0) for groups in score_levels(probs, hierarchy, scores)])

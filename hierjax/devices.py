@@ -1,4 +1,4 @@
-"""All that knows of `pmap`, device placement, hosts and the cache of compiled programs."""
+"""`pmap`, device placement, communication between hosts, and the compilation cache."""
 
 import contextlib
 import functools
@@ -20,12 +20,12 @@ AXIS = "devices"
 
 T = TypeVar("T")
 
-_is_asked = False
+_in_main_host_call = False
 
 
 def join_hosts(coordinator: str, num_processes: int, process_id: int) -> None:
     """Joins a run on several hosts. Process 0 listens on `coordinator`, and only there."""
-    _leave_signals_to_us()
+    _disable_preemption_service()
     jax.distributed.initialize(
         coordinator,
         num_processes,
@@ -37,14 +37,14 @@ def join_hosts(coordinator: str, num_processes: int, process_id: int) -> None:
 
 def join_detected_cluster() -> None:
     """Joins the TPU pod or Slurm job that JAX finds. It may ask a cloud metadata server."""
-    _leave_signals_to_us()
+    _disable_preemption_service()
     # Under Slurm JAX gives each task one GPU, even a task with a node to itself. [] keeps them all.
     tasks, nodes = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES"))
     takes_all = tasks is not None and tasks == nodes and "JAX_LOCAL_DEVICE_IDS" not in os.environ
     jax.distributed.initialize(local_device_ids=[] if takes_all else None)
 
 
-def _leave_signals_to_us() -> None:
+def _disable_preemption_service() -> None:
     # JAX's preemption service would take SIGTERM before Python sees it. Where an older JAX cannot
     # turn it off, the training loop's own handler replaces it.
     if "jax_enable_preemption_service" in jax.config.values:
@@ -54,9 +54,9 @@ def _leave_signals_to_us() -> None:
 def leave_hosts(status: int) -> None:
     """Ends this process after a failure, without waiting for hosts that may be waiting for it."""
     if jax.distributed.is_initialized():
-        farewell = threading.Thread(target=jax.distributed.shutdown, daemon=True)
-        farewell.start()
-        farewell.join(timeout=20)
+        shutdown = threading.Thread(target=jax.distributed.shutdown, daemon=True)
+        shutdown.start()
+        shutdown.join(timeout=20)
         os._exit(status)
 
 
@@ -71,20 +71,21 @@ def describe() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
-def ask_main_host(question: Callable[[], T]) -> T:
-    """Calls `question` on the main host. Every host gets its JSON answer, or its `InputError`."""
-    global _is_asked
-    if jax.process_count() == 1 or _is_asked:  # In a nested call, the other hosts are waiting.
-        return question()
+def ask_main_host(function: Callable[[], T]) -> T:
+    """Calls `function` on the main host. Every host gets its JSON answer, or its `InputError`."""
+    global _in_main_host_call
+    # In a nested call, the other hosts are already waiting for the outer one.
+    if jax.process_count() == 1 or _in_main_host_call:
+        return function()
     reply: dict[str, Any] = {}
     if is_main_host():
         try:
-            _is_asked = True
-            reply["answer"] = question()
+            _in_main_host_call = True
+            reply["answer"] = function()
         except InputError as error:
             reply["error"] = str(error)
         finally:
-            _is_asked = False
+            _in_main_host_call = False
     text = json.dumps(reply).encode()
     length = int(copy_from_main_host(np.int32(len(text))))
     received = copy_from_main_host(np.frombuffer(text.ljust(length), np.uint8))
@@ -101,12 +102,12 @@ def ask_every_host(number: int) -> list[int]:
     return np.asarray(multihost_utils.process_allgather(np.int32(number))).tolist()
 
 
-def copy_from_main_host(tree: Any) -> Any:
+def copy_from_main_host(tree: T) -> T:
     """The main host's arrays. The other hosts pass arrays of the same shapes."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
 
 
-def pmap(function: Callable[..., Any], *, donate: tuple[int, ...] = ()) -> Any:
+def pmap(function: Callable[..., Any], *, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
     """Runs `function` on every device of every host, on replicated or sharded arguments."""
     mapped = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
     if jax.device_count() == 1 or jax.default_backend() != "cpu":
@@ -136,13 +137,13 @@ def local_shard(tree: T) -> T:
     return jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:])[device_index()], tree)
 
 
-def call_alone(function: Callable[..., Any], *args: Any) -> Any:
+def call_alone(function: Callable[..., T], *args: Any) -> T:
     """Calls a function as the one device of a `pmap` would."""
     return jax.vmap(function, None, axis_name=AXIS, axis_size=1)(*args)
 
 
 def eval_shape(function: Callable[..., Any], *args: Any) -> Any:
-    """Traces a function as `call_alone` would run it, to meet its errors early."""
+    """Traces a function as `call_alone` would run it, so that errors are raised early."""
     return jax.eval_shape(lambda *given: call_alone(function, *given), *args)
 
 
@@ -178,7 +179,7 @@ def map_over_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _split(array: Any) -> Any:
+def _split(array: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
     return array.reshape(jax.local_device_count(), -1, *array.shape[1:])
 
 
@@ -190,7 +191,7 @@ def _local_sharding() -> jax.sharding.NamedSharding:
 
 
 def keep_compiled(min_seconds: float = 1.0) -> None:
-    """Keeps what took this long to compile. A cache that the user has set up stays as it is."""
+    """Caches programs that took this long to compile, unless the user has set up a cache."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # A read-only home only costs compile time.
             compilation_cache.set_cache_dir(os.fspath(cache_directory("compiled")))

@@ -1,6 +1,6 @@
-"""How right predictions are, and how bad the wrong ones.
+"""Accuracy at every level, and the severity of mistakes.
 
-Every example counts once and label -1 not at all. A figure is NaN if no example counts towards it,
+Every example counts once and label -1 not at all. A metric is NaN if no example counts towards it,
 or if a counted example has a NaN score or, under `jit`, a label out of range.
 """
 
@@ -18,12 +18,7 @@ from hierjax.aggregation import node_probabilities
 from hierjax.decoding import confident_nodes, level_predictions, rank_classes
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.outcomes import (
-    ancestor_overlap,
-    level_hits,
-    node_holds,
-    node_information,
-)
+from hierjax.outcomes import ancestor_overlap, level_hits, node_holds, node_information
 from hierjax.sharding import sharded_like
 
 
@@ -181,7 +176,7 @@ def _mean(values: jax.Array, counted: jax.Array) -> jax.Array:
     return jnp.where((total == count) & (count > 0), 1, total / count)
 
 
-def _faults(scores: jax.Array, labels: jax.Array, num_ids: int) -> jax.Array:
+def _nan_if_invalid(scores: jax.Array, labels: jax.Array, num_ids: int) -> jax.Array:
     """NaN if any example cannot be scored, since a ranking would hide that. Otherwise 0."""
     has_nan = jnp.isnan(scores).any(-1) & (labels != -1)
     return (checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)).sum()
@@ -205,8 +200,8 @@ def _severity_metrics(
         "mistake_severity": _mean(distances[..., :1], wrong)[0],
         **{f"distance@{k}": at_rank[:k].mean() for k in ks},
     }
-    faults = _faults(scores, labels, hierarchy.num_classes)
-    return {name: value + faults for name, value in metrics.items()}
+    invalid = _nan_if_invalid(scores, labels, hierarchy.num_classes)
+    return {name: value + invalid for name, value in metrics.items()}
 
 
 @functools.partial(jax.jit, static_argnames="num_ids")
@@ -214,7 +209,7 @@ def _severity_metrics(
 def _level_accuracy(
     probs: jax.Array, groups: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int
 ) -> jax.Array:
-    return _mean(*level_hits(groups, labels, hierarchy)) + _faults(probs, labels, num_ids)
+    return _mean(*level_hits(groups, labels, hierarchy)) + _nan_if_invalid(probs, labels, num_ids)
 
 
 @jax.jit
@@ -224,11 +219,11 @@ def _operating_curve(
 ) -> dict[str, jax.Array]:
     nodes = confident_nodes(node_probs, hierarchy, thresholds)
     counted = labels[..., None] >= 0
-    faults = _faults(node_probs, labels, hierarchy.num_classes)
+    invalid = _nan_if_invalid(node_probs, labels, hierarchy.num_classes)
     return {
         "threshold": thresholds,
-        "correct": _mean(node_holds(nodes, labels[..., None], hierarchy), counted) + faults,
-        "information": _mean(jnp.asarray(node_information(hierarchy))[nodes], counted) + faults,
+        "correct": _mean(node_holds(nodes, labels[..., None], hierarchy), counted) + invalid,
+        "information": _mean(jnp.asarray(node_information(hierarchy))[nodes], counted) + invalid,
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.kernels.ladder import sum_levels
+from hierjax.kernels.level_sums import score_levels
 from hierjax.kernels.reductions import best_of_each_size, contains, look_up, per_example
 
 
@@ -34,9 +34,7 @@ def level_hits(
 @functools.partial(per_example, static_argnames="scores")
 def level_confidences(probs: jax.Array, hierarchy: Hierarchy, scores: str) -> jax.Array:
     """The probability [..., levels] of each level's most probable group."""
-    # -log(1 - union) is a sum.
-    values = -jnp.log1p(-jnp.minimum(probs, 1)) if scores == "sigmoid" else probs
-    best = jnp.stack([groups.max(0) for groups in sum_levels(values, hierarchy)])
+    best = jnp.stack([groups.max(0) for groups in score_levels(probs, hierarchy, scores)])
     return -jnp.expm1(-best) if scores == "sigmoid" else best
 
 
@@ -50,7 +48,7 @@ def node_holds(nodes: jax.Array, labels: jax.Array, hierarchy: Hierarchy) -> jax
 def possible_answers(node_probs: jax.Array, hierarchy: Hierarchy) -> tuple[jax.Array, jax.Array]:
     """The nodes [..., sizes] that `confident_node` goes through as its threshold rises.
 
-    Each is the answer until the threshold reaches its probability, which comes second. That is 0
+    The second result holds the threshold up to which each is the answer: its probability, or 0
     for a node that is never the answer, because a smaller one is as probable.
     """
     probs, nodes = best_of_each_size(node_probs, hierarchy)
@@ -69,7 +67,10 @@ def classes_under(labels: jax.Array, hierarchy: Hierarchy) -> jax.Array:
 def ancestor_overlap(
     nodes: jax.Array, labels: jax.Array, hierarchy: Hierarchy
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """How many ancestors a node shares with its label, and how many each has: self in, root out."""
+    """How many ancestors a node shares with its label, and how many each has.
+
+    A node counts as its own ancestor, and the root does not count.
+    """
     ancestors = sets.ancestors(hierarchy)
     predicted, true = (look_up(ancestors, ids)[0] for ids in (nodes, labels))
     predicted, true = (jnp.where(ids == hierarchy.root, -1, ids) for ids in (predicted, true))

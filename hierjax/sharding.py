@@ -1,7 +1,7 @@
 """Lets the array functions take batches that are sharded along a mesh's explicit axes.
 
-There a sharding is part of an array's type, and every gather and scatter would have to name its
-own. So the compiler is left to shard a function's inside, and only its results' type is named.
+There a sharding is part of an array's type, and every gather and scatter would need one as an
+argument. So the compiler shards a function's body, and only the results' sharding is given.
 """
 
 import functools
@@ -35,14 +35,14 @@ def sharded_like(*batched: str, example_axes: int = 1) -> Callable[[Function], F
             if not mesh.explicit_axes:
                 return function(*args, **kwargs)
 
-            def of_arrays(arrays: dict[int, jax.Array]) -> Any:
+            def call(arrays: dict[int, jax.Array]) -> Any:
                 merged = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
                 args, kwargs = jax.tree.unflatten(tree, merged)
                 return function(*args, **kwargs)
 
             given = signature.bind(*args, **kwargs).arguments
             sharding = NamedSharding(mesh, _batch_spec([given[n] for n in batched], example_axes))
-            return auto_axes(of_arrays, axes=mesh.explicit_axes, out_sharding=sharding)(arrays)
+            return auto_axes(call, axes=mesh.explicit_axes, out_sharding=sharding)(arrays)
 
         return cast(Function, wrapper)
 

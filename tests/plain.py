@@ -1,4 +1,4 @@
-"""Plain float64 definitions that the tuned kernels must equal, and random hierarchies to try.
+"""Plain float64 definitions that the fast kernels must equal, and random hierarchies to try.
 
 A loss here takes logits [..., K] and one label, so that finite differences can be batched.
 """

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +23,22 @@ def test_levels_equal_the_definitions(hierarchy):
         assert_close(hj.aggregate_sum(PROBS, level), PROBS @ groups.T)
         assert_close(hj.aggregate_union(PROBS, level), union(PROBS, groups), 1e-6)
         assert_close(hj.aggregate_union(PROBS, level, method="product"), union(PROBS, groups), 1e-6)
+
+
+class TestVariants(chex.TestCase):
+    """With and without `jit`, on NumPy and on device arrays."""
+
+    level = plain.random_hierarchy(2, dag=True).levels[1]
+
+    @chex.all_variants(with_pmap=False)
+    def test_sum(self):
+        found = self.variant(lambda probs: hj.aggregate_sum(probs, self.level))(PROBS)
+        assert_close(found, PROBS @ plain.membership(self.level).T)
+
+    @chex.all_variants(with_pmap=False)
+    def test_union(self):
+        found = self.variant(lambda probs: hj.aggregate_union(probs, self.level))(PROBS)
+        assert_close(found, union(PROBS, plain.membership(self.level)), 1e-6)
 
 
 @plain.hierarchies()

@@ -1,6 +1,7 @@
 import math
 from fractions import Fraction
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -34,12 +35,18 @@ def test_the_threshold_equals_a_search_over_all_thresholds(dag, scores):
 
 
 @pytest.mark.slow
-def test_unlabelled_examples_are_left_out_and_any_leading_axes_work_under_jit():
+class TestUnlabelledExamples(chex.TestCase):
     hierarchy, labels = plain.random_hierarchy(0), np.where(np.arange(60) < 39, LABELS, -1)
-    expected = hj.calibrate_threshold(PROBS[:39], LABELS[:39], hierarchy, 0.8)
-    jitted = jax.jit(hj.calibrate_threshold)
-    assert jitted(PROBS.reshape(6, 10, 24), labels.reshape(6, 10), hierarchy, 0.8) == expected
-    assert np.isnan(jitted(PROBS.reshape(6, 10, 24), labels.reshape(6, 10) + 9, hierarchy, 0.8))
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_they_are_left_out_with_any_leading_axes(self):
+        batch = PROBS.reshape(6, 10, 24), self.labels.reshape(6, 10)
+        found = self.variant(hj.calibrate_threshold)(*batch, self.hierarchy, 0.8)
+        assert found == hj.calibrate_threshold(PROBS[:39], LABELS[:39], self.hierarchy, 0.8)
+
+    def test_a_bad_label_among_them_gives_nan_under_jit(self):
+        calibrate = jax.jit(hj.calibrate_threshold)
+        assert np.isnan(calibrate(PROBS, self.labels + 9, self.hierarchy, 0.8))
 
 
 def test_ranks_are_those_of_exact_arithmetic():

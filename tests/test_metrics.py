@@ -63,7 +63,7 @@ def test_severity_is_nan_without_a_mistake():
         lambda p, y: hj.operating_curve(p, y, PETS)["correct"][0],
     ],
 )
-def test_nan_scores_and_bad_labels_never_pass_for_figures(metric):
+def test_nan_scores_and_bad_labels_give_nan_under_jit(metric):
     probs, jitted = np.array([[1, 0, 0], [np.nan, 0, 0]]), jax.jit(metric)
     assert np.isnan(jitted(probs, np.array([0, 0])))
     assert np.isnan(jitted(probs, np.array([3, -1])))

@@ -29,6 +29,7 @@ assert settings.items() <= jax.config.values.items()
 print(*{name.partition(".")[0] for name in sys.modules})
 """
     heavy = {"flax", "orbax", "tensorflow_datasets", "grain", "pandas", "sklearn", "matplotlib"}
+    heavy |= {"chex", "optax"}
     assert not heavy & set(python("-c", script).split())
 
 

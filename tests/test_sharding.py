@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,7 @@ from jax.sharding import PartitionSpec as P
 
 import hierjax as hj
 from hierjax import detection
-from tests.plain import PETS, assert_close
+from tests.plain import PETS
 
 DAG = hj.Hierarchy.from_dict({"a": ["x", "y"], "b": ["y", "z"]}, classes="file")
 WEIGHTS = (0.6, 0.4)
@@ -98,8 +99,8 @@ def check(function, probs, labels, spec, result_spec, *, shard_labels=False):
     with four_devices():
         labels = jax.device_put(labels, spec) if shard_labels else labels
         found = function(jax.device_put(probs, spec), labels)
-    for result, value in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        assert_close(result, value)
+    chex.assert_trees_all_close(*jax.device_get((found, expected)), rtol=1e-5, atol=1e-5)
+    for result in jax.tree.leaves(found):
         assert result.sharding.spec == P(*result_spec, *[None] * (result.ndim - len(result_spec)))
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import chex
 import jax
 import jax.export
 import jax.numpy as jnp
@@ -58,6 +59,23 @@ def test_vmap_inside_pmap_equals_leading_axes(function):
     assert_close(mapped(PROBS[:1], LABELS[:1], WEIGHTS), function(PROBS, LABELS, TREE, WEIGHTS)[:1])
 
 
+class TestVariants(chex.TestCase):
+    """With and without `jit`, on NumPy and on device arrays."""
+
+    def check(self, loss, definition):
+        found = self.variant(lambda z, y, w: loss(z, y, TREE, w))(PROBS[0], LABELS[0], WEIGHTS)
+        rows = zip(PROBS[0].astype(float), LABELS[0], strict=True)
+        assert_close(found, [definition(z, y, TREE, WEIGHTS) for z, y in rows])
+
+    @chex.all_variants(with_pmap=False)
+    def test_cross_entropy(self):
+        self.check(hj.multilevel_cross_entropy, plain.cross_entropy)
+
+    @chex.all_variants(with_pmap=False)
+    def test_focal_loss(self):
+        self.check(hj.multilevel_focal_loss, plain.focal)
+
+
 @each(EVERYTHING)
 def test_an_equal_hierarchy_and_new_values_compile_nothing(function, caplog):
     function(PROBS, LABELS, TREE, WEIGHTS)
@@ -90,7 +108,7 @@ def test_lowers_for_accelerators(function):
 def test_half_precision_is_computed_in_float32(function):
     logits = jnp.asarray(20 * PROBS, "bfloat16")
     loss = function(logits, LABELS, TREE, WEIGHTS)
-    assert loss.dtype == np.float32
+    chex.assert_type(loss, np.float32)
     assert_close(loss, function(np.asarray(logits, "f"), LABELS, TREE, WEIGHTS), 1e-6)
 
 
@@ -113,9 +131,9 @@ def test_padding_rows_cost_nothing_whatever_their_logits(function):
         loss, pull_back = jax.vjp(lambda z: function(z, labels, TREE, WEIGHTS), logits)
         return loss, pull_back(jnp.ones_like(loss))[0]
 
-    for dirty, clean in zip(value_and_gradient(logits), value_and_gradient(PROBS), strict=True):
-        assert not np.asarray(dirty)[labels < 0].any()
-        assert_close(dirty, clean)
+    results = value_and_gradient(logits)
+    assert not any(np.asarray(result)[labels < 0].any() for result in results)
+    chex.assert_trees_all_close(results, value_and_gradient(PROBS), rtol=1e-5, atol=1e-5)
 
 
 @each(LOSSES)

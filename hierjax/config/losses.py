@@ -79,10 +79,10 @@ class LossConfig:
         """Warns of trained levels that merge nothing, and so only repeat the level below."""
         weights = self.weights(hierarchy)
         sizes = [(len(level), len(level.class_ids)) for level in hierarchy.levels[: len(weights)]]
-        idle = [str(i) for i in range(1, len(weights)) if weights[i] and sizes[i] == sizes[i - 1]]
-        if idle:
+        same = [str(i) for i in range(1, len(weights)) if weights[i] and sizes[i] == sizes[i - 1]]
+        if same:
             warn(
-                f"Level {', '.join(idle)} of the hierarchy merges nothing, so training on it "
+                f"Level {', '.join(same)} of the hierarchy merges nothing, so training on it "
                 f"repeats the level below. The cut is {hierarchy.cut!r}; config.hierarchy.cut "
                 "chooses another."
             )

@@ -84,7 +84,7 @@ def box_centres(boxes: jax.Array) -> jax.Array:
 
 
 def box_areas(boxes: jax.Array) -> jax.Array:
-    """`[...]` areas; 0 for a box that is inside out."""
+    """`[...]` areas; 0 for a box with a negative width or height."""
     sizes = jnp.maximum(box_sizes(boxes), 0)
     return sizes[..., 0] * sizes[..., 1]
 

@@ -99,8 +99,8 @@ def multilevel_nms(
         sections=tuple(min(length, max_candidates) for length in lengths),
     )
     return tuple(
-        select(boxes, own, probs, aggregate(probs, level) if index else probs, level)
-        for index, (level, own, probs) in enumerate(zip(levels, rows, shortlists, strict=True))
+        select(boxes, ids, probs, aggregate(probs, level) if index else probs, level)
+        for index, (level, ids, probs) in enumerate(zip(levels, rows, shortlists, strict=True))
     )
 
 
@@ -123,13 +123,13 @@ def _shortlist(
     best = jnp.where(jnp.isnan(best), -jnp.inf, best).T
     rows = [start + jnp.sort(top) for start, _, top in top_of_sections(best, sections, count)]
     by_level = list(jnp.concatenate(rows, axis=1))
-    return by_level, [probs[own] for own in by_level]
+    return by_level, [probs[ids] for ids in by_level]
 
 
 def top_of_sections(
     values: jax.Array, sections: Sequence[int], count: int
 ) -> Iterator[tuple[int, jax.Array, jax.Array]]:
-    """Each section's start on the last axis, its largest values, and their places within it."""
+    """Each section's start on the last axis, its largest values, and their indices within it."""
     for start, stop in itertools.pairwise(itertools.accumulate(sections, initial=0)):
         yield start, *jax.lax.top_k(values[..., start:stop], min(count, stop - start))
 
@@ -153,13 +153,13 @@ def _level_nms(
     pairs = jnp.where(group_probs > score_threshold, group_probs, -jnp.inf).ravel()
     best = list(top_of_sections(pairs, [n * len(level) for n in sections], max_candidates))
     scores = jnp.concatenate([top for _, top, _ in best])
-    places, groups = jnp.divmod(
+    indices, groups = jnp.divmod(
         jnp.concatenate([start + top for start, _, top in best]), len(level)
     )
     if boxes.ndim == 3:
-        candidates = boxes[rows[places], _most_probable_members(probs[places], groups, level)]
+        candidates = boxes[rows[indices], _most_probable_members(probs[indices], groups, level)]
     else:
-        candidates = boxes[rows[places]]
+        candidates = boxes[rows[indices]]
     kept, valid = nms(
         candidates, scores, groups, iou_threshold=iou_threshold, max_detections=max_detections
     )

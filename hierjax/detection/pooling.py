@@ -14,7 +14,8 @@ from hierjax.sharding import sharded_like
 # A box of 224 px reads the map of stride 16 (Lin et al. 2017, Eq. 1).
 _CELLS_PER_BOX = 224 / 16
 _CHUNK = 64  # Boxes pooled at once, which bounds the memory.
-_POINTS_NEAR_A_CELL = 6  # Points that fill a bin lie over half a cell apart, and a cell spans two.
+# With samples=0, points lie over half a cell apart, and a cell's bilinear weight spans two cells.
+_POINTS_NEAR_A_CELL = 6
 
 
 def roi_align(
@@ -70,10 +71,10 @@ def _roi_align(
         return jnp.einsum("nijx,nixc->nijc", across, rows, precision="highest")
 
     def pool_chunk(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
-        corners, places = chunk
+        corners, map_ids = chunk
         pooled = jnp.zeros((len(corners), size, size, maps[0].shape[-1]), dtype)
-        for place, (features, stride) in enumerate(zip(maps, strides, strict=True)):
-            reads = places == place
+        for map_id, (features, stride) in enumerate(zip(maps, strides, strict=True)):
+            reads = map_ids == map_id
             found = jax.lax.cond(
                 reads.any(),
                 pool,
@@ -85,13 +86,14 @@ def _roi_align(
         return pooled
 
     dtype = jnp.result_type(*maps, float)
-    steps = jnp.array(strides[1:], jnp.float32)
-    places = (jnp.sqrt(box_areas(boxes))[:, None] >= _CELLS_PER_BOX * steps[None]).sum(axis=1)
+    coarser_strides = jnp.array(strides[1:], jnp.float32)
+    sides = jnp.sqrt(box_areas(boxes))[:, None]
+    map_ids = (sides >= _CELLS_PER_BOX * coarser_strides[None]).sum(axis=1)
     # In the order of their maps, most chunks of boxes read just one.
-    order = jnp.argsort(places)
+    order = jnp.argsort(map_ids)
     chunk = max(min(_CHUNK, len(boxes)), 1)
-    filled = jnp.pad(order, (0, -len(boxes) % chunk), "edge").reshape(-1, chunk)
-    pooled = jax.lax.map(pool_chunk, (boxes[filled], places[filled]))
+    padded = jnp.pad(order, (0, -len(boxes) % chunk), "edge").reshape(-1, chunk)
+    pooled = jax.lax.map(pool_chunk, (boxes[padded], map_ids[padded]))
     return pooled.reshape(-1, *pooled.shape[2:]).at[jnp.argsort(order)].get(unique_indices=True)
 
 

@@ -11,8 +11,8 @@ from hierjax.detection.geometry import as_boxes, box_iou
 from hierjax.errors import InputError
 from hierjax.sharding import sharded_like
 
-# A turn of the loop settles a tile of boxes, unless more than _ROUNDS of them form a chain of
-# overlaps. Few turns matter on a GPU, which waits for the host after each.
+# One iteration decides a tile of boxes, unless more than _ROUNDS of them form a chain of overlaps.
+# Iterations must be few, since a GPU waits for the host after each.
 _TILE = 256
 _ROUNDS = 8
 
@@ -57,9 +57,9 @@ def nms(
     return _nms(boxes, scores, labels, iou_threshold, max_detections)
 
 
-class _Progress(NamedTuple):
+class _LoopState(NamedTuple):
     start: jax.Array  # where the next tile begins
-    kept: jax.Array  # [max_detections] places in the ranking
+    kept: jax.Array  # [max_detections] positions in the ranking
     filled: jax.Array  # how many of them are in use
 
 
@@ -83,24 +83,24 @@ def _nms(
         same_label = labels[first][:, None] == labels[second][None, :]
         return same_label & (box_iou(boxes[first], boxes[second]) > iou_threshold)
 
-    def unfinished(progress: _Progress) -> jax.Array:
-        return (progress.start < num_eligible) & (progress.filled < max_detections)
+    def unfinished(state: _LoopState) -> jax.Array:
+        return (state.start < num_eligible) & (state.filled < max_detections)
 
-    def settle_tile(progress: _Progress) -> _Progress:
-        start, kept, count = progress
-        places = jnp.arange(min(_TILE, len(boxes)), dtype=jnp.int32)
-        tile = start + places
+    def process_tile(state: _LoopState) -> _LoopState:
+        start, kept, count = state
+        positions = jnp.arange(min(_TILE, len(boxes)), dtype=jnp.int32)
+        tile = start + positions
         suppressed = (overlapping(kept, tile) & (slots < count)[:, None]).any(axis=0)
         candidates = (tile < num_eligible) & ~suppressed
         keep, settled = _survivors(candidates, jnp.triu(overlapping(tile, tile), 1))
-        # The n-th survivor comes after all places with fewer than n survivors so far.
-        so_far = jnp.cumsum(keep & (places < settled), dtype=jnp.int32)
-        survivors = start + (so_far[None] <= (slots - count)[:, None]).sum(1, dtype=jnp.int32)
+        # The n-th survivor comes after all positions with fewer than n survivors so far.
+        counts = jnp.cumsum(keep & (positions < settled), dtype=jnp.int32)
+        survivors = start + (counts[None] <= (slots - count)[:, None]).sum(1, dtype=jnp.int32)
         kept = jnp.where(slots < count, kept, survivors)
-        return _Progress(start + settled, kept, count + so_far[-1])
+        return _LoopState(start + settled, kept, count + counts[-1])
 
-    nothing_yet = _Progress(jnp.int32(0), jnp.zeros_like(slots), jnp.int32(0))
-    _, kept, count = jax.lax.while_loop(unfinished, settle_tile, nothing_yet)
+    initial = _LoopState(jnp.int32(0), jnp.zeros_like(slots), jnp.int32(0))
+    _, kept, count = jax.lax.while_loop(unfinished, process_tile, initial)
     valid = slots < count
     return jnp.where(valid, order[kept], 0), valid
 

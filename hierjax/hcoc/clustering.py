@@ -2,6 +2,7 @@
 
 import math
 
+import chex
 import numpy as np
 from scipy import sparse
 
@@ -11,9 +12,9 @@ METHODS = ("sahn", "bayesian", "gng")
 MAX_CLASSES = 10_000
 MIN_CLASSES_TO_SPLIT = 3
 _TINY = 1e-30
-# Of the neural gas.
+# The neural gas's hyperparameters.
 _BATCH = 32
-_BATCHES_PER_BIRTH = 4
+_BATCHES_PER_INSERTION = 4
 _WINNER_RATE = 0.05
 _NEIGHBOUR_RATE = 0.001
 _ERROR_DECAY = 0.8
@@ -24,8 +25,8 @@ class NeuralGas:
     """Up to `max_units` points that follow a stream of activations (Fritzke, 1995).
 
     The unit nearest in Hellinger distance moves towards each input, and so, a little, do its
-    neighbours: the units that lately came second to it. A new unit is born beside the one with the
-    largest error, and a unit that loses its last neighbour dies.
+    neighbours: the units that were recently second nearest. A new unit is inserted beside the one
+    with the largest error, and a unit that loses its last neighbour is removed.
     """
 
     def __init__(self, max_units: int) -> None:
@@ -38,6 +39,7 @@ class NeuralGas:
 
     def feed(self, probs: np.ndarray) -> None:
         """Learns from activations [n, K], in order."""
+        chex.assert_rank(probs, 2)
         points = np.sqrt(probs, dtype=np.float32)
         if not self._units.size:
             self._units = np.resize(points, (self.max_units, points.shape[1]))
@@ -65,21 +67,21 @@ class NeuralGas:
 
         pull = _WINNER_RATE * won + _NEIGHBOUR_RATE * edges[winners]
         total = pull.sum(axis=0)[:, None]
-        # What the inputs would do one after another, were they all at their mean.
+        # This equals sequential updates if all the inputs lay at their weighted mean.
         self._units += -np.expm1(-total) * (pull.T @ points / (total + 1e-12) - self._units)
 
         self._batches += 1
-        if self._batches % _BATCHES_PER_BIRTH == 0:
+        if self._batches % _BATCHES_PER_INSERTION == 0:
             self._grow(points, distances, winners)
 
     def _grow(self, points: np.ndarray, distances: np.ndarray, winners: np.ndarray) -> None:
-        """Gives the unit with the largest error a neighbour, if one is free or better spent."""
+        """Inserts a unit beside the one with the largest error, if one is free or barely used."""
         worst = winners[self._errors[winners].argmax()]
         spare = np.where(self._alive, self._errors, -1).argmin()
         if self._alive[spare] and self._errors[spare] > self._errors[worst] / 20:
             return
         # Fritzke's midpoint of two units is empty space when activations lie near the corners of
-        # the simplex, so the new unit starts halfway to the input that was served worst.
+        # the simplex, so the new unit starts halfway to that unit's farthest input.
         farthest = points[np.where(winners == worst, distances[:, worst], -np.inf).argmax()]
         self._units[spare] = (self._units[worst] + farthest) / 2
         self._alive[spare] = True
@@ -89,7 +91,7 @@ class NeuralGas:
 
 
 class Confusion:
-    """What the clusterings need to know of a classifier, added up block by block.
+    """A classifier's soft confusion matrix, accumulated block by block.
 
     Attributes:
       joint: [K, K] P(true = i, predicted = k): the prior p_i times the mean activation m_ik.
@@ -103,8 +105,10 @@ class Confusion:
 
     def add(self, probs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         """Takes activations [n, K]. The weights of all blocks together must sum to 1."""
-        present, places = np.unique(labels, return_inverse=True)
-        self.joint[present] += sparse.csr_array((weights, (places, np.arange(len(labels))))) @ probs
+        chex.assert_shape(probs, (len(labels), len(self.joint)))
+        chex.assert_equal_shape([labels, weights])
+        present, rows = np.unique(labels, return_inverse=True)
+        self.joint[present] += sparse.csr_array((weights, (rows, np.arange(len(labels))))) @ probs
         if self._gas:
             np.add.at(self.votes, (labels, self._gas.nearest_units(probs)), weights)
 
@@ -145,11 +149,13 @@ def find_clusters(confusion: Confusion, count: int, overlap: float, method: str)
     used = cores.any(axis=0)
     clusters = _add_overlap(cores[:, used], scores[:, used], overlap)
     clusters = clusters[:, outermost(clusters)]
+    chex.assert_axis_dimension_lteq(clusters, 1, count)
     return clusters[:, np.lexsort(~clusters[::-1])]
 
 
 def outermost(clusters: np.ndarray) -> np.ndarray:
     """The indices of the clusters that lie inside no other; of equal ones, the first."""
+    chex.assert_type(clusters, bool)
     members = clusters.astype(np.float32)
     inside = members.T @ members == members.sum(axis=0)[:, None]
     earlier = np.tri(len(inside), k=-1, dtype=bool)
@@ -165,6 +171,7 @@ def _agglomerate(
     in a merge. Unit masses make it average linkage, and probabilities make it the Bayesian lift.
     """
     size = len(links)
+    chex.assert_shape([links, row_mass, column_mass], [(size, size), (size,), (size,)])
     sums, rows, columns = links.copy(), row_mass.copy(), column_mass.copy()
     owner, sizes = np.arange(size), np.ones(size, int)
 
@@ -174,7 +181,7 @@ def _agglomerate(
         return values
 
     # `best` bounds each group's closeness to any other from above, so only the largest entry
-    # needs a second look before a merge. That makes this O(K^2).
+    # is recomputed before a merge. That makes this O(K^2).
     best = np.full(size, np.inf)
     remaining = size
     while remaining > count and best.max() > -np.inf:
@@ -201,7 +208,7 @@ def _agglomerate(
 
 
 def _assign(affinity: np.ndarray, largest: int) -> np.ndarray:
-    """Gives each class its favourite core that still has room, keenest classes first."""
+    """Gives each class its best core that still has room, in order of falling affinity."""
     cores = np.zeros(affinity.shape, bool)
     room = np.full(affinity.shape[1], largest)
     for member in np.argsort(-affinity.max(axis=1), kind="stable"):
@@ -213,6 +220,7 @@ def _assign(affinity: np.ndarray, largest: int) -> np.ndarray:
 
 def _add_overlap(cores: np.ndarray, scores: np.ndarray, overlap: float) -> np.ndarray:
     """Adds the best memberships until F holds `overlap` x K, keeping the clusters diverse."""
+    chex.assert_equal_shape([cores, scores])
     size, count = cores.shape
     largest = min(size - 1, math.ceil(0.75 * size), math.ceil(1.2 * overlap * size / count))
     clusters = cores.copy()

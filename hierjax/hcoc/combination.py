@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import chex
 import numpy as np
 
 from hierjax.estimators import network
@@ -13,9 +14,9 @@ RULES = ("all_subtrees", "restricted", "alpha_restricted", "single_path")
 COMPETENCES = ("sum", "max")
 COMBINATIONS = ("geometric", "sum")
 
-_LOG_FLOOR = -80.0  # However much the clusters disagree, a row's total stays above 0 in float32.
+_LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
 
-# From some nodes and the rows of each, to each one's log a [rows, K].
+# Takes nodes and the rows of each. Gives each node's log-activations, log a [rows, K].
 LogActivations = Callable[[list[Node], list[np.ndarray]], list[np.ndarray]]
 
 
@@ -35,7 +36,7 @@ class Output(NamedTuple):
 
 
 def network_activations(features: np.ndarray) -> LogActivations:
-    """What each node's own network says about rows of the scaled `features`."""
+    """Runs each node's network on rows of the scaled `features`."""
     return lambda nodes, rows: network.outputs([node.layers for node in nodes], features, rows)
 
 
@@ -51,27 +52,27 @@ def run_tree(
     Rows go down a level at a time, to the nodes that the rule sends them to. Answers come back up.
     """
     nodes_run, geometric = np.zeros(count, int), inference.combination == "geometric"
-    level, answers, waiting = {top: np.arange(count)}, {}, []
+    level, answers, pending = {top: np.arange(count)}, {}, []
     while level:
         found = log_activations([nodes[index] for index in level], list(level.values()))
-        asked, level = level, {}
-        for (index, rows), log_own in zip(asked.items(), found, strict=True):
+        current, level = level, {}
+        for (index, rows), log_probs in zip(current.items(), found, strict=True):
             nodes_run[rows] += 1
             node, as_log = nodes[index], geometric and index != top
             if not node.children or node.depth == inference.depth:
-                answers[index] = log_own if as_log else np.exp(log_own, out=log_own)
+                answers[index] = log_probs if as_log else np.exp(log_probs, out=log_probs)
                 continue
-            own = np.exp(log_own, out=log_own)
-            competence = _competence(node, own, inference.competence)
-            evaluated = _evaluated(node, own, competence, inference.rule)
-            waiting.append((index, own, competence, evaluated))
-            for child, goes_on in zip(node.children, evaluated.T, strict=True):
-                if child is not None and goes_on.any():
-                    level[child] = rows[goes_on]
+            activations = np.exp(log_probs, out=log_probs)
+            competence = _competence(node, activations, inference.competence)
+            evaluated = _evaluated(node, activations, competence, inference.rule)
+            pending.append((index, activations, competence, evaluated))
+            for child, selected in zip(node.children, evaluated.T, strict=True):
+                if child is not None and selected.any():
+                    level[child] = rows[selected]
 
-    while waiting:
-        index, own, competence, evaluated = waiting.pop()
-        node, total = nodes[index], np.zeros_like(own)
+    while pending:
+        index, activations, competence, evaluated = pending.pop()
+        node, total = nodes[index], np.zeros_like(activations)
         for cluster in np.flatnonzero(evaluated.any(axis=0)):
             chosen = np.flatnonzero(evaluated[:, cluster])
             # The geometric rule adds up log(w_l y^l), and the sum rule w_l y^l.
@@ -79,46 +80,49 @@ def run_tree(
             term = np.log(weight) if geometric else weight
             if (child := node.children[cluster]) is not None:
                 term = term + answers.pop(child) if geometric else term * answers.pop(child)
-            cells = chosen[:, None] * own.shape[1] + np.flatnonzero(node.clusters[:, cluster])
-            total.reshape(-1)[cells] += term
-        holders = evaluated.astype(own.dtype) @ node.clusters.T.astype(own.dtype)
-        probs = _share_out(total, holders, own, geometric)
+            members = np.flatnonzero(node.clusters[:, cluster])
+            total.reshape(-1)[chosen[:, None] * total.shape[1] + members] += term
+        counts = evaluated.astype(activations.dtype) @ node.clusters.T.astype(activations.dtype)
+        probs = _normalise(total, counts, activations, geometric)
         answers[index] = np.log(probs, out=probs) if geometric and index != top else probs
+    chex.assert_shape(answers[top], (count, len(nodes[top].classes)))
     return Output(answers[top], nodes_run)
 
 
-def _competence(node: Node, own: np.ndarray, measure: str) -> np.ndarray:
-    """w_l(x) [rows, L], up to a factor per row that `_share_out` removes."""
+def _competence(node: Node, activations: np.ndarray, measure: str) -> np.ndarray:
+    """w_l(x) [rows, L], up to a factor per row that `_normalise` removes."""
     if measure == "sum":
-        return own @ node.clusters.astype(own.dtype)
-    return np.stack([own[:, members].max(axis=1) for members in node.clusters.T], axis=1)
+        return activations @ node.clusters.astype(activations.dtype)
+    return np.stack([activations[:, members].max(axis=1) for members in node.clusters.T], axis=1)
 
 
-def _evaluated(node: Node, own: np.ndarray, competence: np.ndarray, rule: str) -> np.ndarray:
+def _evaluated(
+    node: Node, activations: np.ndarray, competence: np.ndarray, rule: str
+) -> np.ndarray:
     """[rows, L]: the clusters that each row goes on to."""
     if rule == "all_subtrees":
         return np.ones(competence.shape, bool)
     best = competence.argmax(axis=1)[:, None] == np.arange(competence.shape[1])
     if rule == "single_path":
         return best
-    likely = own > (node.priors if rule == "restricted" else node.threshold)
+    likely = activations > (node.priors if rule == "restricted" else node.threshold)
     qualified = likely.astype(np.float32) @ node.clusters.astype(np.float32) > 0
     return np.where(qualified.any(axis=1, keepdims=True), qualified, best)
 
 
-def _share_out(
-    total: np.ndarray, holders: np.ndarray, own: np.ndarray, geometric: bool
+def _normalise(
+    total: np.ndarray, counts: np.ndarray, activations: np.ndarray, geometric: bool
 ) -> np.ndarray:
     """Classes in no evaluated cluster keep their share of a(x); the others divide the rest.
 
     Works in place, as these passes over [rows, K] are most of a restricted rule's time.
     """
-    covered = holders > 0
+    covered = counts > 0
     if geometric:
-        total /= np.maximum(holders, 1, out=holders)
+        total /= np.maximum(counts, 1, out=counts)
         np.exp(np.maximum(total, _LOG_FLOOR, out=total), out=total)
         total *= covered
-    total *= (np.einsum("nk,nk->n", own, covered) / total.sum(axis=1))[:, None]
-    own *= ~covered
-    total += own
+    total *= (np.einsum("nk,nk->n", activations, covered) / total.sum(axis=1))[:, None]
+    activations *= ~covered
+    total += activations
     return np.maximum(total, np.finfo(total.dtype).tiny, out=total)

@@ -1,7 +1,6 @@
 """From clusters to a `Hierarchy`, and clustering any model's predictions without training."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +22,7 @@ def discover_hierarchy(
     probs: ArrayLike,
     labels: ArrayLike,
     *,
-    classes: Iterable[Any] | None = None,
+    classes: Iterable[object] | None = None,
     clustering: str = "sahn",
     max_clusters: int | None = None,
     overlap: float = 2.0,
@@ -34,7 +33,7 @@ def discover_hierarchy(
     """Groups the classes that a trained model confuses, as `HCOCClassifier` would.
 
     Below the root, the model's probabilities, restricted to a cluster, stand in for the cluster's
-    own classifier. Predictions on held-out examples show the confusion best.
+    classifier. Predictions on held-out examples show the confusion best.
 
     >>> probs = [[.6, .4, 0, 0], [.4, .6, 0, 0], [0, 0, .7, .3], [0, 0, .3, .7]]
     >>> found = discover_hierarchy(probs, [0, 1, 2, 3], classes=list("abcd"), overlap=1.0)
@@ -102,14 +101,14 @@ def as_hierarchy(nodes: Sequence[Node], classes: Sequence[str]) -> Hierarchy:
     for node in nodes:
         children = [nodes[child] for child in node.children if child is not None]
         # The root also takes the classes that had no weight, and so are in no node.
-        own = set(node.classes.tolist() if node.depth else range(len(classes)))
-        own.difference_update(*(child.classes.tolist() for child in children))
-        below = [*map(name_of, children), *(classes[member] for member in sorted(own))]
+        direct = set(node.classes.tolist() if node.depth else range(len(classes)))
+        direct.difference_update(*(child.classes.tolist() for child in children))
+        below = [*map(name_of, children), *(classes[member] for member in sorted(direct))]
         edges += [(name_of(node), name) for name in below]
     return Hierarchy.from_edges(dict.fromkeys(edges), classes=classes)
 
 
-def _checked_predictions(probs: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked_predictions(probs: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Another model's probabilities [n, K] and the true column numbers [n]."""
     probs, labels = np.asarray(probs), np.asarray(labels)
     if probs.ndim != 2 or probs.shape[1] < 2 or labels.shape != probs.shape[:1] or not len(probs):
@@ -145,6 +144,6 @@ def _confusion(
         gas.feed(restricted(rng.choice(rows, _GAS_ROWS, p=weights[rows] / total)))
     confusion = Confusion(len(node.classes), gas)
     for block in network.blocks(rows, _BLOCK_ROWS):
-        own_labels = np.searchsorted(node.classes, labels[block])
-        confusion.add(restricted(block), own_labels, weights[block] / total)
+        node_labels = np.searchsorted(node.classes, labels[block])
+        confusion.add(restricted(block), node_labels, weights[block] / total)
     return confusion

@@ -1,4 +1,4 @@
-"""Where a node's clusters come from: its own confusion, or a taxonomy."""
+"""Where a node's clusters come from: its confusion, or a taxonomy."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ import numpy as np
 from hierjax.estimators.parameters import one_of, real, whole
 from hierjax.hcoc import clustering
 from hierjax.hcoc.clustering import Confusion, NeuralGas
-from hierjax.hcoc.tree import Node, append_node, check_count
+from hierjax.hcoc.tree import Node, append_node, check_node_count
 from hierjax.hierarchy import Hierarchy
 
 DEFAULT_DEPTH = 3
@@ -27,17 +27,17 @@ class Splitter(Protocol):
     def root_name(self) -> str: ...
 
     def gas(self, node: Node) -> NeuralGas | None:
-        """What must watch the node train, if anything."""
+        """The neural gas to feed while the node trains, if the clustering needs one."""
 
     def split(self, node: Node, confusion: Confusion) -> Split: ...
 
     def check_size(self, classes: np.ndarray) -> None:
-        """Refuses a tree that is set to pass the limit, before anything is trained."""
+        """Refuses a tree that would exceed the node limit, before anything is trained."""
 
 
 @dataclasses.dataclass(frozen=True)
 class ConfusionSplitter:
-    """Puts together the classes that a node confuses."""
+    """Clusters the classes that a node confuses."""
 
     method: str
     max_clusters: int | None
@@ -61,16 +61,16 @@ class ConfusionSplitter:
         return clusters, [f"{prefix}{number + 1}" for number in range(clusters.shape[1])]
 
     def check_size(self, classes: np.ndarray) -> None:
-        """Counts as if clusters were equally large, and halves that: nested ones are dropped."""
+        """Assumes clusters of equal size, and halves the count, as nested ones are dropped."""
         size, total, level = len(classes), 1, 1
         for _ in range((self.max_depth or 1) - 1):
             if size < clustering.MIN_CLASSES_TO_SPLIT:
                 break
             count = clustering.count_clusters(size, self.max_clusters)
             size = math.floor(min(self.overlap / count, 0.75) * size)
-            level *= count * (size > 1)
+            level *= count if size > 1 else 0
             total += level
-        check_count(total // 2)
+        check_node_count(total // 2)
 
     def is_leaf(self, node: Node) -> bool:
         too_few = len(node.classes) < clustering.MIN_CLASSES_TO_SPLIT

@@ -6,6 +6,7 @@ import math
 import numbers
 from collections.abc import Sequence
 
+import chex
 import numpy as np
 from scipy import optimize, special
 
@@ -56,7 +57,7 @@ class Node:
 
     Attributes:
         name: "root", a path such as "2.1", or the name in the given taxonomy.
-        parent: The parent's place in the list of nodes; None at the root.
+        parent: The parent's index in the list of nodes; None at the root.
         depth: 0 at the root.
         classes: [K] indices into the model's `classes_`, ascending.
         priors: [K] weighted shares of the node's training examples.
@@ -65,7 +66,7 @@ class Node:
         clusters: The boolean matrix F [K, L], with L = 0 in a leaf.
         children: Each cluster's node. A cluster of one class needs none, and has None.
         risk_sides: The left and right side of the risk inequality; None in a leaf.
-        held_out_risks: With `max_depth="auto"`, the risk alone and with children, if it tried some.
+        held_out_risks: With `max_depth="auto"`, the risk alone and with any trial children.
         layers: The network's kernels and biases.
     """
 
@@ -98,15 +99,15 @@ class Node:
         return self.weakness > self.threshold
 
 
-def check_count(num_nodes: int) -> None:
-    """Overlap makes a tree grow exponentially."""
+def check_node_count(num_nodes: int) -> None:
+    """Refuses too many nodes, as overlap makes a tree grow exponentially."""
     if num_nodes > MAX_NODES:
         raise InputError(f"The tree would have over {MAX_NODES:,} nodes. Lower max_depth.")
 
 
 def append_node(nodes: list[Node], node: Node) -> int:
-    """Adds a node to the tree and returns its place."""
-    check_count(len(nodes) + 1)
+    """Adds a node to the tree and returns its index."""
+    check_node_count(len(nodes) + 1)
     nodes.append(node)
     return len(nodes) - 1
 
@@ -118,6 +119,8 @@ def inequality_sides(
 
     `joint` is the node's p_i m_ik, and `own_activations` has the m_ii of every node of the tree.
     """
+    chex.assert_shape(joint, (len(node.classes), len(node.classes)))
+    chex.assert_shape(node.clusters, (len(node.classes), len(node.children)))
     below, priors = node.clusters.astype(float), joint.sum(axis=1)
     for cluster, child in enumerate(node.children):
         if child is not None:

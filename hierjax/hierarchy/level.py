@@ -17,7 +17,7 @@ from hierjax.hierarchy.topology import Ragged, frozen, unique_pairs
 
 
 def content_digest(text: object, *arrays: np.ndarray) -> bytes:
-    """Equal for equal content, so that `jit` compares a hierarchy in constant time."""
+    """A hash of the content, so that `jit` compares a hierarchy in constant time."""
     digest = hashlib.sha256(json.dumps([text, [array.shape for array in arrays]]).encode())
     for array in arrays:
         digest.update(array.tobytes())

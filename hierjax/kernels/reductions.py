@@ -7,7 +7,7 @@ and scattering then move whole rows, which is many times faster than moving sing
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,17 @@ import numpy as np
 from hierjax.checks import widen
 from hierjax.hierarchy import Hierarchy, Level
 from hierjax.kernels import sets
-from hierjax.kernels.numerics import Pair, peak_of
+from hierjax.kernels.numerics import Pair, safe_peak
 from hierjax.kernels.rowwise import map_rows
 from hierjax.kernels.sets import Sets, owners, partition, sizes
 from hierjax.sharding import compiler_shards, sharded_like
 
+T = TypeVar("T")
 Reduction = Callable[[jax.Array, Sets], jax.Array]
 
 _SCORES_PER_CHUNK = 2**17
 _MIN_ROWS = 32  # Fewer make the vectorised loops too short.
-_GATHERED = 8
+_GATHER_BLOCK_SIZE = 8
 _IN_BOUNDS = "promise_in_bounds"
 
 
@@ -34,7 +35,7 @@ def classes_first(scores: jax.Array) -> jax.Array:
     return jnp.moveaxis(widen(scores), -1, 0)
 
 
-def map_examples(function: Callable[..., Any], *arrays: jax.Array) -> Any:
+def map_examples(function: Callable[..., T], *arrays: jax.Array) -> T:
     """`map_rows` for a function whose arguments and results have their rows last."""
     rows = max(_SCORES_PER_CHUNK // arrays[0].shape[1], _MIN_ROWS)
     return map_rows(function, rows, *arrays, rows_last=True)
@@ -43,7 +44,7 @@ def map_examples(function: Callable[..., Any], *arrays: jax.Array) -> Any:
 def per_example(formula: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
     """Compiles a formula from one example's scores [K] to vectors, for batches [..., K].
 
-    This is `vmap` with the batch's axes last, so the formula may name no axis but 0.
+    This is `vmap` with the batch's axes last, so the formula may only use axis 0.
     """
 
     @functools.wraps(formula)
@@ -99,7 +100,7 @@ def _reduce_over(
         return segments(_take(values, sets.indices), owners(sets), sets.shape[0], mode=_IN_BOUNDS)
 
     def gather(values: jax.Array) -> jax.Array:
-        return fold_over(lambda block: reduce(block, 0), values, sets, _GATHERED, neutral)
+        return fold_over(lambda block: reduce(block, 0), values, sets, _GATHER_BLOCK_SIZE, neutral)
 
     return jax.lax.platform_dependent(values, cpu=scatter, default=gather)
 
@@ -121,9 +122,10 @@ def fold_over(
         results = jnp.concatenate([united, _take(values, sets[single].indices)])
         return _take(results, np.argsort(np.concatenate([unfinished, single])))
     counts = np.maximum(-(-sizes(sets) // block), 1)
-    place = np.arange(sets.nnz) - sets.indptr[owners(sets)]
+    position = np.arange(sets.nnz) - sets.indptr[owners(sets)]
     table = np.full((np.clip(sizes(sets).max(), 1, block), counts.sum()), -1, np.int32)
-    table[place % block, (np.cumsum(counts) - counts)[owners(sets)] + place // block] = sets.indices
+    first_blocks = (np.cumsum(counts) - counts)[owners(sets)]
+    table[position % block, first_blocks + position // block] = sets.indices
     present = (table >= 0).reshape(table.shape + (1,) * (values.ndim - 1))
     united = unite(jnp.where(present, _take(values, np.maximum(table, 0)), neutral))
     blocks = partition(np.repeat(np.arange(len(counts)), counts))
@@ -138,16 +140,16 @@ def _take(values: jax.Array, rows: np.ndarray) -> jax.Array:
 
 def exp_sum_over(peaks: jax.Array, masses: jax.Array, sets: Sets) -> Pair:
     """Sums of `masses * exp(peaks)`, in that same form, which cannot underflow."""
-    top, owner = peak_of(max_over(jax.lax.stop_gradient(peaks), sets)), owners(sets)
+    top, owner = safe_peak(max_over(jax.lax.stop_gradient(peaks), sets)), owners(sets)
     scaled = masses[sets.indices] * jnp.exp(peaks[sets.indices] - top[owner])
     return top, sum_over(scaled, partition(owner, sets.shape[0]))
 
 
 def log_softmax_within(logits: jax.Array, sets: Sets) -> jax.Array:
     """The log-softmax among the members of each set. The sets are a partition."""
-    own = sets.T.tocsr().indices
+    set_of = sets.T.tocsr().indices
     peaks, masses = exp_sum_over(logits, jnp.ones_like(logits), sets)
-    return (logits - peaks[own]) - jnp.log(jnp.where(masses == 0, 1, masses))[own]
+    return (logits - peaks[set_of]) - jnp.log(jnp.where(masses == 0, 1, masses))[set_of]
 
 
 def look_up(sets: Sets, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -179,8 +181,8 @@ def reduce_nodes(values: jax.Array, hierarchy: Hierarchy, reduce: Reduction) -> 
     """[K, ...] to [nodes, ...]."""
     if not hierarchy.is_tree:
         # Nodes over the same classes must tie exactly, so each such set is reduced once.
-        under, places = sets.distinct(sets.classes_under(hierarchy))
-        return reduce(values, under)[places]
+        under, indices = sets.distinct(sets.classes_under(hierarchy))
+        return reduce(values, under)[indices]
 
     children = sets.children(hierarchy)
     is_class = np.arange(hierarchy.num_nodes) < hierarchy.num_classes
@@ -220,9 +222,9 @@ def best_of_each_size(
 def best_of_each_level(probs: jax.Array, levels: tuple[Level, ...], reduce: Reduction) -> jax.Array:
     """The probability [..., levels] of the likeliest group. NaN counts as 0."""
     probs = jnp.where(jnp.isnan(probs), 0, probs)
-    # No group is less likely than its classes, so only those of several need reducing.
+    # No group is less likely than its classes, so only groups of several classes are reduced.
     unions = [groups[np.flatnonzero(sizes(groups) > 1)] for groups in map(sets.members, levels)]
     best = probs.max(0)
     return jnp.stack(
-        [jnp.maximum(best, reduce(probs, own).max(0)) if own.nnz else best for own in unions]
+        [jnp.maximum(best, reduce(probs, each).max(0)) if each.nnz else best for each in unions]
     )

@@ -1,4 +1,4 @@
-"""Makes a differentiable loss of a kernel that works out its own gradient.
+"""Turns a kernel that computes its gradient analytically into a differentiable loss.
 
 Autodiff would keep several arrays of the logits' size. A kernel keeps one, the gradient, and on a
 CPU it can run on a few rows at a time, so that everything else stays in the cache.
@@ -6,7 +6,7 @@ CPU it can run on a few rows at a time, so that everything else stays in the cac
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from hierjax.checks import widen
 from hierjax.sharding import compiler_shards
+
+T = TypeVar("T")
+Tree = TypeVar("Tree")
 
 # (logits [n, K], labels [n, ...], *settings) -> (loss [n], its gradient [n, K])
 Kernel = Callable[..., tuple[jax.Array, jax.Array]]
@@ -32,15 +35,17 @@ def rowwise_loss(kernel: Kernel, logits: jax.Array, labels: jax.Array, *settings
     loss = jax.custom_jvp(value)
 
     @functools.partial(loss.defjvp, symbolic_zeros=True)
-    def loss_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def loss_jvp(
+        primals: tuple[Any, ...], tangents: tuple[Any, ...]
+    ) -> tuple[jax.Array, jax.Array]:
         result, gradient = kernel(*primals)
-        change = jnp.zeros_like(result)
+        result_tangent = jnp.zeros_like(result)
         if not isinstance(tangents[0], SymbolicZero):
-            change = (gradient * tangents[0]).sum(-1)
-        for place, tangent in enumerate(tangents[1:], start=1):
+            result_tangent = (gradient * tangents[0]).sum(-1)
+        for argnum, tangent in enumerate(tangents[1:], start=1):
             if isinstance(tangent, jax.Array):
-                change += _partial_jvp(value, primals, place, tangent)
-        return result, change
+                result_tangent += _partial_jvp(value, primals, argnum, tangent)
+        return result, result_tangent
 
     batch = logits.shape[:-1]
     rows = widen(logits).reshape(-1, logits.shape[-1])
@@ -49,27 +54,27 @@ def rowwise_loss(kernel: Kernel, logits: jax.Array, labels: jax.Array, *settings
 
 
 def _partial_jvp(
-    function: Callable[..., jax.Array], args: tuple[Any, ...], place: int, tangent: jax.Array
+    function: Callable[..., jax.Array], args: tuple[Any, ...], argnum: int, tangent: jax.Array
 ) -> jax.Array:
-    def of_one(arg: jax.Array) -> jax.Array:
-        return function(*args[:place], arg, *args[place + 1 :])
+    def partial_function(arg: jax.Array) -> jax.Array:
+        return function(*args[:argnum], arg, *args[argnum + 1 :])
 
-    return jax.jvp(of_one, (args[place],), (tangent,))[1]
+    return jax.jvp(partial_function, (args[argnum],), (tangent,))[1]
 
 
 def map_rows(
-    function: Callable[..., Any], rows_per_chunk: int, *arrays: jax.Array, rows_last: bool = False
-) -> Any:
+    function: Callable[..., T], rows_per_chunk: int, *arrays: jax.Array, rows_last: bool = False
+) -> T:
     """Applies a function of rows: on a CPU a chunk at a time, and elsewhere all at once.
 
     With `rows_last`, the function takes and gives transposed arrays.
     """
 
-    def turn(arrays: Any) -> Any:
+    def transposed(arrays: Tree) -> Tree:
         return jax.tree.map(jnp.transpose, arrays) if rows_last else arrays
 
-    def at_once(*arrays: jax.Array) -> Any:
-        return turn(function(*turn(arrays)))
+    def at_once(*arrays: jax.Array) -> T:
+        return transposed(function(*transposed(arrays)))
 
     num_rows = len(arrays[0])
     # A power of two fills whole vector registers, and divides the usual batch sizes.
@@ -79,32 +84,33 @@ def map_rows(
         return at_once(*arrays)
     size = next((even for even in range(size, 2 * size, 8) if num_rows % even == 0), size)
     starts = np.arange(0, num_rows, size)
-    of_chunk = jax.jit(function)  # Traced once, for its shapes and for the loop.
+    jitted = jax.jit(function)  # Traced once, for its shapes and for the loop.
 
     def split(array: jax.Array) -> jax.Array:
         padding = [(0, -num_rows % size)] + [(0, 0)] * (array.ndim - 1)
         return jnp.pad(array, padding).reshape(-1, size, *array.shape[1:])
 
-    def step(results: Any, inputs: Any) -> tuple[Any, None]:
+    def step(results: T, inputs: tuple[Any, list[jax.Array]]) -> tuple[T, None]:
         start, chunk = inputs
-        chunk = turn(_stored(of_chunk(*_stored(turn(chunk), start)), start))
+        chunk = transposed(_materialise(jitted(*_materialise(transposed(chunk), start)), start))
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(write, results, chunk), None
 
-    def in_chunks(*arrays: jax.Array) -> Any:
-        def blank(like: jax.Array) -> jax.Array:
+    def in_chunks(*arrays: jax.Array) -> T:
+        def allocate(like: jax.Array) -> jax.Array:
             return jnp.zeros_like(like, shape=(len(starts) * size, *like.shape[1:]))
 
-        # Only the shapes are used. The results are filled in place, since fresh memory is slow.
-        blanks = jax.tree.map(blank, turn(of_chunk(*turn([array[:size] for array in arrays]))))
-        results, _ = jax.lax.scan(step, blanks, (starts, [split(array) for array in arrays]))
+        # Only the shapes are used. The results are filled in place, since allocating is slow.
+        sample = transposed(jitted(*transposed([array[:size] for array in arrays])))
+        buffers = jax.tree.map(allocate, sample)
+        results, _ = jax.lax.scan(step, buffers, (starts, [split(array) for array in arrays]))
         return jax.tree.map(lambda result: result[:num_rows], results)
 
     return jax.lax.platform_dependent(*arrays, cpu=in_chunks, default=at_once)
 
 
-def _stored(arrays: Any, start: jax.Array) -> Any:
-    """The arrays, behind a branch that is always taken.
+def _materialise(arrays: T, start: jax.Array) -> T:
+    """Forces XLA to store the arrays, by a branch that is always taken.
 
     XLA would otherwise fuse a transposition into its neighbours, which then do not vectorise. On a
     CPU it ignores `optimization_barrier`.

@@ -6,19 +6,20 @@ runs in NumPy while a kernel is traced, and takes memory in proportion to the me
 
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from hierjax.hierarchy import Hierarchy, Level
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array, sparray
 
 Sets: TypeAlias = "csr_array"
 
 
-def _sparse() -> Any:
+def _sparse() -> ModuleType:
     # Importing it takes longer than the rest of `import hierjax`.
     import scipy.sparse
 
@@ -46,7 +47,7 @@ def stack(parts: list[Sets]) -> Sets:
     return _sparse().vstack(parts, format="csr")
 
 
-def support(matrix: Any) -> Sets:
+def support(matrix: "sparray") -> Sets:
     """The sets of non-zero columns of any sparse matrix."""
     return (matrix != 0).astype(float).tocsr().sorted_indices()
 
@@ -67,15 +68,15 @@ def first_members(sets: Sets) -> np.ndarray:
 
 
 def distinct(sets: Sets) -> tuple[Sets, np.ndarray]:
-    """The sets without repeats, and the place of each given set among those."""
+    """The sets without repeats, and the index of each given set among those."""
     sets = sets.tocsr().sorted_indices()
     seen: dict[bytes, int] = {}
     keys = (
         sets.indices[start:stop].tobytes() + sets.data[start:stop].tobytes()
         for start, stop in itertools.pairwise(sets.indptr.tolist())
     )
-    places = np.array([seen.setdefault(key, len(seen)) for key in keys], np.int32)
-    return sets[np.unique(places, return_index=True)[1]], places
+    indices = np.array([seen.setdefault(key, len(seen)) for key in keys], np.int32)
+    return sets[np.unique(indices, return_index=True)[1]], indices
 
 
 def members(level: Level) -> Sets:

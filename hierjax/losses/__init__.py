@@ -4,14 +4,14 @@ from hierjax.losses.conditional import conditional_log_softmax
 from hierjax.losses.cross_entropy import multilevel_cross_entropy
 from hierjax.losses.focal import multilevel_focal_loss
 from hierjax.losses.hxe import hxe_loss
-from hierjax.losses.logit_sum import logit_sum_loss
-from hierjax.losses.multilabel import multilabel_loss
-from hierjax.losses.soft_labels import soft_label_loss
-from hierjax.losses.weights import (
+from hierjax.losses.level_weights import (
     exponential_weights,
     hierarchy_focused_weights,
     leaf_focused_weights,
 )
+from hierjax.losses.logit_sum import logit_sum_loss
+from hierjax.losses.multilabel import multilabel_loss
+from hierjax.losses.soft_labels import soft_label_loss
 
 __all__ = [
     "conditional_log_softmax",

@@ -11,8 +11,8 @@ from hierjax import checks
 from hierjax.aggregation import aggregate_sum, log_aggregate_sum
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, Level
-from hierjax.kernels.cross_entropy import tuned_cross_entropy
-from hierjax.kernels.numerics import detach_padding, log_sum_exp, weighted_surprise
+from hierjax.kernels.fast_cross_entropy import fast_cross_entropy
+from hierjax.kernels.numerics import detach_padding, log_sum_exp, weighted_nll
 from hierjax.outcomes import classes_under
 from hierjax.sharding import sharded_like
 
@@ -44,7 +44,7 @@ def multilevel_cross_entropy(
             -log of the total probability of the groups that hold any of its classes.
         label_smoothing: The share of the target, from 0 to 1, that is spread evenly over the
             classes that are not masked. The label, coarse or not, keeps the rest.
-        implementation: "reference" runs the formula below, and "auto" its faster twin.
+        implementation: "reference" runs the formula below, and "auto" its fast kernel.
 
     Returns:
         [...] losses, in float32 or wider.
@@ -93,17 +93,17 @@ def _formula(
         # The number of groups that share each class, which in a tree is 1.
         n = jnp.broadcast_to(np.bincount(level.class_ids), logits.shape).astype(logits.dtype)
         log_groups = log_aggregate_sum(log_probs - jnp.log(n), level)
-        loss += weighted_surprise(weight * aggregate_sum(targets / n, level), log_groups).sum(-1)
+        loss += weighted_nll(weight * aggregate_sum(targets / n, level), log_groups).sum(-1)
         if coarse_labels and not is_mixture:
             log_reached = _log_reached(log_probs, classes_under(labels, hierarchy), level)
-            loss += weighted_surprise(weight * (labels >= hierarchy.num_classes), log_reached)
+            loss += weighted_nll(weight * (labels >= hierarchy.num_classes), log_reached)
     return loss
 
 
-def _log_reached(log_probs: jax.Array, named: jax.Array, level: Level) -> jax.Array:
-    """log of the total probability of the classes that share a group with any `named` one."""
-    touched = (aggregate_sum(named, level) > 0)[..., level.group_ids]
-    reached = jnp.zeros_like(named).at[..., level.class_ids].max(touched)
+def _log_reached(log_probs: jax.Array, labelled: jax.Array, level: Level) -> jax.Array:
+    """log of the total probability of the classes that share a group with any `labelled` one."""
+    touched = (aggregate_sum(labelled, level) > 0)[..., level.group_ids]
+    reached = jnp.zeros_like(labelled).at[..., level.class_ids].max(touched)
     return log_sum_exp(jnp.where(reached, log_probs, -jnp.inf))
 
 
@@ -120,7 +120,7 @@ def _loss(
 ) -> jax.Array:
     logits, is_mixture = checks.widen(logits), labels.shape == logits.shape
     if implementation == "auto":
-        loss = tuned_cross_entropy(logits, labels, hierarchy, weights, smoothing, coarse_labels)
+        loss = fast_cross_entropy(logits, labels, hierarchy, weights, smoothing, coarse_labels)
     elif smoothing is None:
         loss = _formula(logits, labels, hierarchy, weights, coarse_labels)
     else:

@@ -1,7 +1,6 @@
 """The multi-level focal loss."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,8 @@ from hierjax import checks
 from hierjax.aggregation import UNIONS, aggregate_sum, aggregate_union, log_aggregate_union
 from hierjax.errors import InputError, check_choice
 from hierjax.hierarchy import Hierarchy
-from hierjax.kernels.focal import static_if_whole, tuned_focal_loss
-from hierjax.kernels.numerics import TINY, weighted_surprise
+from hierjax.kernels.fast_focal import Exponent, fast_focal_loss, static_if_whole
+from hierjax.kernels.numerics import TINY, weighted_nll
 from hierjax.outcomes import classes_under
 from hierjax.sharding import sharded_like
 
@@ -50,7 +49,7 @@ def multilevel_focal_loss(
         method: How U is computed, "inclusion_exclusion" (Eq. 4) or "product". The loss is the same.
         coarse_labels: Whether an id of K or more names an inner node. Groups that hold all its
             classes are positive, those that hold none are negative, and the rest are left out.
-        implementation: "reference" runs the formula below, and "auto" its faster twin.
+        implementation: "reference" runs the formula below, and "auto" its fast kernel.
 
     Returns:
         [...] losses, in float32 or wider.
@@ -67,7 +66,7 @@ def multilevel_focal_loss(
     logits = checks.check_scores(logits, hierarchy, "logits")
     weights = checks.check_level_weights(level_weights, hierarchy)
     alpha = checks.check_number(alpha, "alpha", low=0, high=1)
-    gamma = static_if_whole(checks.check_number(gamma, "gamma", low=0))
+    exponent = static_if_whole(checks.check_number(gamma, "gamma", low=0))
     checks.check_implementation(implementation)
 
     targets = checks.as_array(labels, "labels")
@@ -80,7 +79,7 @@ def multilevel_focal_loss(
             "other than 0 and 1. For mixup, mix the losses of the two labels instead."
         )
     return _loss(
-        logits, targets, hierarchy, weights, alpha, gamma, method, coarse_labels, implementation
+        logits, targets, hierarchy, weights, alpha, exponent, method, coarse_labels, implementation
     )
 
 
@@ -90,23 +89,23 @@ def _formula(
     hierarchy: Hierarchy,
     weights: jax.Array,
     alpha: jax.Array,
-    gamma: jax.Array,
+    gamma: Exponent,
     method: str,
 ) -> jax.Array:
     # A group is positive if it holds all the classes of an id, or any of a multi-hot label.
     is_multi_hot = labels.shape == logits.shape
-    named = labels != 0 if is_multi_hot else classes_under(labels, hierarchy)
-    needed = 1 if is_multi_hot else jnp.maximum(named.sum(-1, keepdims=True), 1)
+    labelled = labels != 0 if is_multi_hot else classes_under(labels, hierarchy)
+    needed = 1 if is_multi_hot else jnp.maximum(labelled.sum(-1, keepdims=True), 1)
 
     loss = jnp.zeros_like(logits[..., 0])
     for weight, level in zip(weights, hierarchy.levels, strict=False):
-        held = aggregate_sum(named, level)
+        held = aggregate_sum(labelled, level)
         union = aggregate_union(jax.nn.sigmoid(logits), level, method=method)
         log_present, log_absent = log_aggregate_union(logits, level)
-        miss = (held >= needed) * alpha * jnp.exp(gamma * log_absent)
-        alarm = (held == 0) * (1 - alpha) * jnp.maximum(union, TINY) ** gamma
-        loss += weighted_surprise(weight * miss, log_present).sum(-1)
-        loss += weighted_surprise(weight * alarm, log_absent).sum(-1)
+        positive_scale = (held >= needed) * alpha * jnp.exp(gamma * log_absent)
+        negative_scale = (held == 0) * (1 - alpha) * jnp.maximum(union, TINY) ** gamma
+        loss += weighted_nll(weight * positive_scale, log_present).sum(-1)
+        loss += weighted_nll(weight * negative_scale, log_absent).sum(-1)
     return loss
 
 
@@ -118,7 +117,7 @@ def _loss(
     hierarchy: Hierarchy,
     weights: jax.Array,
     alpha: jax.Array,
-    gamma: Any,
+    gamma: Exponent,
     method: str,
     coarse_labels: bool,
     implementation: str,
@@ -127,7 +126,7 @@ def _loss(
     if implementation == "reference":
         loss = _formula(*arguments, method)
     else:
-        loss = tuned_focal_loss(*arguments, method, coarse_labels)
+        loss = fast_focal_loss(*arguments, method, coarse_labels)
     if labels.shape == logits.shape:
         return loss + checks.nan_unless(((labels == 0) | (labels == 1)).all(-1))
     return loss + checks.flag_bad_labels(labels, checks.count_labels(hierarchy, coarse_labels))

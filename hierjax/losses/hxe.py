@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.aggregation import aggregate_sum, log_aggregate_sum
 from hierjax.hierarchy import Hierarchy
-from hierjax.kernels.cross_entropy import tuned_hxe
-from hierjax.kernels.numerics import detach_padding, weighted_surprise
+from hierjax.kernels.fast_cross_entropy import fast_hxe
+from hierjax.kernels.numerics import detach_padding, weighted_nll
 from hierjax.outcomes import classes_under
 from hierjax.sharding import sharded_like
 
@@ -36,7 +36,7 @@ def hxe_loss(
         hierarchy: A tree.
         alpha: How fast deeper steps lose weight. 0 gives the flat cross-entropy.
         coarse_labels: Whether an id of K or more names an inner node, where the path then ends.
-        implementation: "reference" runs the formula below, and "auto" its faster twin.
+        implementation: "reference" runs the formula below, and "auto" its fast kernel.
 
     Returns:
         [...] losses.
@@ -59,7 +59,7 @@ def _formula(
     logits: jax.Array, labels: jax.Array, hierarchy: Hierarchy, alpha: jax.Array
 ) -> jax.Array:
     log_probs = jax.nn.log_softmax(detach_padding(checks.widen(logits), labels))
-    named = classes_under(labels, hierarchy)
+    labelled = classes_under(labels, hierarchy)
     path_length = jnp.asarray(hierarchy.depths)[labels][..., None]
 
     def step_weight(depth: int) -> jax.Array:
@@ -69,9 +69,9 @@ def _formula(
     top_down = reversed(dataclasses.replace(hierarchy, cut="depth").levels)
     for depth, level in enumerate(top_down, start=1):
         # log P(a_d) is the numerator of step d, and the denominator of the next.
-        on_path = aggregate_sum(named, level) > 0
+        on_path = aggregate_sum(labelled, level) > 0
         weights = on_path * (step_weight(depth) - step_weight(depth + 1))
-        loss += weighted_surprise(weights, log_aggregate_sum(log_probs, level)).sum(-1)
+        loss += weighted_nll(weights, log_aggregate_sum(log_probs, level)).sum(-1)
     return loss
 
 
@@ -88,5 +88,5 @@ def _loss(
     if implementation == "reference":
         loss = _formula(logits, labels, hierarchy, alpha)
     else:
-        loss = tuned_hxe(logits, labels, hierarchy, alpha, coarse_labels)
+        loss = fast_hxe(logits, labels, hierarchy, alpha, coarse_labels)
     return loss + checks.flag_bad_labels(labels, checks.count_labels(hierarchy, coarse_labels))

@@ -6,8 +6,8 @@ from jax.typing import ArrayLike
 
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
-from hierjax.kernels.ladder import sum_levels
-from hierjax.kernels.numerics import detach_padding, weighted_surprise
+from hierjax.kernels.level_sums import sum_levels
+from hierjax.kernels.numerics import detach_padding, weighted_nll
 from hierjax.kernels.reductions import classes_first
 from hierjax.sharding import sharded_like
 
@@ -52,6 +52,6 @@ def _logit_sum_loss(
     loss = checks.flag_bad_labels(labels, hierarchy.num_classes)
     for weight, level, total, count in zip(weights, hierarchy.levels, sums, counts, strict=False):
         log_probs = jax.nn.log_softmax(jnp.where(count > 0, total, -jnp.inf), axis=0)
-        own = jnp.take_along_axis(log_probs, jnp.asarray(level.group_of)[labels][None], 0)[0]
-        loss += weighted_surprise(jnp.where(labels >= 0, weight, 0), own)
+        of_label = jnp.take_along_axis(log_probs, jnp.asarray(level.group_of)[labels][None], 0)[0]
+        loss += weighted_nll(jnp.where(labels >= 0, weight, 0), of_label)
     return loss

@@ -1,7 +1,6 @@
 """The loss for several labels per example."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from hierjax import checks
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.kernels.numerics import TINY, log1mexp, log_of, weighted_surprise
+from hierjax.kernels.numerics import TINY, log1mexp, safe_log, weighted_nll
 from hierjax.kernels.reductions import classes_first, column, exp_sum_over, sum_over
 from hierjax.label_sets import counted_nodes
 from hierjax.sharding import sharded_like
@@ -74,11 +73,11 @@ def node_loss(
     logits: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
-    alpha: Any = 0.5,
+    alpha: jax.Array | float = 0.5,
     gamma: jax.Array | None = None,
     may_underflow: bool = True,
 ) -> jax.Array:
-    """The formula. A caller whose labels keep their logits above -36 saves half its time."""
+    """The formula. `may_underflow=False` halves its time, if positives have logits above -36."""
     under, copies = _distinct_nodes(hierarchy)
     z = classes_first(logits)
     is_present = sum_over(classes_first(labels), under) > 0
@@ -86,13 +85,13 @@ def node_loss(
     log_present = log1mexp(jnp.maximum(-log_absent, TINY))
     if may_underflow:  # A union that small is the sum of exp(z).
         peaks, masses = exp_sum_over(jnp.minimum(z, 0), jnp.ones_like(z), under)
-        log_present = jnp.where(-log_absent < TINY, peaks + log_of(masses), log_present)
+        log_present = jnp.where(-log_absent < TINY, peaks + safe_log(masses), log_present)
 
-    miss, alarm = 2 * alpha * is_present, 2 * (1 - alpha) * ~is_present
+    positive_scale, negative_scale = 2 * alpha * is_present, 2 * (1 - alpha) * ~is_present
     if gamma is not None:
-        miss *= jnp.exp(gamma * log_absent)
-        alarm *= jnp.maximum(-jnp.expm1(log_absent), TINY) ** gamma
-    losses = weighted_surprise(miss, log_present) + weighted_surprise(alarm, log_absent)
+        positive_scale *= jnp.exp(gamma * log_absent)
+        negative_scale *= jnp.maximum(-jnp.expm1(log_absent), TINY) ** gamma
+    losses = weighted_nll(positive_scale, log_present) + weighted_nll(negative_scale, log_absent)
     is_multi_hot = ((labels == 0) | (labels == 1)).all(-1)
     return (column(copies, losses) * losses).sum(0) + checks.nan_unless(is_multi_hot)
 
@@ -100,5 +99,5 @@ def node_loss(
 @functools.lru_cache(maxsize=16)
 def _distinct_nodes(hierarchy: Hierarchy) -> tuple[sets.Sets, np.ndarray]:
     """The sets of classes under the counted nodes, and how many nodes have each."""
-    under, places = sets.distinct(sets.classes_under(hierarchy)[counted_nodes(hierarchy)])
-    return under, np.bincount(places).astype(np.float32)
+    under, indices = sets.distinct(sets.classes_under(hierarchy)[counted_nodes(hierarchy)])
+    return under, np.bincount(indices).astype(np.float32)

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
-from hierjax.kernels.numerics import detach_padding, weighted_surprise
+from hierjax.kernels.numerics import detach_padding, weighted_nll
 from hierjax.sharding import sharded_like
 
 
@@ -47,5 +47,5 @@ def _soft_label_loss(
     closeness = -beta * distances.astype(logits.dtype) / len(hierarchy.levels)
     targets = jax.nn.softmax(closeness, where=logits != -jnp.inf)
     targets = jnp.where(labels[..., None] >= 0, targets, 0)
-    loss = weighted_surprise(targets, jax.nn.log_softmax(logits)).sum(-1)
+    loss = weighted_nll(targets, jax.nn.log_softmax(logits)).sum(-1)
     return loss + checks.flag_bad_labels(labels, hierarchy.num_classes)

@@ -21,11 +21,11 @@ from hierjax.models.weights import ModelDef, freeze, set_weights, weights_of
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
-_PROBE_SIDE = 256
+_TRACED_IMAGE_SIZE = 256
 
 
 def normalise_pixels(
-    images: Any, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
+    images: jax.Array, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
 ) -> jax.Array:
     """Grey or RGB pixels from 0 to 255, as standardised `[batch, height, width, 3]`."""
     shape = getattr(images, "shape", ())
@@ -58,7 +58,7 @@ def create_backbone(
     """A backbone, whose `widths` and `strides` describe the maps that it returns.
 
     Args:
-      name: "small_cnn", or "resnet18", 34, 50 or 101. Or a function that makes the user's own, to
+      name: "small_cnn", or "resnet18", 34, 50 or 101. Or a function that makes a custom one, to
         which only `hierarchy`, `dtype` and `rngs` apply.
       weights: Where pretrained weights are, as in `load_timm_weights`.
       widths: The small CNN's stages.
@@ -66,12 +66,13 @@ def create_backbone(
       frozen_norm: Whether every batch norm keeps its statistics and weights.
       frozen_stages: How many stages are not trained. The stem goes with the first.
       stride_first: Whether a bottleneck strides in its first 1 x 1 convolution, as He et al.'s do.
-      hierarchy: For a backbone of the user's own that asks for it.
+      hierarchy: Passed to a custom backbone that has such a parameter.
       dtype: The type to compute in. Weights are float32.
       rngs: For the initial weights.
     """
     if callable(name):
-        return _measured(call_part("model.backbone", name, rngs, hierarchy=hierarchy, dtype=dtype))
+        custom = call_part("model.backbone", name, rngs, hierarchy=hierarchy, dtype=dtype)
+        return _with_map_shapes(custom)
     layer = functools.partial(ConvNorm, frozen_norm=frozen_norm, dtype=dtype, rngs=rngs)
     is_small = name == "small_cnn"
     backbone = SmallCNN(widths, depth, layer) if is_small else ResNet(name, layer, stride_first)
@@ -80,7 +81,7 @@ def create_backbone(
     stages: list[nnx.Module] = list(backbone.stages)
     for stage in stages[:frozen_stages]:
         freeze(stage)
-    if weights and (name, weights) != ("small_cnn", "imagenet"):  # It has none, and starts afresh.
+    if weights and (name, weights) != ("small_cnn", "imagenet"):  # The small CNN has none.
         load_timm_weights(backbone, name, weights)
     return backbone
 
@@ -101,9 +102,9 @@ def transformer_spec(source: str) -> ViTSpec:
     return read_vit_spec(weights_source("vit", source))
 
 
-def _measured(backbone: Any) -> Any:
-    """The user's backbone, with the `widths` and `strides` of the maps that it gives."""
-    images = jax.ShapeDtypeStruct((1, _PROBE_SIDE, _PROBE_SIDE, 3), jnp.float32)
+def _with_map_shapes(backbone: Any) -> Any:
+    """Traces a custom backbone, and sets its `widths` and `strides` from the maps that it gives."""
+    images = jax.ShapeDtypeStruct((1, _TRACED_IMAGE_SIZE, _TRACED_IMAGE_SIZE, 3), jnp.float32)
     maps = backbone
     if isinstance(backbone, nnx.Module):
         model = ModelDef(lambda rngs: backbone)
@@ -114,5 +115,5 @@ def _measured(backbone: Any) -> Any:
             f"[batch, height, width, channels], finest first. It gives {maps!r:.200}."
         )
     backbone.widths = tuple(x.shape[3] for x in maps)
-    backbone.strides = tuple(round(_PROBE_SIDE / x.shape[1]) for x in maps)
+    backbone.strides = tuple(round(_TRACED_IMAGE_SIZE / x.shape[1]) for x in maps)
     return backbone

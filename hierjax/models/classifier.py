@@ -3,9 +3,10 @@
 import inspect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -52,16 +53,16 @@ class Classifier(nnx.Module):
         if backbone is None:
             self.feature_mean = Frozen(jnp.zeros(width))
             self.feature_std = Frozen(jnp.ones(width))
-            self.backbone_checksum = Frozen(jnp.zeros(32, jnp.uint8))  # Whose features these are.
+            self.backbone_checksum = Frozen(jnp.zeros(32, jnp.uint8))  # Of the frozen backbone.
         widths = (width, *hidden)
         self.hidden = nnx.List(nnx.Linear(*pair, rngs=rngs) for pair in itertools.pairwise(widths))
-        # A lone layer is convex and needs no random start. Among others, zeros block gradients,
-        # and below a batch norm they blow them up.
-        is_alone = backbone is None and not hidden and is_last
+        # A single linear layer is convex and can start at zero. In a deeper network, zeros block
+        # the gradients, or make them explode under a batch norm.
+        is_linear = backbone is None and not hidden and is_last
         self.head = nnx.Linear(
             widths[-1],
             outputs,
-            kernel_init=nnx.initializers.zeros if is_alone else nnx.initializers.lecun_uniform(),
+            kernel_init=nnx.initializers.zeros if is_linear else nnx.initializers.lecun_uniform(),
             bias_init=nnx.initializers.constant(bias),
             rngs=rngs,
         )
@@ -75,19 +76,20 @@ class Classifier(nnx.Module):
         else:
             raise InputError(
                 f"This config.model is only the head, and takes {self.width} features per "
-                f"example, not {inputs.shape[1:]}. run.probabilities takes a frozen one's images."
+                f"example, not {inputs.shape[1:]}. For images, use run.probabilities."
             )
+        chex.assert_shape(features, (None, self.width))
         for layer in self.hidden:
-            features = nnx.relu(layer(self._dropped(features, keys)))
-            keys = _other_keys(keys, 0)
-        return self.head(self._dropped(features, keys))
+            features = nnx.relu(layer(self._dropout(features, keys)))
+            keys = _fold_in(keys, 0)
+        return self.head(self._dropout(features, keys))
 
-    def _dropped(self, features: jax.Array, keys: jax.Array | None) -> jax.Array:
+    def _dropout(self, features: jax.Array, keys: jax.Array | None) -> jax.Array:
         if keys is None or not self.dropout:
             return features
-        rate = 1 - self.dropout
-        kept = jax.vmap(lambda key: jax.random.bernoulli(key, rate, features.shape[1:]))(keys)
-        return features * kept / rate
+        keep_rate = 1 - self.dropout
+        kept = jax.vmap(lambda key: jax.random.bernoulli(key, keep_rate, features.shape[1:]))(keys)
+        return features * kept / keep_rate
 
 
 class Separate(nnx.Module):
@@ -98,12 +100,12 @@ class Separate(nnx.Module):
 
     def __call__(self, inputs: Any, keys: jax.Array | None = None) -> tuple[Any, ...]:
         return tuple(
-            call_model(member, inputs, _other_keys(keys, place))
-            for place, member in enumerate(self.members)
+            call_model(member, inputs, _fold_in(keys, index))
+            for index, member in enumerate(self.members)
         )
 
 
-def call_model(model: Any, inputs: Any, keys: jax.Array | None = None) -> Any:
+def call_model(model: Callable[..., Any], inputs: Any, keys: jax.Array | None = None) -> Any:
     """The outputs of any classifier, which gets `keys` or `rngs` if it has such a parameter."""
     wanted = inspect.signature(model).parameters
     random: dict[str, Any] = {"keys": keys} if "keys" in wanted else {}
@@ -112,7 +114,7 @@ def call_model(model: Any, inputs: Any, keys: jax.Array | None = None) -> Any:
     return model(inputs, **random)
 
 
-def _other_keys(keys: jax.Array | None, stream: int) -> jax.Array | None:
+def _fold_in(keys: jax.Array | None, stream: int) -> jax.Array | None:
     """New keys for the same examples, and None outside training."""
     return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, stream)
 

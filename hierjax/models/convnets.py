@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -51,7 +52,7 @@ class ConvNorm(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = self.conv(x)
-        # The norm works in float32, as its statistics are too fine for bfloat16.
+        # The norm works in float32, as bfloat16 is too coarse for its statistics.
         return self.norm(x, use_running_average=self.frozen_norm or None).astype(x.dtype)
 
 
@@ -72,6 +73,7 @@ class SmallCNN(nnx.Module):
         )
 
     def __call__(self, x: jax.Array) -> list[jax.Array]:
+        chex.assert_shape(x, (None, None, None, 3))
         maps = []
         for stage in self.stages:
             for layer in stage:
@@ -130,6 +132,7 @@ class ResNet(nnx.Module):
             in_width = width
 
     def __call__(self, x: jax.Array) -> list[jax.Array]:
+        chex.assert_shape(x, (None, None, None, 3))
         x = nnx.max_pool(nnx.relu(self.stem(x)), (3, 3), (2, 2), padding=((1, 1), (1, 1)))
         maps = []
         for stage in self.stages:

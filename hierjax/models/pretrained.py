@@ -22,16 +22,15 @@ def load_timm_weights(model: nnx.Module, backbone: str, source: str) -> None:
     """
     tensors = read_timm_file(backbone, source)
     weights = {}
-    for name, shape in weights_of(model).items():
+    for name, initial in weights_of(model).items():
         tensor = tensors.pop(_timm_name(name), None)
         if tensor is not None and tensor.ndim == 4:
             tensor = tensor.transpose(2, 3, 1, 0)
-        if tensor is None or tensor.shape != shape.shape:
-            is_vit = any(key.endswith("cls_token") for key in tensors)
-            raise InputError(
-                f"{source} holds no timm {backbone}: {_timm_name(name)} does not fit."
-                + " For a transformer, use the variant vit or config.model.backbone=vit." * is_vit
-            )
+        if tensor is None or tensor.shape != initial.shape:
+            message = f"{source} holds no timm {backbone}: {_timm_name(name)} does not fit."
+            if any(key.endswith("cls_token") for key in tensors):
+                message += " For a transformer, use the variant vit or config.model.backbone=vit."
+            raise InputError(message)
         weights[name] = np.ascontiguousarray(tensor, np.float32)
     # A deeper ResNet holds every tensor of a shallower one.
     surplus = [name for name in tensors if not re.match(r"fc\.|.*num_batches_tracked$", name)]
@@ -60,9 +59,9 @@ def weights_source(backbone: str, source: str) -> str:
 
 
 def _timm_name(name: str) -> str:
-    *place, layer, array = name.split(".")
+    *path, layer, array = name.split(".")
     is_conv = layer == "conv"
-    match place:
+    match path:
         case ["stages", stage, block, "layers", position]:
             kind = "conv" if is_conv else "bn"
             module = f"layer{int(stage) + 1}.{block}.{kind}{int(position) + 1}"

@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,11 +27,12 @@ class Block(nnx.Module):
             nnx.Param(jnp.ones(width)) if spec.layer_scale else 1.0 for _ in range(2)
         )
 
-    def __call__(self, x: jax.Array, wanted: slice = slice(None)) -> jax.Array:
-        """The `wanted` tokens of `[batch, tokens, width]`, after attending to all."""
+    def __call__(self, x: jax.Array, queries: slice = slice(None)) -> jax.Array:
+        """Takes `[batch, tokens, width]`. Only the `queries` attend, and only they are returned."""
+        chex.assert_rank(x, 3)
         qkv = self.qkv(self.norm1(x)).reshape(*x.shape[:2], 3, self.heads, -1)
         query, key, value = qkv.transpose(2, 0, 3, 1, 4)
-        x, query = x[:, wanted], query[:, :, wanted] * query.shape[-1] ** -0.5
+        x, query = x[:, queries], query[:, :, queries] * query.shape[-1] ** -0.5
         weights = jax.nn.softmax((query @ key.mT).astype(jnp.float32)).astype(value.dtype)
         x += self.gain1 * self.mix((weights @ value).swapaxes(1, 2).reshape(x.shape))
         hidden = self.widen(self.norm2(x))
@@ -52,6 +54,8 @@ class VisionTransformer(nnx.Module):
         self.norm = _layer_norm(spec, rngs)
 
     def __call__(self, images: jax.Array) -> jax.Array:
+        chex.assert_shape(images, (None, None, None, 3))
+        chex.assert_type(images, float)
         count, patch = len(images), self.spec.patch
         rows, columns = (side // patch for side in images.shape[1:3])
         if not rows * columns:
@@ -79,8 +83,8 @@ def _layer_norm(spec: ViTSpec, rngs: nnx.Rngs) -> nnx.LayerNorm:
 
 def _bicubic(size: int, new_size: int) -> np.ndarray:
     """PyTorch's resizing as a matrix. Unlike JAX's, it has a = -0.75 and repeats the edges."""
-    places = (np.arange(new_size)[:, None] + 0.5) * size / new_size - 0.5
-    taps = np.floor(places).astype(int) + np.arange(-1, 3)
-    t, a = np.abs(places - taps), -0.75
+    centres = (np.arange(new_size)[:, None] + 0.5) * size / new_size - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    t, a = np.abs(centres - taps), -0.75
     weights = np.where(t <= 1, (a + 2) * t**3 - (a + 3) * t**2 + 1, a * (t - 1) * (t - 2) ** 2)
     return np.einsum("nt,nts->ns", weights, np.eye(size)[taps.clip(0, size - 1)]).astype(np.float32)

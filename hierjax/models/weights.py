@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from flax.typing import PathParts
 
 from hierjax.errors import InputError
 
@@ -29,7 +30,7 @@ def freeze(module: nnx.Module) -> None:
 def weights_of(model: nnx.Module) -> Weights:
     """Every array in `model`, under a dotted name such as "backbone.stem.conv.kernel".
 
-    Random streams are no weights: each step derives its own from the seed.
+    Random streams are left out, since each step derives them from the seed.
     """
     state = nnx.state(model, nnx.Not(nnx.Any(nnx.RngState, nnx.Intermediate)))
     return {_name(path): _array(leaf) for path, leaf in nnx.to_flat_state(state)}
@@ -38,12 +39,12 @@ def weights_of(model: nnx.Module) -> Weights:
 def set_weights(model: nnx.Module, weights: Mapping[str, Any]) -> None:
     """Puts these arrays into `model`, under the names of `weights_of`."""
     leaves = nnx.to_flat_state(nnx.state(model))
-    chosen = [(p, _holding(leaf, weights[_name(p)])) for p, leaf in leaves if _name(p) in weights]
-    nnx.update(model, nnx.from_flat_state(chosen))
+    given = [(p, _with_value(leaf, weights[_name(p)])) for p, leaf in leaves if _name(p) in weights]
+    nnx.update(model, nnx.from_flat_state(given))
 
 
 class ModelDef:
-    """A model's structure without its weights, which is free to make however large the model.
+    """A model's structure without its weights, which is traced and allocates nothing.
 
     `loaded` has only the weights that `create` read from a file.
     """
@@ -65,19 +66,23 @@ class ModelDef:
         return {name: np.zeros(shape.shape, shape.dtype) for name, shape in self.shapes.items()}
 
     def merge(
-        self, weights: Mapping[str, Any], *, key: Any = None, axis_name: str | None = None
+        self,
+        weights: Mapping[str, Any],
+        *,
+        key: jax.Array | None = None,
+        axis_name: str | None = None,
     ) -> Any:
         """The model with these weights: to evaluate or, given a `key`, to train.
 
         In training, dropout draws from `key`, and batch norms share the batch over `axis_name`.
         """
 
-        def fill(place: int, path: Any, leaf: Any) -> Any:
+        def fill(index: int, path: PathParts, leaf: Any) -> Any:
             if _name(path) in self.shapes:
-                return _holding(leaf, weights[_name(path)])
+                return _with_value(leaf, weights[_name(path)])
             if isinstance(leaf, nnx.RngKey):
-                own = jax.random.fold_in(jax.random.key(0) if key is None else key, place)
-                return leaf.replace(jax.random.split(own, _array(leaf).shape))
+                stream = jax.random.fold_in(jax.random.key(0) if key is None else key, index)
+                return leaf.replace(jax.random.split(stream, _array(leaf).shape))
             return jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), leaf)
 
         leaves = [(path, fill(i, path, leaf)) for i, (path, leaf) in enumerate(self._leaves)]
@@ -95,16 +100,16 @@ class ModelDef:
 def initial_weights(
     create: Callable[[nnx.Rngs], nnx.Module], seed: int, given: Mapping[str, Any] | None = None
 ) -> Weights:
-    """The weights of a new model, with the `given` ones in their place."""
+    """The weights of a new model, of which the `given` ones are not initialised."""
     known = dict(given or {})
 
-    def random_ones(seed: jax.Array) -> Weights:
+    def random_weights(seed: jax.Array) -> Weights:
         # This generator compiles many times faster than the default.
         weights = weights_of(create(nnx.Rngs(jax.random.key(seed, impl="unsafe_rbg"))))
         known.update(_loaded(weights) | known)  # They are too large to be constants.
         return {name: array for name, array in weights.items() if name not in known}
 
-    return jax.jit(random_ones)(seed) | known
+    return jax.jit(random_weights)(seed) | known
 
 
 def _loaded(weights: Weights) -> Weights:
@@ -116,14 +121,14 @@ def _loaded(weights: Weights) -> Weights:
 def check_shapes(expected: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> None:
     """Refuses a checkpoint of another model."""
     for name in sorted(expected.keys() | stored.keys()):
-        wanted, found = (x[name].shape if name in x else "absent" for x in (expected, stored))
-        if wanted != found:
+        required, found = (x[name].shape if name in x else "absent" for x in (expected, stored))
+        if required != found:
             raise InputError(
-                f"The checkpoint is of another model: {name} is {found} there, and {wanted} here."
+                f"The checkpoint is of another model: {name} is {found} there, and {required} here."
             )
 
 
-def _name(path: Any) -> str:
+def _name(path: PathParts) -> str:
     return ".".join(map(str, path))
 
 
@@ -132,6 +137,6 @@ def _array(leaf: Any) -> Any:
     return array
 
 
-def _holding(leaf: Any, array: Any) -> Any:
-    """A module may hold a bare array as well as a variable."""
+def _with_value(leaf: Any, array: Any) -> Any:
+    """The leaf, which is a variable or a bare array, with a new value."""
     return jax.tree.map(lambda _: array, leaf)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +23,9 @@ from hierjax.models.weights import ModelDef, Weights, weights_of
 from hierjax.training.task import Task
 
 # The names of a step's scalars and their values, in one array because each transfer has a cost.
-Metrics = dict[tuple[str, ...], Any]
+Metrics = dict[tuple[str, ...], jax.Array]
+# What a loss also returns: the variables that the model changed, and the scalars to log.
+_Aux = tuple[Weights, dict[str, jax.Array]]
 
 
 class TrainState(NamedTuple):
@@ -31,27 +34,31 @@ class TrainState(NamedTuple):
     `average` is the moving average of the weights, if the run keeps one.
     """
 
-    step: Any
-    seed: Any
+    step: jax.Array | np.int32
+    seed: jax.Array | np.int32
     params: Weights
     variables: Weights
-    optimizer: Any
+    optimizer: optax.OptState
     average: Weights
 
     @property
     def weights(self) -> Weights:
-        """Those to evaluate."""
+        """The weights to evaluate."""
         return self.params | self.variables | self.average
 
 
 def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> Callable[..., Any]:
-    """One update on a global batch, over all devices. The state passed in is used up."""
+    """One update on a global batch, over all devices. It donates the state's buffers."""
     optimizer = create_optimizer(config)
 
-    def loss_fn(params: Weights, variables: Weights, batch: Batch, key: jax.Array) -> Any:
+    def loss_fn(
+        params: Weights, variables: Weights, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, _Aux]:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch["place"])
         model = model_def.merge(params | variables, key=keys[0], axis_name=devices.AXIS)
         loss, metrics = task.loss(model, batch, keys)
+        chex.assert_rank([loss, *metrics.values()], 0)
+        chex.assert_type(loss, float)
         after = weights_of(model)
         changed = {name: after[name] for name, old in variables.items() if after[name] is not old}
         return loss, (changed, {"loss": loss, **metrics})
@@ -59,22 +66,25 @@ def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> 
     def train_step(state: TrainState, batch: Batch, stop: jax.Array) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)
         batch = task.augment(batch, jax.random.fold_in(key, config.batch_size))
+        chex.assert_equal_shape_prefix(jax.tree.leaves(batch), 1)
 
-        def gradients(params: Weights) -> Any:
-            def of_part(variables: Weights, part: Batch) -> Any:
-                return jax.grad(loss_fn, has_aux=True)(params, variables, part, key)
+        def gradients(params: Weights) -> tuple[tuple[Weights, _Aux], jax.Array]:
+            def microbatch_gradients(variables: Weights, microbatch: Batch) -> tuple[Weights, _Aux]:
+                return jax.grad(loss_fn, has_aux=True)(params, variables, microbatch, key)
 
-            return devices.pmean((_accumulate(of_part, state.variables, batch, config), stop))
+            local = _accumulate(microbatch_gradients, state.variables, batch, config.accumulation)
+            return devices.pmean((local, stop))
 
         (grads, (changed, metrics)), stop = gradients(state.params)
-        extras = {"value": metrics["loss"], "grad": grads, "value_fn": _as_loss(gradients)}
+        extras = {"value": metrics["loss"], "grad": grads, "value_fn": _value_fn(gradients)}
         updates, opt_state = optimizer.update(grads, state.optimizer, state.params, **extras)
         params = optax.apply_updates(state.params, updates)
-        variables = {n: changed.get(n, x).astype(x.dtype) for n, x in state.variables.items()}
+        changed = {name: x.astype(state.variables[name].dtype) for name, x in changed.items()}
+        variables = state.variables | changed
         norm = jnp.sqrt(sum(jnp.sum(jnp.square(grad)) for grad in grads.values()))
         metrics |= {"gradient_norm": norm, **_learning_rate(opt_state), "stop": stop}
         packed = {tuple(metrics): jnp.array(list(metrics.values()), jnp.float32)}
-        average = _averaged(state, params | {n: variables[n] for n in changed}, config.ema_decay)
+        average = _moving_average(state, params | changed, config.ema_decay)
         return TrainState(state.step + 1, state.seed, params, variables, opt_state, average), packed
 
     return devices.pmap(train_step, donate=(0,))
@@ -103,7 +113,7 @@ def create_train_state(model_def: ModelDef, weights: Weights, config: GradientCo
 
 
 def create_optimizer(config: GradientConfig) -> optax.GradientTransformationExtraArgs:
-    """`config.optimizer`, with any random key in its state kept as plain numbers."""
+    """`config.optimizer`, with the random keys in its state stored as integer arrays."""
     given = call_part("optimizer", config.optimizer, config.steps)
     if not (hasattr(given, "init") and hasattr(given, "update")):
         raise InputError(
@@ -111,63 +121,65 @@ def create_optimizer(config: GradientConfig) -> optax.GradientTransformationExtr
         )
     optimizer = optax.with_extra_args_support(given)
 
-    def is_key(array: Any) -> bool:
+    def is_key(array: jax.Array) -> bool:
         return jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
 
-    def as_numbers(state: Any) -> Any:
+    def unwrap_keys(state: optax.OptState) -> optax.OptState:
         return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, state)
 
-    def update(grads: Any, state: Any, params: Any = None, **extras: Any) -> Any:
+    def update(
+        grads: Weights, state: optax.OptState, params: Weights | None = None, **extras: Any
+    ) -> tuple[optax.Updates, optax.OptState]:
         like = jax.eval_shape(optimizer.init, params)
         state = jax.tree.map(
             lambda x, y: jax.random.wrap_key_data(x) if is_key(y) else x, state, like
         )
         with running("optimizer", config.optimizer):
             updates, state = optimizer.update(grads, state, params, **extras)
-        return updates, as_numbers(state)
+        return updates, unwrap_keys(state)
 
-    return optax.GradientTransformationExtraArgs(lambda p: as_numbers(optimizer.init(p)), update)
+    return optax.GradientTransformationExtraArgs(lambda p: unwrap_keys(optimizer.init(p)), update)
 
 
-def _averaged(state: TrainState, moved: Weights, decay: float) -> Weights:
-    """The moving average after this step. As in Adam, the start has no share in it."""
+def _moving_average(state: TrainState, updated: Weights, decay: float) -> Weights:
+    """The weights' exponential moving average after this step, bias-corrected as in Adam."""
     if not decay:
         return {}
-    share = (1 - decay) / -jnp.expm1((state.step + 1) * math.log(decay))
+    step_size = (1 - decay) / -jnp.expm1((state.step + 1) * math.log(decay))
     return {
-        name: optax.incremental_update(moved[name], old, share).astype(old.dtype)
-        if name in moved
+        name: optax.incremental_update(updated[name], old, step_size).astype(old.dtype)
+        if name in updated
         else old
         for name, old in state.average.items()
     }
 
 
 def _accumulate(
-    gradient: Callable[[Weights, Batch], Any],
+    gradient: Callable[[Weights, Batch], tuple[Weights, _Aux]],
     variables: Weights,
     batch: Batch,
-    config: GradientConfig,
-) -> Any:
-    """Averages `gradient` over the parts of a batch, each of which may change the variables."""
-    parts = config.accumulation
-    if parts == 1:
+    count: int,
+) -> tuple[Weights, _Aux]:
+    """Averages `gradient` over microbatches, each of which may change the variables."""
+    if count == 1:
         return gradient(variables, batch)
-    # A part is every n-th example, which picks the same ones on any number of devices.
-    stacked = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+    chex.assert_is_divisible(len(jax.tree.leaves(batch)[0]), count)
+    # A microbatch is every n-th example, so it is the same on any number of devices.
+    stacked = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
 
-    def add_part(carry: Any, part: Batch) -> tuple[Any, None]:
+    def add_microbatch(carry: Any, microbatch: Batch) -> tuple[Any, None]:
         changed, means = carry
-        grads, (changed, metrics) = gradient(variables | changed, part)
-        return (changed, optax.tree.add_scale(means, 1 / parts, (grads, metrics))), None
+        grads, (changed, metrics) = gradient(variables | changed, microbatch)
+        return (changed, optax.tree.add_scale(means, 1 / count, (grads, metrics))), None
 
     first = jax.tree.map(lambda x: x[0], stacked)
     grads, (changed, metrics) = jax.eval_shape(gradient, variables, first)
     start = {name: variables[name] for name in changed}, optax.tree.zeros_like((grads, metrics))
-    changed, (grads, metrics) = jax.lax.scan(add_part, start, stacked)[0]
+    changed, (grads, metrics) = jax.lax.scan(add_microbatch, start, stacked)[0]
     return grads, (changed, metrics)
 
 
-def _as_loss(gradients: Callable[[Weights], Any]) -> Callable[[Weights], jax.Array]:
+def _value_fn(gradients: Callable[[Weights], Any]) -> Callable[[Weights], jax.Array]:
     """The whole batch's loss as a function that a line search can differentiate."""
 
     def loss(params: Weights) -> jax.Array:
@@ -178,7 +190,7 @@ def _as_loss(gradients: Callable[[Weights], Any]) -> Callable[[Weights], jax.Arr
     return loss
 
 
-def _learning_rate(opt_state: Any) -> dict[str, jax.Array]:
+def _learning_rate(opt_state: optax.OptState) -> dict[str, jax.Array]:
     """The rate to log, if the optimiser keeps one as `optax.inject_hyperparams` does."""
     found = optax.tree.get_all_with_path(opt_state, "learning_rate")
     rates = [rate for _, rate in found if getattr(rate, "shape", None) == ()]

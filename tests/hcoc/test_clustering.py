@@ -172,8 +172,8 @@ def test_the_found_hierarchy_serves_the_rest_of_the_library(fitted, tmp_path):
     for loss in (hj.multilevel_cross_entropy, hj.multilevel_focal_loss):
         grad = jax.grad(lambda z, loss=loss: loss(z, labels, found, weights).sum())(np.log(probs))
         assert np.isfinite(grad).all()
-    figures = hj.severity_metrics(probs, labels, found)
-    assert figures["top1_error"] == pytest.approx(1 - model.score(features, labels), abs=1e-6)
+    metrics = hj.severity_metrics(probs, labels, found)
+    assert metrics["top1_error"] == pytest.approx(1 - model.score(features, labels), abs=1e-6)
     distances = found.distance(np.arange(12)[:, None], np.arange(12))
     np.testing.assert_allclose(hj.expected_distance(probs, found), probs @ distances, atol=1e-5)
     for row, node in zip(probs, hj.confident_node(probs, found, 0.9), strict=True):

@@ -14,7 +14,7 @@ CHOICES = list(itertools.product(RULES, COMPETENCES, COMBINATIONS))
 
 def lookup(tables):
     return lambda nodes, rows: [
-        np.log(tables[node][own]).astype(np.float32) for node, own in zip(nodes, rows, strict=True)
+        np.log(tables[node][ids]).astype(np.float32) for node, ids in zip(nodes, rows, strict=True)
     ]
 
 

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import chex
 import jax
 import jax.export
 import numpy as np
@@ -20,9 +21,9 @@ def job(labels, classes, seed):
     rng = np.random.default_rng(seed)
     rows = np.flatnonzero(np.isin(labels, classes))
     layers = network.initial_layers([13, 16, len(classes)], rng)
-    own = np.searchsorted(classes, labels[rows])
+    ids = np.searchsorted(classes, labels[rows])
     return fitting.Job(
-        layers, rows, own, rng.random(len(rows)), fitting.Regularisation(0.5 * seed, 0.1), rng
+        layers, rows, ids, rng.random(len(rows)), fitting.Regularisation(0.5 * seed, 0.1), rng
     )
 
 
@@ -39,7 +40,7 @@ def test_the_ensemble_equals_its_nodes_trained_one_at_a_time():
     for single, joint in zip(jobs(), together, strict=True):
         (alone,) = fitter.train([single], OPTIMIZATION)
         assert np.abs(alone[1][0] - single.layers[1][0]).max() > 0.05
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), alone, joint)
+        chex.assert_trees_all_close(alone, joint, rtol=1e-7, atol=1e-5)
 
 
 def test_batches_follow_the_weights():
@@ -61,8 +62,8 @@ def test_padded_networks_that_share_a_call_equal_plain_ones(monkeypatch):
     rows = [rng.permutation(1500)[:count] for count in (300, 1, 1500, 256)]
     found = network.outputs(networks, features, rows)
     assert len(calls) == 1
-    for (first, second), own, log_probs in zip(networks, rows, found, strict=True):
-        hidden = features[own].astype(np.float64) @ first[0] + first[1]
+    for (first, second), ids, log_probs in zip(networks, rows, found, strict=True):
+        hidden = features[ids].astype(np.float64) @ first[0] + first[1]
         logits = hidden / (1 + np.exp(-hidden)) @ second[0] + second[1]
         np.testing.assert_allclose(log_probs, log_softmax(logits, axis=1), atol=1e-5)
 

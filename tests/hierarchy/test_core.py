@@ -1,6 +1,7 @@
 import json
 import pickle
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -78,11 +79,11 @@ def test_flat_keeps_names_exactly():
 
 
 def test_an_equal_hierarchy_or_level_is_not_traced_again():
-    traces = []
+    chex.clear_trace_counter()
 
     @jax.jit
+    @chex.assert_max_traces(n=4)
     def count(x, structure):
-        traces.append(structure)
         return x
 
     first, second = hj.Hierarchy.from_dict(LIFE), hj.Hierarchy.from_dict(LIFE)
@@ -90,7 +91,8 @@ def test_an_equal_hierarchy_or_level_is_not_traced_again():
     recut = hj.Hierarchy.from_dict(LIFE, cut="height")
     for structure in (first, second, first.levels[1], second.levels[1], reordered, recut):
         count(1.0, structure)
-    assert len(traces) == 4
+    with pytest.raises(AssertionError, match="traced > 4 times"):
+        count(1.0, first.levels[0])
     assert pickle.loads(pickle.dumps(first)).levels == first.levels
 
 

@@ -12,7 +12,7 @@ from tests.plain import PETS, assert_close, strict_ranks  # noqa: F401
 
 
 def pair(hierarchy, weights=None, **options):
-    """The tuned loss and its definition, on all levels unless weights are given."""
+    """The fast loss and its definition, on all levels unless weights are given."""
     weights = weights or tuple(np.linspace(0.5, 0.1, len(hierarchy.levels)))
     return (
         lambda z, y: hj.multilevel_cross_entropy(z, y, hierarchy, weights, **options),

@@ -14,7 +14,7 @@ DAG = plain.random_hierarchy(6, num_classes=12, dag=True)
 
 
 def pair(hierarchy, gamma=2.0, **options):
-    """The tuned loss and its definition, on all levels."""
+    """The fast loss and its definition, on all levels."""
     weights = tuple(np.linspace(0.5, 0.1, len(hierarchy.levels)))
     settings = {"alpha": 0.3, "gamma": gamma}
     return (

@@ -1,4 +1,4 @@
-"""Each loss's formula equals its tuned twin and the float64 definition, on every kind of label."""
+"""Each loss's formula equals its fast kernel and the float64 definition, on every kind of label."""
 
 from functools import partial
 
@@ -48,7 +48,7 @@ def value_and_gradient(loss, logits):
 
 @pytest.mark.parametrize(("loss", "definition", "hierarchy", "labels"), CASES.values(), ids=CASES)
 @pytest.mark.slow
-def test_formula_twin_and_definition_agree(loss, definition, hierarchy, labels):
+def test_formula_kernel_and_definition_agree(loss, definition, hierarchy, labels):
     logits = plain.hard_logits(len(labels), 12)
     for row in range(0, len(labels), 5):
         label = labels[row]
@@ -63,18 +63,18 @@ def test_formula_twin_and_definition_agree(loss, definition, hierarchy, labels):
     of_rows = [partial(definition, label=label, hierarchy=hierarchy) for label in labels]
     values = [of_row(z.astype(float)) for of_row, z in zip(of_rows, logits, strict=True)]
     slopes = [plain.gradient(of_row, z) for of_row, z in zip(of_rows, logits, strict=True)]
-    formula, twin = run(logits, labels, "reference"), run(logits, labels, "auto")
+    formula, kernel = run(logits, labels, "reference"), run(logits, labels, "auto")
     # The formulas start from log-probabilities, and float32 rounds one of -2,000 by 6e-5.
     has_gap = np.arange(len(labels)) % 4 == 3
-    for of_formula, of_twin, expected in zip(formula, twin, (values, slopes), strict=True):
-        assert_close(of_twin, expected)
-        for other in (np.array(expected), np.asarray(of_twin)):
+    for of_formula, of_kernel, expected in zip(formula, kernel, (values, slopes), strict=True):
+        assert_close(of_kernel, expected)
+        for other in (np.array(expected), np.asarray(of_kernel)):
             assert_close(of_formula[~has_gap], other[~has_gap])
             assert_close(of_formula[has_gap], other[has_gap], 1e-4)
 
 
 @pytest.mark.parametrize("case", ["cross_entropy", "focal", "hxe"])
-def test_only_the_twin_runs_a_kernel(case):
+def test_only_the_default_runs_a_kernel(case):
     loss = partial(CASES[case][0], labels=0, hierarchy=PETS)
     formula = jax.make_jaxpr(partial(loss, implementation="reference"))(np.zeros(3))
     # `rowwise_loss` gives each kernel to JAX under this name.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hierjax as hj
-from hierjax.kernels import cross_entropy, reductions, set_likelihood
+from hierjax.kernels import fast_cross_entropy, reductions, set_likelihood
 from hierjax.kernels.rowwise import map_rows
 from tests import plain
 from tests.plain import assert_close, strict_ranks  # noqa: F401
@@ -40,7 +40,7 @@ def test_chunks_cover_every_row_once(rows):
 @pytest.mark.parametrize(("branch", "rows"), [("cpu", 11), ("default", 10)])
 @pytest.mark.slow
 def test_either_platforms_code_equals_the_definition(monkeypatch, kernel, branch, rows):
-    monkeypatch.setattr(cross_entropy, "_ROWS_PER_CHUNK", 2)
+    monkeypatch.setattr(fast_cross_entropy, "_ROWS_PER_CHUNK", 2)
     monkeypatch.setattr(reductions, "_SCORES_PER_CHUNK", 64)
     monkeypatch.setattr(reductions, "_MIN_ROWS", 1)
     monkeypatch.setattr(set_likelihood, "_NUMBERS_PER_CHUNK", 64)
@@ -48,18 +48,18 @@ def test_either_platforms_code_equals_the_definition(monkeypatch, kernel, branch
     (loss, definition, hierarchy), weights = KERNELS[kernel], (0.5, 0.3, 0.2)
     logits, labels = plain.hard_logits(rows, 24), np.arange(rows) - 1
 
-    def tuned(z, y):
+    def fast(z, y):
         return loss(z, y, hierarchy, weights)
 
-    def untuned(z, label):
+    def expected(z, label):
         return definition(z, label, hierarchy, weights)
 
-    plain.assert_loss_equals(tuned, untuned, logits, labels)
+    plain.assert_loss_equals(fast, expected, logits, labels)
     direction = np.random.default_rng(0).normal(size=logits.shape).astype("f")
-    slope = jax.grad(lambda z: tuned(z, labels).sum())
+    slope = jax.grad(lambda z: fast(z, labels).sum())
     curvature = jax.jit(jax.grad(lambda z: (slope(z) * direction).sum()))(logits)
     for row in (2, 3, rows - 1):
-        hessian = plain.hessian(lambda z, row=row: untuned(z, labels[row]), logits[row])
+        hessian = plain.hessian(lambda z, row=row: expected(z, labels[row]), logits[row])
         assert_close(curvature[row], hessian @ direction[row], 1e-4)
 
 

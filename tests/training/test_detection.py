@@ -1,6 +1,7 @@
 import json
 import types
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -168,9 +169,8 @@ def test_bfloat16_keeps_losses_and_weights_in_float32_even_on_empty_images(boxes
     outputs = step(
         jax.tree.map(lambda x: np.asarray(x)[None], initial_weights(task.create_model, 0))
     )
-    for array in jax.tree.leaves(outputs):
-        assert array.dtype == jnp.float32
-        assert np.isfinite(array).all()
+    chex.assert_type(jax.tree.leaves(outputs), jnp.float32)
+    chex.assert_tree_all_finite(outputs)
     terms = outputs[1][0]
     assert terms["box_loss"] == 0 < terms["class_loss"]
 

@@ -1,13 +1,12 @@
-"""Detectron2's ImageNet backbones and trained detectors, under our names and in our layout."""
+"""Detectron2's ImageNet backbones and trained detectors, in hierjax's names and layout."""
 
 import logging
-import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+import jax
 import numpy as np
 
 from hierjax.config.detection import DetectorConfig
@@ -15,7 +14,7 @@ from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import loose
 from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.models.backbones import IMAGENET_STD
-from hierjax.models.detection.retinanet import PRIOR
+from hierjax.models.detection.retinanet import PRIOR_LOGIT
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import Weights
 
@@ -66,7 +65,7 @@ _log = logging.getLogger("hierjax")
 
 
 def read_detectron2_weights(
-    config: DetectorConfig, shapes: Mapping[str, Any], classes: Sequence[str]
+    config: DetectorConfig, shapes: Mapping[str, jax.ShapeDtypeStruct], classes: Sequence[str]
 ) -> Weights:
     """The weights in `config.weights`, for a model of these shapes and classes.
 
@@ -88,17 +87,17 @@ def read_detectron2_weights(
     for name, like in shapes.items():
         if name == "mean_positives" or not (has_heads or name.startswith("backbone.")):
             continue
-        theirs = detectron2_name(name, config)
-        tensor = tensors.pop(theirs, None)
+        their_name = detectron2_name(name, config)
+        tensor = tensors.pop(their_name, None)
         if tensor is None and name.endswith((".mean", ".var")):  # Caffe2 folded them in.
             tensor = np.full(like.shape, float(name.endswith(".var")))
         if tensor is not None:
             tensor = in_our_layout(name, np.asarray(tensor, np.float32), config)
         if tensor is None or not _fits(name, tensor.shape, like.shape, config):
-            raise InputError(_misfit(config, f"{theirs} is missing or has another shape"))
+            raise InputError(_mismatch(config, f"{their_name} is missing or has another shape"))
         weights[name] = tensor
     if surplus := [name for name in tensors if not _UNUSED.match(name)]:
-        raise InputError(_misfit(config, f"it also has {min(surplus)}"))
+        raise InputError(_mismatch(config, f"it also has {min(surplus)}"))
     if has_heads:
         weights |= _class_layers(weights, config, classes)
     _log.info("Read Detectron2's %s from %s.", "detector" if has_heads else "backbone", source)
@@ -113,16 +112,16 @@ def detectron2_name(name: str, config: DetectorConfig) -> str:
         module, _, layer = module.rpartition(".")
         suffix = f"norm.{suffix}" if layer == "norm" else suffix
     match module.split("."):
-        case ["backbone", "stages", stage, block, "layers", place]:
-            module = f"res{int(stage) + 2}.{block}.conv{int(place) + 1}"
+        case ["backbone", "stages", stage, block, "layers", index]:
+            module = f"res{int(stage) + 2}.{block}.conv{int(index) + 1}"
         case ["backbone", "stages", stage, block, "shortcut"]:
             module = f"res{int(stage) + 2}.{block}.shortcut"
-        case ["pyramid", "extras", place]:
-            module = f"backbone.top_block.p{int(place) + 6}"
-        case ["pyramid", kind, place]:
-            module = f"backbone.fpn_{kind.removesuffix('s')}{int(place) + config.pyramid[0]}"
-        case ["class_tower" | "box_tower" as tower, "layers", place]:
-            module = f"head.{'cls' if tower == 'class_tower' else 'bbox'}_subnet.{2 * int(place)}"
+        case ["pyramid", "extras", index]:
+            module = f"backbone.top_block.p{int(index) + 6}"
+        case ["pyramid", kind, index]:
+            module = f"backbone.fpn_{kind.removesuffix('s')}{int(index) + config.pyramid[0]}"
+        case ["class_tower" | "box_tower" as tower, "layers", index]:
+            module = f"head.{'cls' if tower == 'class_tower' else 'bbox'}_subnet.{2 * int(index)}"
         case _:
             module = _MODULES[module]
     return f"{module}.{suffix}"
@@ -131,7 +130,7 @@ def detectron2_name(name: str, config: DetectorConfig) -> str:
 def in_our_layout(name: str, tensor: np.ndarray, config: DetectorConfig) -> np.ndarray:
     """A tensor of Detectron2's as our weight `name`."""
     if name == "backbone.stem.conv.kernel" and config.weights_format == "detectron2":
-        # Its pixels are BGR and only centred, so the first kernel takes up the difference.
+        # Its pixels are BGR and only centred, so the first kernel is rescaled to match.
         tensor = tensor[:, ::-1] * (255 * np.array(IMAGENET_STD, np.float32)).reshape(3, 1, 1)
     side = config.regions.pool_size
     if name == "hidden.0.kernel" and tensor.shape[1] % side**2 == 0:  # Channels come first there.
@@ -152,7 +151,7 @@ def _check_origin(config: DetectorConfig, tensors: Mapping[str, np.ndarray]) -> 
         other = "detectron2_torchvision" if has_means else "detectron2"
         warn(
             f"By its batch norms, {config.weights} looks like --config.model.weights_format="
-            f"{other}. The wrong format loads, and gives poor figures. It is detectron2 if "
+            f"{other}. The wrong format loads, and gives a poor mAP. It is detectron2 if "
             "Detectron2's config has STRIDE_IN_1X1 and BGR, as it does by default."
         )
 
@@ -164,7 +163,7 @@ def _fits(name: str, found: Sequence[int], wanted: Sequence[int], config: Detect
     return found[:-1] == wanted[:-1] if by_class else found == wanted
 
 
-def _misfit(config: DetectorConfig, how: str) -> str:
+def _mismatch(config: DetectorConfig, how: str) -> str:
     return (
         f"{config.weights} is neither Detectron2's {config.backbone} nor its {config.detector} on "
         f"one, as this config describes them: {how}."
@@ -178,23 +177,25 @@ def _class_layers(weights: Weights, config: DetectorConfig, classes: Sequence[st
     anchors = len(config.anchors.scales) * len(config.anchors.ratios) if is_retinanet else 1
     count = len(weights["logits.conv.bias" if is_retinanet else "logits.bias"]) // anchors
     if count - (not is_retinanet) != len(coco):
-        raise InputError(_misfit(config, f"its classes are not COCO's {len(coco)}"))
-    places = {loose(name): place for place, name in enumerate(coco)}
-    rows = np.array([places.get(loose(name), -1) for name in classes])
+        raise InputError(_mismatch(config, f"its classes are not COCO's {len(coco)}"))
+    coco_ids = {loose(name): index for index, name in enumerate(coco)}
+    rows = np.array([coco_ids.get(loose(name), -1) for name in classes])
     if new := [repr(name) for name, row in zip(classes, rows, strict=True) if row < 0]:
         warn(f"{len(new)} class(es) are not COCO's, and start untrained: {listing(new)}.")
 
-    def chosen(array: np.ndarray, rows: np.ndarray, outer: int, inner: int, start: float) -> Any:
+    def select(
+        array: np.ndarray, rows: np.ndarray, outer: int, inner: int, start: float
+    ) -> np.ndarray:
         by_class = array.reshape(*array.shape[:-1], outer, -1, inner)[..., rows, :]
         by_class[..., rows < 0, :] = start
         return by_class.reshape(*array.shape[:-1], -1)
 
     if is_retinanet:
-        starts = {"logits.conv.kernel": 0.0, "logits.conv.bias": math.log(PRIOR / (1 - PRIOR))}
-        return {name: chosen(weights[name], rows, anchors, 1, x) for name, x in starts.items()}
+        starts = {"logits.conv.kernel": 0.0, "logits.conv.bias": PRIOR_LOGIT}
+        return {name: select(weights[name], rows, anchors, 1, x) for name, x in starts.items()}
     layers = {"logits": (np.append(rows, len(coco)), 1), "deltas": (rows, 4)}  # Background last.
     return {
-        f"{layer}.{array}": chosen(weights[f"{layer}.{array}"], kept, 1, inner, 0.0)
+        f"{layer}.{array}": select(weights[f"{layer}.{array}"], kept, 1, inner, 0.0)
         for layer, (kept, inner) in layers.items()
         for array in ("kernel", "bias")
     }

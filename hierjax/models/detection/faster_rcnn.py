@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -17,15 +17,21 @@ from hierjax.detection import decode_boxes, nms, roi_align
 from hierjax.detection.anchors import Matches, sample_matches
 from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.detection.multilevel import top_of_sections
-from hierjax.models.backbones import Backbone, normalise_pixels
+from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
-from hierjax.models.detection.pyramid import FAN_IN_UNIFORM, FeaturePyramid, PerAnchor, Tower
+from hierjax.models.detection.pyramid import (
+    FAN_IN_UNIFORM,
+    Detector,
+    FeaturePyramid,
+    PerAnchor,
+    Tower,
+)
 from hierjax.models.detection.targets import Candidates, ClassLoss, Objects
 
 _BOX_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
 
-class FasterRCNN(nnx.Module):
+class FasterRCNN(Detector):
     """A network that scores anchors as proposals, and a head that classifies pooled regions."""
 
     def __init__(
@@ -56,10 +62,6 @@ class FasterRCNN(nnx.Module):
         self.logits = linear(width, num_classes + 1, kernel_init=nnx.initializers.normal(0.01))
         self.deltas = linear(width, num_classes * 4, kernel_init=nnx.initializers.normal(0.001))
 
-    def features(self, images: jax.Array) -> list[jax.Array]:
-        """The pyramid's maps for uint8 images `[batch, height, width, 3]`."""
-        return self.pyramid(self.backbone(normalise_pixels(images)))
-
     def score_anchors(self, maps: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         """Objectness logits `[batch, anchors]` and box deltas `[batch, anchors, 4]`."""
         hidden = self.proposal_tower(maps)
@@ -73,6 +75,7 @@ class FasterRCNN(nnx.Module):
         Returns:
           Logits `[batch, R, classes + 1]`, background last, and deltas `[batch, R, classes, 4]`.
         """
+        chex.assert_shape(regions, (len(maps[0]), None, 4))
         count = len(self.pyramid.outputs)  # The subsampled maps serve the proposals only.
         pool = functools.partial(
             roi_align,
@@ -90,7 +93,7 @@ class FasterRCNN(nnx.Module):
 
 
 class TwoStage:
-    """How Faster R-CNN is made, trained and read."""
+    """Builds a Faster R-CNN, and computes its losses and candidate boxes."""
 
     scores = "softmax"
     class_layers: tuple[str, ...] = ("logits.", "deltas.")
@@ -117,7 +120,7 @@ class TwoStage:
             rngs=rngs,
         )
 
-    def losses(self, model: Any, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
+    def losses(self, model: FasterRCNN, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
         """The terms of the loss, each a mean over an image's samples and then over images."""
         maps = model.features(targets.pixels(batch, self._config))
         objectness, deltas = model.score_anchors(maps)
@@ -142,7 +145,7 @@ class TwoStage:
         losses |= jax.vmap(self._region_losses)(logits, refinements, regions, matches, objects)
         return jax.tree.map(jnp.mean, losses)
 
-    def candidates(self, model: Any, batch: Batch) -> Candidates:
+    def candidates(self, model: FasterRCNN, batch: Batch) -> Candidates:
         maps = model.features(targets.pixels(batch, self._config))
         anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, self._anchors)
         propose = functools.partial(self._propose, anchors, sections, self._regions.eval_candidates)
@@ -151,7 +154,7 @@ class TwoStage:
         logits, deltas = model(maps, regions)
         boxes = decode_boxes(deltas, regions[:, :, None], weights=_BOX_WEIGHTS)
         probs = jax.nn.softmax(logits)[..., :-1] * valid[..., None]
-        return Candidates(targets.before_nms(boxes, batch, self._config), probs, None)
+        return Candidates(targets.clip_before_nms(boxes, batch, self._config), probs, None)
 
     def _anchor_losses(
         self,
@@ -162,6 +165,7 @@ class TwoStage:
         size: jax.Array,
         objects: Objects,
     ) -> dict[str, jax.Array]:
+        chex.assert_shape([scores, deltas], [(len(anchors),), (len(anchors), 4)])
         count = self._regions.anchor_samples
         usable = targets.usable_anchors(anchors, size, self._config)
         matches = targets.match_objects(anchors, usable, objects, self._anchors)
@@ -182,7 +186,7 @@ class TwoStage:
         deltas: jax.Array,
         size: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
-        """One image's proposals and which of them are real. Each map has its own NMS."""
+        """One image's proposals and which of them are not padding. Each map has its own NMS."""
         scores = jnp.where(targets.usable_anchors(anchors, size, self._config), scores, -jnp.inf)
         best = [start + top for start, _, top in top_of_sections(scores, sections, per_map)]
         rows = jnp.concatenate(best)
@@ -201,7 +205,7 @@ class TwoStage:
     ) -> tuple[jax.Array, Matches]:
         # The objects themselves are regions too, so that there are positives from the first step.
         regions = jnp.concatenate([proposals, objects.boxes])
-        usable = jnp.concatenate([valid, objects.wanted])
+        usable = jnp.concatenate([valid, objects.is_target])
         matches = targets.match_objects(regions, usable, objects, None)
         rows, matches = sample_matches(key, matches, self._regions.samples, 0.25)
         return regions[rows], matches
@@ -214,16 +218,17 @@ class TwoStage:
         matches: Matches,
         objects: Objects,
     ) -> dict[str, jax.Array]:
+        chex.assert_shape(logits, (len(regions), self._num_classes + 1))
+        chex.assert_shape(deltas, (len(regions), self._num_classes, 4))
         background = self._num_classes
         nodes, boxes = objects.labels[matches.objects], objects.boxes[matches.objects]
-        is_class = nodes < background  # Inner nodes move up by one to make room for it.
+        is_class = nodes < background  # Inner nodes' ids shift by one, past the background's.
         labels = jnp.where(matches.negative, background, -1)
         labels = jnp.where(matches.positive, nodes + ~is_class, labels)
         # A coarse label names no class whose box could be refined.
-        own_deltas = deltas[jnp.arange(len(nodes)), jnp.clip(nodes, 0, background - 1)]
+        class_deltas = deltas[jnp.arange(len(nodes)), jnp.clip(nodes, 0, background - 1)]
         refined = matches.positive & is_class
         count = jnp.maximum((labels >= 0).sum(), 1)
-        return {
-            "class_loss": self._class_loss(logits, labels).sum() / count,
-            "box_loss": targets.box_loss(own_deltas, regions, boxes, refined, _BOX_WEIGHTS) / count,
-        }
+        class_loss = self._class_loss(logits, labels).sum() / count
+        box_loss = targets.box_loss(class_deltas, regions, boxes, refined, _BOX_WEIGHTS) / count
+        return {"class_loss": class_loss, "box_loss": box_loss}

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
-from hierjax.models.backbones import Backbone
+from hierjax.models.backbones import Backbone, normalise_pixels
 
 FAN_IN_UNIFORM = nnx.initializers.variance_scaling(1.0, "fan_in", "uniform")
 
@@ -61,6 +62,7 @@ class FeaturePyramid(nnx.Module):
         self.extras = nnx.List(conv(width if i else widths[-1], 3, 2) for i in range(extra))
 
     def __call__(self, stages: Sequence[jax.Array]) -> list[jax.Array]:
+        chex.assert_rank(stages, 4)
         stages = stages[self.first_stage :]
         merged = [lateral(stage) for lateral, stage in zip(self.laterals, stages, strict=True)]
         for index in reversed(range(len(merged) - 1)):
@@ -73,6 +75,17 @@ class FeaturePyramid(nnx.Module):
         while len(maps) < len(self.strides):
             maps.append(maps[-1][:, ::2, ::2])
         return maps
+
+
+class Detector(nnx.Module):
+    """The backbone and the pyramid that both detectors put their heads on."""
+
+    backbone: Backbone
+    pyramid: FeaturePyramid
+
+    def features(self, images: jax.Array) -> list[jax.Array]:
+        """The pyramid's maps for uint8 images `[batch, height, width, 3]`."""
+        return self.pyramid(self.backbone(normalise_pixels(images)))
 
 
 class Tower(nnx.Module):

@@ -3,8 +3,8 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -15,16 +15,17 @@ from hierjax.config.detection import DetectionConfig
 from hierjax.config.losses import LossConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import decode_boxes
-from hierjax.models.backbones import Backbone, normalise_pixels
+from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
-from hierjax.models.detection.pyramid import FeaturePyramid, PerAnchor, Tower
+from hierjax.models.detection.pyramid import Detector, FeaturePyramid, PerAnchor, Tower
 from hierjax.models.detection.targets import Candidates, ClassLoss, Objects
 
-PRIOR = 0.01  # Every class starts this likely, or the background would swamp the first steps.
+# Every class starts at a probability of 0.01, or the background would dominate the first steps.
+PRIOR_LOGIT = math.log(0.01 / 0.99)
 _MOMENTUM = 0.9
 
 
-class RetinaNet(nnx.Module):
+class RetinaNet(Detector):
     """A sigmoid logit per class and a box for every anchor of a feature pyramid."""
 
     def __init__(
@@ -44,14 +45,10 @@ class RetinaNet(nnx.Module):
         )
         self.class_tower = Tower(pyramid.width, head_depth, dtype=dtype, rngs=rngs)
         self.box_tower = Tower(pyramid.width, head_depth, dtype=dtype, rngs=rngs)
-        self.logits = output(num_classes, bias=math.log(PRIOR / (1 - PRIOR)))
+        self.logits = output(num_classes, bias=PRIOR_LOGIT)
         self.deltas = output(4)
         # The running mean of positive anchors per image. It is 0 until the first step.
         self.mean_positives = nnx.BatchStat(jnp.zeros((), jnp.float32))
-
-    def features(self, images: jax.Array) -> list[jax.Array]:
-        """The pyramid's maps for uint8 images `[batch, height, width, 3]`."""
-        return self.pyramid(self.backbone(normalise_pixels(images)))
 
     def __call__(self, maps: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         """Logits `[batch, anchors, classes]` and box deltas `[batch, anchors, 4]`."""
@@ -59,7 +56,7 @@ class RetinaNet(nnx.Module):
 
 
 class OneStage:
-    """How RetinaNet is made, trained and read."""
+    """Builds a RetinaNet, and computes its losses and candidate boxes."""
 
     scores = "sigmoid"
     class_layers: tuple[str, ...] = ("logits.",)
@@ -81,13 +78,15 @@ class OneStage:
             rngs=rngs,
         )
 
-    def losses(self, model: Any, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
-        """The terms of the loss, each over the running mean of the positive anchors."""
+    def losses(self, model: RetinaNet, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
+        """The terms of the loss, each divided by the running mean number of positive anchors."""
         del keys  # Nothing is sampled.
         config = self._config
         maps = model.features(targets.pixels(batch, config))
         logits, deltas = model(maps)
         anchors, _ = targets.pyramid_anchors(maps, model.pyramid.strides, config.model.anchors)
+        chex.assert_shape(logits, (None, len(anchors), self._num_classes))
+        chex.assert_type([logits, deltas], jnp.float32)
 
         def assign(deltas: jax.Array, size: jax.Array, objects: Objects) -> tuple[jax.Array, ...]:
             usable = targets.usable_anchors(anchors, size, config)
@@ -106,20 +105,20 @@ class OneStage:
             "box_loss": regression.mean() / positives,
         }
 
-    def candidates(self, model: Any, batch: Batch) -> Candidates:
+    def candidates(self, model: RetinaNet, batch: Batch) -> Candidates:
         config = self._config
         maps = model.features(targets.pixels(batch, config))
         logits, deltas = model(maps)
         anchors, sections = targets.pyramid_anchors(
             maps, model.pyramid.strides, config.model.anchors
         )
-        boxes = targets.before_nms(decode_boxes(deltas, anchors), batch, config)
+        boxes = targets.clip_before_nms(decode_boxes(deltas, anchors), batch, config)
         usable = jax.vmap(lambda size: targets.usable_anchors(anchors, size, config))
         probs = jax.nn.sigmoid(logits) * usable(batch["sizes"])[..., None]
         return Candidates(boxes, probs, sections)
 
     def _running_mean(self, state: nnx.Variable, count: jax.Array) -> jax.Array:
-        """Updates the mean with the whole batch's `count`, so that devices change nothing."""
+        """Updates the mean with the whole batch's `count`, on any number of devices."""
         count = jnp.maximum(devices.pmean(count), 1)
         start = self._config.model.initial_positives or count
         previous = jnp.where(state[...] > 0, state[...], start)

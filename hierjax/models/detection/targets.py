@@ -1,8 +1,9 @@
-"""What both detectors do with anchors: lay them out, match them and regress from them."""
+"""Anchors, their matching to objects and the box loss, which both detectors share."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -13,7 +14,7 @@ from hierjax.detection.anchors import Matches
 from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, clip_boxes, intersections
 from hierjax.models.backbones import IMAGENET_MEAN
 
-_CROWD_COVER = 0.5  # A box that lies in a crowd by more than this share is no background.
+_CROWD_COVER = 0.5  # A box with more than this share of its area in a crowd is not background.
 
 # From logits and labels to one loss per anchor or region.
 ClassLoss = Callable[[jax.Array, jax.Array], jax.Array]
@@ -31,13 +32,13 @@ class Objects(NamedTuple):
         return cls(batch["boxes"], batch["labels"], batch["crowd"])
 
     @property
-    def wanted(self) -> jax.Array:
+    def is_target(self) -> jax.Array:
         """Which rows the detector must find."""
         return (self.labels >= 0) & ~self.crowd
 
 
 class Candidates(NamedTuple):
-    """What a detector sees in a batch, before any threshold."""
+    """A detector's boxes and class probabilities, before any threshold."""
 
     boxes: jax.Array  # [batch, N, 4], or [batch, N, K, 4]
     probs: jax.Array  # [batch, N, K]
@@ -78,7 +79,7 @@ def usable_anchors(anchors: jax.Array, size: jax.Array, config: DetectionConfig)
     return on_image | (config.data.padding == "background")
 
 
-def before_nms(boxes: jax.Array, batch: Batch, config: DetectionConfig) -> jax.Array:
+def clip_before_nms(boxes: jax.Array, batch: Batch, config: DetectionConfig) -> jax.Array:
     return jax.vmap(clip_boxes)(boxes, batch["sizes"]) if config.inference.clip_first else boxes
 
 
@@ -86,11 +87,13 @@ def match_objects(
     boxes: jax.Array, usable: jax.Array, objects: Objects, anchors: AnchorConfig | None
 ) -> Matches:
     """Matches anchors or, without their config, regions. Those not `usable` are ignored."""
+    chex.assert_shape(boxes, (len(usable), 4))
+    chex.assert_type([usable, objects.crowd, objects.labels], [bool, bool, int])
     rules = anchors or AnchorConfig(negative_below=0.5, positive_from=0.5)
     matches = match_anchors(
         jnp.where(usable[:, None], boxes, 0),
         objects.boxes,
-        valid=objects.wanted,
+        valid=objects.is_target,
         negative_below=rules.negative_below,
         positive_from=rules.positive_from,
         keep_best=anchors is not None,
@@ -109,6 +112,8 @@ def box_loss(
     weights: BoxWeights = (1.0, 1.0, 1.0, 1.0),
 ) -> jax.Array:
     """The L1 distance, summed over the positives, from `deltas` to those that reach `targets`."""
+    chex.assert_shape([deltas, anchors, targets], (len(positive), 4))
+    chex.assert_type(positive, bool)
     # Padding has no size and encodes to NaN, which a product with 0 would keep.
-    wanted = jnp.where(positive[:, None], encode_boxes(targets, anchors, weights=weights), 0)
-    return jnp.sum(jnp.abs(deltas - wanted) * positive[:, None])
+    encoded = jnp.where(positive[:, None], encode_boxes(targets, anchors, weights=weights), 0)
+    return jnp.sum(jnp.abs(deltas - encoded) * positive[:, None])

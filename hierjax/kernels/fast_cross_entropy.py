@@ -1,6 +1,6 @@
-"""The twins of the multi-level and the hierarchical cross-entropy.
+"""Fast kernels for the multi-level and the hierarchical cross-entropy.
 
-What a target needs decides its kernel: nested groups for an id in a tree, a few overlapping sets
+The kind of target selects the kernel: nested groups for an id in a tree, a few overlapping sets
 for an id in a DAG, and every group for a mixture of classes.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.kernels.ladder import ladder
+from hierjax.kernels.level_sums import plan_levels
 from hierjax.kernels.mixture_likelihood import mixture_log_loss
 from hierjax.kernels.nested_likelihood import nested_log_loss
 from hierjax.kernels.numerics import Pair
@@ -27,7 +27,7 @@ from hierjax.kernels.sets import Sets
 _ROWS_PER_CHUNK = 2**16
 
 
-def tuned_cross_entropy(
+def fast_cross_entropy(
     logits: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
@@ -37,24 +37,24 @@ def tuned_cross_entropy(
 ) -> jax.Array:
     """The multi-level cross-entropy. For unsmoothed ids, only the label's groups are computed."""
     weights = weights.astype(logits.dtype)
-    # Cut by steps, the groups that an inner node reaches need not make up one group above.
-    has_spans = not coarse_labels or (hierarchy.is_tree and hierarchy.cut != "steps")
-    nests = has_spans and all(rung.is_plain for rung in ladder(hierarchy, len(weights)))
-    kernel = _of_ids_in_tree if nests else _of_ids_in_dag
-    of_ids = functools.partial(kernel, hierarchy=hierarchy, coarse_labels=coarse_labels)
-    of_mixtures = functools.partial(_of_mixtures, hierarchy=hierarchy)
+    # With cut="steps", the groups that an inner node touches need not form one group above.
+    nests = not coarse_labels or (hierarchy.is_tree and hierarchy.cut != "steps")
+    nests = nests and all(plan.groups_are_cells for plan in plan_levels(hierarchy, len(weights)))
+    kernel = _tree_kernel if nests else _dag_kernel
+    id_kernel = functools.partial(kernel, hierarchy=hierarchy, coarse_labels=coarse_labels)
+    mixture_kernel = functools.partial(_mixture_kernel, hierarchy=hierarchy)
 
     is_mixture = labels.shape == logits.shape
     if smoothing is None and not is_mixture:
-        return rowwise_loss(of_ids, logits, labels, weights)
-    loss = rowwise_loss(of_mixtures, logits, labels, weights, smoothing)
+        return rowwise_loss(id_kernel, logits, labels, weights)
+    loss = rowwise_loss(mixture_kernel, logits, labels, weights, smoothing)
     if smoothing is not None and coarse_labels and not is_mixture:
         coarse = jnp.where(labels >= hierarchy.num_classes, labels, -1)
-        loss += rowwise_loss(of_ids, logits, coarse, (1 - smoothing) * weights)
+        loss += rowwise_loss(id_kernel, logits, coarse, (1 - smoothing) * weights)
     return loss
 
 
-def tuned_hxe(
+def fast_hxe(
     logits: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
@@ -66,16 +66,16 @@ def tuned_hxe(
     depths = np.arange(len(hierarchy.levels), 0, -1, dtype=np.float32)[None]
 
     def kernel(logits: jax.Array, labels: jax.Array, alpha: jax.Array) -> Pair:
-        own = jnp.asarray(hierarchy.depths)[labels][:, None]
-        # The sum telescopes: a node's weight is that of its step less that of the next.
-        kept = jnp.where(depths < own, -jnp.expm1(-alpha), depths == own)
+        label_depth = jnp.asarray(hierarchy.depths)[labels][:, None]
+        # The sum telescopes: a node's weight is that of its step minus that of the next.
+        kept = jnp.where(depths < label_depth, -jnp.expm1(-alpha), depths == label_depth)
         weights = (kept * jnp.exp(-alpha * (depths - 1))).astype(logits.dtype)
         return _along_path(logits, labels, weights, by_depth, coarse_labels)
 
     return rowwise_loss(kernel, logits, labels, alpha)
 
 
-def _of_mixtures(
+def _mixture_kernel(
     logits: jax.Array,
     labels: jax.Array,
     weights: jax.Array,
@@ -84,22 +84,22 @@ def _of_mixtures(
 ) -> Pair:
     """An id counts as a mixture of one class, or of none if it is an inner node."""
 
-    def of_rows(logits: jax.Array, labels: jax.Array) -> Pair:
+    def chunk_kernel(logits: jax.Array, labels: jax.Array) -> Pair:
         is_mixture, classes = labels.ndim == 2, np.arange(hierarchy.num_classes)[:, None]
         targets = (labels if is_mixture else classes == labels[None]).astype(logits.dtype)
         mass = targets.sum(0) if is_mixture else labels >= 0
         if smoothing is not None:
             unmasked = (logits != -jnp.inf).astype(logits.dtype)
-            each = smoothing * mass / jnp.maximum(unmasked.sum(0), 1)
-            targets = (1 - smoothing) * targets + each[None] * unmasked
+            uniform = smoothing * mass / jnp.maximum(unmasked.sum(0), 1)
+            targets = (1 - smoothing) * targets + uniform[None] * unmasked
         # A row without a label is padding, whose logits may be NaN.
         logits = jnp.where((mass == 0)[None] & ~(logits < jnp.inf), 0, logits)
-        return mixture_log_loss(logits, targets, ladder(hierarchy, len(weights)), weights)
+        return mixture_log_loss(logits, targets, plan_levels(hierarchy, len(weights)), weights)
 
-    return map_examples(of_rows, logits, labels)
+    return map_examples(chunk_kernel, logits, labels)
 
 
-def _of_ids_in_tree(
+def _tree_kernel(
     logits: jax.Array,
     labels: jax.Array,
     weights: jax.Array,
@@ -108,13 +108,16 @@ def _of_ids_in_tree(
 ) -> Pair:
     coefficients = jnp.broadcast_to(weights, (len(labels), len(weights)))
     if coarse_labels:
-        # Below its own level an inner node stands for itself, so that level takes their weights.
-        anchors = _anchors(hierarchy, coarse_labels)
-        sizes = [np.bincount(level.group_of)[level.group_of[anchors]] for level in hierarchy.levels]
-        own = jnp.asarray((np.stack(sizes) < hierarchy.class_counts).sum(0))[labels][:, None]
+        # An inner node has the same term at all levels up to its own, which takes their weights.
+        class_of = _label_classes(hierarchy, coarse_labels)
+        sizes = [
+            np.bincount(level.group_of)[level.group_of[class_of]] for level in hierarchy.levels
+        ]
+        level_of_node = (np.stack(sizes) < hierarchy.class_counts).sum(0)
+        first = jnp.asarray(level_of_node)[labels][:, None]
         levels = np.arange(len(hierarchy.levels))[None]
         padded = jnp.pad(weights, (0, levels.size - len(weights)))[None]
-        coefficients = jnp.where(levels == own, padded.cumsum(1), (levels > own) * padded)
+        coefficients = jnp.where(levels == first, padded.cumsum(1), (levels > first) * padded)
     return _along_path(logits, labels, coefficients, hierarchy, coarse_labels)
 
 
@@ -123,24 +126,24 @@ def _along_path(
 ) -> Pair:
     """The loss and gradient for `weights` [n, levels], where the levels' groups nest."""
     group_of = np.stack([level.group_of for level in hierarchy.levels[: weights.shape[1]]])
-    anchors = _anchors(hierarchy, coarse)
+    class_of = _label_classes(hierarchy, coarse)
 
-    def of_rows(logits: jax.Array, labels: jax.Array, weights: jax.Array) -> Pair:
-        loss, gradient = nested_log_loss(logits, jnp.asarray(anchors)[labels], group_of, weights)
+    def chunk_kernel(logits: jax.Array, labels: jax.Array, weights: jax.Array) -> Pair:
+        loss, gradient = nested_log_loss(logits, jnp.asarray(class_of)[labels], group_of, weights)
         # A row without a label is padding, whose logits may be NaN.
         return jnp.where(labels < 0, 0, loss), jnp.where(labels[:, None] < 0, 0, gradient)
 
-    return map_rows(of_rows, _ROWS_PER_CHUNK, logits, labels, weights)
+    return map_rows(chunk_kernel, _ROWS_PER_CHUNK, logits, labels, weights)
 
 
-def _anchors(hierarchy: Hierarchy, coarse_labels: bool) -> np.ndarray:
+def _label_classes(hierarchy: Hierarchy, coarse_labels: bool) -> np.ndarray:
     """For each label, one of its classes."""
     if coarse_labels:
         return sets.first_members(sets.classes_under(hierarchy))
     return np.arange(hierarchy.num_classes)
 
 
-def _of_ids_in_dag(
+def _dag_kernel(
     logits: jax.Array,
     labels: jax.Array,
     weights: jax.Array,
@@ -150,8 +153,8 @@ def _of_ids_in_dag(
     terms = _terms(hierarchy, len(weights), coarse_labels)
     set_ids, fractions = look_up(terms.of_label, labels)
     coefficients = fractions * weights[jnp.asarray(terms.level_of_set)[set_ids]]
-    anchors = jnp.asarray(_anchors(hierarchy, coarse_labels))[labels]
-    return set_log_loss(logits, set_ids, coefficients, anchors, terms.plan)
+    class_of = jnp.asarray(_label_classes(hierarchy, coarse_labels))[labels]
+    return set_log_loss(logits, set_ids, coefficients, class_of, terms.plan)
 
 
 class _Terms(NamedTuple):

@@ -1,4 +1,4 @@
-"""The twin of the multi-level focal loss, with its gradient. The class axis comes first.
+"""The fast kernel of the multi-level focal loss and its gradient. The class axis comes first.
 
 Everything is written in S = -log(1 - U), the sum of softplus(z) over a group's classes.
 """
@@ -6,7 +6,7 @@ Everything is written in S = -log(1 - U), the sum of softplus(z) over a group's 
 import functools
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.kernels.numerics import TINY, Pair, log_of, peak_of, weighted_surprise
+from hierjax.kernels.numerics import TINY, Pair, safe_divide, safe_log, safe_peak, weighted_nll
 from hierjax.kernels.reductions import (
     fold_over,
     look_up,
@@ -37,17 +37,21 @@ class WholeNumber(int):
     """An exponent that stays a constant under `jit`, so that its power is a few products."""
 
 
-def static_if_whole(exponent: Any) -> Any:
+Exponent = jax.Array | float | WholeNumber
+
+
+def static_if_whole(exponent: jax.Array | float) -> Exponent:
     """A concrete whole exponent as a `WholeNumber`, and any other as it is."""
-    is_whole = isinstance(exponent, float) and exponent.is_integer()
-    return WholeNumber(exponent) if is_whole else exponent
+    if isinstance(exponent, float) and exponent.is_integer():
+        return WholeNumber(exponent)
+    return exponent
 
 
-class Focus(NamedTuple):
-    """The focal loss's two settings."""
+class FocalParameters(NamedTuple):
+    """The focal loss's hyperparameters."""
 
     alpha: jax.Array
-    gamma: Any
+    gamma: Exponent
 
     def power(self, base: jax.Array, log_base: jax.Array) -> jax.Array:
         """base ** gamma. The logarithm keeps its derivatives finite at a base of 0."""
@@ -64,20 +68,20 @@ class FocalTargets(NamedTuple):
 
 
 class _Groups(NamedTuple):
-    """The trained levels' groups without repeats. Those of one class are taken as that class."""
+    """The distinct groups of the trained levels. A group of one class counts as that class."""
 
     unions: Sets  # [unions, K]: the groups of two classes or more
-    place: np.ndarray  # [groups of all levels] among the K classes and then the unions
+    index_of: np.ndarray  # [groups of all levels] into the K classes and then the unions
     level: np.ndarray  # [groups of all levels]
 
 
 @functools.lru_cache(maxsize=16)
 def _groups(hierarchy: Hierarchy, num_levels: int) -> _Groups:
     levels = hierarchy.levels[:num_levels]
-    # Level 0 comes first, so the classes take the first K places.
-    groups, place = sets.distinct(sets.stack([sets.members(level) for level in levels]))
+    # Level 0 comes first, so the classes take the first K indices.
+    groups, index = sets.distinct(sets.stack([sets.members(level) for level in levels]))
     level = np.repeat(np.arange(num_levels, dtype=np.int32), [len(level) for level in levels])
-    return _Groups(groups[hierarchy.num_classes :], place, level)
+    return _Groups(groups[hierarchy.num_classes :], index, level)
 
 
 def _targets(
@@ -86,54 +90,56 @@ def _targets(
     """Which classes [K, n] and which unions [unions, n] are positive, and which negative."""
     classes = np.arange(hierarchy.num_classes)
     if labels.ndim == 2:
-        named = labels != 0
+        labelled = labels != 0
     elif coarse_labels and hierarchy.is_tree:
         # A node's classes are neighbours in the tree's order.
-        places, under = np.argsort(hierarchy.tree_order), sets.classes_under(hierarchy)
-        starts = np.minimum.reduceat(places[under.indices], under.indptr[:-1])
+        positions, under = np.argsort(hierarchy.tree_order), sets.classes_under(hierarchy)
+        starts = np.minimum.reduceat(positions[under.indices], under.indptr[:-1])
         start, count = jnp.asarray([starts, hierarchy.class_counts])[:, labels[None]]
-        named = (places[:, None] >= start) & (places[:, None] < start + count) & (labels[None] >= 0)
+        in_range = (positions[:, None] >= start) & (positions[:, None] < start + count)
+        labelled = in_range & (labels[None] >= 0)
     elif coarse_labels:
         above, _ = look_up(sets.ancestors(hierarchy), jnp.asarray(classes))
-        named = (above[..., None] == labels[None, None]).any(1) & (labels[None] >= 0)
+        labelled = (above[..., None] == labels[None, None]).any(1) & (labels[None] >= 0)
     else:
-        named = classes[:, None] == labels[None]
-    held = sum_over(named.astype(jnp.int32), unions)
+        labelled = classes[:, None] == labels[None]
+    held = sum_over(labelled.astype(jnp.int32), unions)
     if labels.ndim == 2 or not coarse_labels:
-        return FocalTargets(named, ~named), FocalTargets(held > 0, held == 0)
+        return FocalTargets(labelled, ~labelled), FocalTargets(held > 0, held == 0)
     needed = jnp.asarray(hierarchy.class_counts)[labels][None]
-    return FocalTargets(named & (needed == 1), ~named), FocalTargets(held == needed, held == 0)
+    class_targets = FocalTargets(labelled & (needed == 1), ~labelled)
+    return class_targets, FocalTargets(held == needed, held == 0)
 
 
-def tuned_focal_loss(
+def fast_focal_loss(
     logits: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
     weights: jax.Array,
     alpha: jax.Array,
-    gamma: Any,
+    gamma: Exponent,
     method: str,
     coarse_labels: bool,
 ) -> jax.Array:
     """The multi-level focal loss. The "product" method takes a union as 1 - exp(-S)."""
     groups = _groups(hierarchy, len(weights))
-    num_places = hierarchy.num_classes + groups.unions.shape[0]
+    num_distinct = hierarchy.num_classes + groups.unions.shape[0]
     weights = sum_over(
         checks.widen(weights),
-        sets.from_pairs(groups.place, groups.level, (num_places, len(weights))),
+        sets.from_pairs(groups.index_of, groups.level, (num_distinct, len(weights))),
     )
 
     def kernel(
-        logits: jax.Array, labels: jax.Array, weights: jax.Array, alpha: jax.Array, gamma: Any
+        logits: jax.Array, labels: jax.Array, weights: jax.Array, alpha: jax.Array, gamma: Exponent
     ) -> Pair:
         weights = weights[:, None].astype(logits.dtype)
-        focus = Focus(alpha, gamma)
+        focal = FocalParameters(alpha, gamma)
 
-        def of_rows(logits: jax.Array, labels: jax.Array) -> Pair:
+        def chunk_kernel(logits: jax.Array, labels: jax.Array) -> Pair:
             targets = _targets(labels, hierarchy, groups.unions, coarse_labels)
-            return _terms(logits, targets, weights, groups.unions, focus, method)
+            return _terms(logits, targets, weights, groups.unions, focal, method)
 
-        return map_examples(of_rows, logits, labels)
+        return map_examples(chunk_kernel, logits, labels)
 
     return rowwise_loss(kernel, logits, labels, weights, alpha, gamma)
 
@@ -143,28 +149,28 @@ def _terms(
     targets: tuple[FocalTargets, FocalTargets],
     weights: jax.Array,
     unions: Sets,
-    focus: Focus,
+    focal: FocalParameters,
     method: str,
 ) -> Pair:
     """The loss [n] and gradient [K, n], given weights [K + unions, 1] and logits [K, n]."""
     is_low = logits < 0
     low, high = jnp.where(is_low, logits, 0), jnp.where(is_low, 0, logits)
     odds = jnp.exp(low - high)
-    log_norm, likelier = _log1p(odds), 1 / (1 + odds)
-    present = jnp.where(is_low, odds * likelier, likelier)
-    absent = jnp.where(is_low, likelier, odds * likelier)
+    log_norm, larger_prob = _log1p(odds), 1 / (1 + odds)
+    present = jnp.where(is_low, odds * larger_prob, larger_prob)
+    absent = jnp.where(is_low, larger_prob, odds * larger_prob)
     softplus = high + log_norm
 
-    # For one class, a positive is a negative with the logit's sign turned.
+    # For one class, a positive is a negative with the logit negated.
     positive, negative = targets[0]
     wrong, right = jnp.where(positive, absent, present), jnp.where(positive, present, absent)
-    surprise = jnp.where(positive, -low, high) + log_norm
+    nll = jnp.where(positive, -low, high) + log_norm
     log_wrong = jnp.where(positive, -high, low) - log_norm
-    balance = jnp.where(positive, focus.alpha, jnp.where(negative, 1 - focus.alpha, 0))
-    scale = weights[: len(logits)] * balance * focus.power(wrong, log_wrong)
-    loss = sum_rows(_times(scale, surprise))
-    slope = scale * (wrong + focus.gamma * _times(right, surprise))
-    gradient = jnp.where(positive, -slope, slope)
+    balance = jnp.where(positive, focal.alpha, jnp.where(negative, 1 - focal.alpha, 0))
+    scale = weights[: len(logits)] * balance * focal.power(wrong, log_wrong)
+    loss = sum_rows(_safe_multiply(scale, nll))
+    derivative = scale * (wrong + focal.gamma * _safe_multiply(right, nll))
+    gradient = jnp.where(positive, -derivative, derivative)
     if not unions.nnz:
         return loss, gradient
 
@@ -174,22 +180,22 @@ def _terms(
         union = -jnp.expm1(-total)
     else:
         union = fold_over(_inclusion_exclusion, present, unions, BLOCK_SIZE)
-    is_faint = positive & (total < TINY)
-    union_loss, slope = _union_terms(
-        total, union, FocalTargets(positive & ~is_faint, negative), focus
+    is_tiny = positive & (total < TINY)
+    union_loss, derivative = _union_terms(
+        total, union, FocalTargets(positive & ~is_tiny, negative), focal
     )
-    loss += sum_rows(_times(weights, union_loss))
-    gradient += present * sum_over(weights * slope, unions.T.tocsr())
+    loss += sum_rows(_safe_multiply(weights, union_loss))
+    gradient += present * sum_over(weights * derivative, unions.T.tocsr())
 
     @jax.jit  # Traced once for both platforms.
-    def with_faint() -> Pair:
-        faint_loss, faint_gradient = _faint_terms(low, unions, is_faint * weights * focus.alpha)
-        return loss + faint_loss, gradient + faint_gradient
+    def with_tiny_unions() -> Pair:
+        tiny_loss, tiny_gradient = _tiny_union_terms(low, unions, is_tiny * weights * focal.alpha)
+        return loss + tiny_loss, gradient + tiny_gradient
 
-    # The branch would make a GPU wait for the host.
+    # A CPU skips the tiny unions if there are none. On a GPU that branch would wait for the host.
     return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.cond(is_faint.any(), with_faint, lambda: (loss, gradient)),
-        default=with_faint,
+        cpu=lambda: jax.lax.cond(is_tiny.any(), with_tiny_unions, lambda: (loss, gradient)),
+        default=with_tiny_unions,
     )
 
 
@@ -201,30 +207,32 @@ def _inclusion_exclusion(members: jax.Array) -> jax.Array:
     return functools.reduce(jnp.add, (-((-1) ** len(s)) * math.prod(s) for s in subsets))
 
 
-def _union_terms(total: jax.Array, union: jax.Array, targets: FocalTargets, focus: Focus) -> Pair:
+def _union_terms(
+    total: jax.Array, union: jax.Array, targets: FocalTargets, focal: FocalParameters
+) -> Pair:
     """Each union's loss, and its derivative in S = `total`."""
     absent, is_likely, safe = jnp.exp(-total), total > math.log(2), jnp.maximum(union, TINY)
     log_union = jnp.where(is_likely, _log1p(-jnp.where(is_likely, absent, 0)), jnp.log(safe))
 
-    miss = focus.alpha * focus.power(absent, -total)
-    miss_slope = miss * (focus.gamma * log_union - absent / safe)
-    alarm = (1 - focus.alpha) * focus.power(union, log_union)
-    alarm_slope = alarm * (1 + focus.gamma * absent * _ratio(total, union, 1 + total / 2))
+    pos_scale = focal.alpha * focal.power(absent, -total)
+    pos_grad = pos_scale * (focal.gamma * log_union - absent / safe)
+    neg_scale = (1 - focal.alpha) * focal.power(union, log_union)
+    neg_grad = neg_scale * (1 + focal.gamma * absent * _ratio(total, union, 1 + total / 2))
 
-    scale = jnp.where(targets.positive, miss, jnp.where(targets.negative, alarm, 0))
-    slope = jnp.where(targets.positive, miss_slope, jnp.where(targets.negative, alarm_slope, 0))
-    return _times(scale, jnp.where(targets.positive, -log_union, total)), slope
+    scale = jnp.where(targets.positive, pos_scale, jnp.where(targets.negative, neg_scale, 0))
+    derivative = jnp.where(targets.positive, pos_grad, jnp.where(targets.negative, neg_grad, 0))
+    return _safe_multiply(scale, jnp.where(targets.positive, -log_union, total)), derivative
 
 
-def _faint_terms(logits: jax.Array, unions: Sets, weights: jax.Array) -> Pair:
+def _tiny_union_terms(logits: jax.Array, unions: Sets, weights: jax.Array) -> Pair:
     """The weighted -log U and its gradient, where U is so small that it is the sum of exp(z)."""
     entries, owner = unions.indices, owners(unions)
-    peak = peak_of(max_over(jax.lax.stop_gradient(logits), unions))
+    peak = safe_peak(max_over(jax.lax.stop_gradient(logits), unions))
     exps = jnp.exp(logits[entries] - peak[owner])
     mass = sum_over(exps, sets.partition(owner))
-    pulls = (weights / jnp.where(mass == 0, 1, mass))[owner] * exps
-    loss = sum_rows(weighted_surprise(weights, peak + log_of(mass)))
-    return loss, -sum_over(pulls, sets.partition(entries, len(logits)))
+    posteriors = safe_divide(weights, mass)[owner] * exps
+    loss = sum_rows(weighted_nll(weights, peak + safe_log(mass)))
+    return loss, -sum_over(posteriors, sets.partition(entries, len(logits)))
 
 
 @jax.custom_jvp
@@ -238,15 +246,15 @@ def _log1p(x: jax.Array) -> jax.Array:
     return s * series
 
 
-_log1p.defjvps(lambda change, _, x: change / (1 + x))
+_log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 
-def _ratio(top: jax.Array, bottom: jax.Array, series: jax.Array) -> jax.Array:
-    """top / bottom, or its `series` where both vanish."""
-    vanishes = bottom < _SERIES_BELOW
-    return jnp.where(vanishes, series, top / jnp.where(vanishes, 1, bottom))
+def _ratio(numerator: jax.Array, denominator: jax.Array, series: jax.Array) -> jax.Array:
+    """The quotient, or its `series` where both terms vanish."""
+    vanishes = denominator < _SERIES_BELOW
+    return jnp.where(vanishes, series, numerator / jnp.where(vanishes, 1, denominator))
 
 
-def _times(factor: jax.Array, values: jax.Array) -> jax.Array:
+def _safe_multiply(factor: jax.Array, values: jax.Array) -> jax.Array:
     """A product in which 0 times infinity is 0."""
     return factor * jnp.where((factor == 0) & jnp.isinf(values), 0, values)
