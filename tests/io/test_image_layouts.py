@@ -100,6 +100,14 @@ ORDINARY = {
         {"": "owl/a.png train/b.png"},
         [[("owl/a.png", "owl"), ("train/b.png", "train")]],
     ),
+    "that class in metadata": (
+        {"": "owl/a.png train/b.png", "metadata.csv": "owl/a.png,owl\ntrain/b.png,train"},
+        [[("owl/a.png", "owl"), ("train/b.png", "train")]],
+    ),
+    "other files with a split's word": (
+        {"": "train/cod/a.png", "val_predictions.csv": "a.png,owl", "val_metrics.json": {}},
+        [[("train/cod/a.png", "cod")]],
+    ),
     "splits known by a word": (
         {"": "seg_train/cod/a.png seg_val/cod/b.png", "train_log.txt": "epoch 1"},
         [[("seg_train/cod/a.png", "cod")], [("seg_val/cod/b.png", "cod")]],
@@ -231,7 +239,7 @@ AMBIGUOUS = {
         [[("owl/a.png", "crow")]],
     ),
     "two training lists": (
-        listed("a.png,crow\nb.png,cod", "train_all.txt", **{"train_few.txt": "a.png,crow"}),
+        listed("a.png,crow\nb.png,cod", "train_list.txt", **{"train_labels.csv": "a.png,crow"}),
         AB,
     ),
 }
@@ -243,7 +251,8 @@ FAULTY = {
     "no 'crw' under 'bird'.*format=folders": {"": "bird/owl/a.png bird/crw/b.png"},
     "line 2: the image 'c.png' is not under": listed("a.png,crow\nc.png,cod"),
     "could be": {"": "x/a.png y/a.png", "train.csv": "a.png,crow"},
-    "line 1 has a class, but names no image": listed("a.heic,crow\nb.png,cod"),
+    "line 1 names no file of a type": listed("a.heic 0\nb.png 1"),
+    "line 2 names no file of a type": listed("My split\n,crow\nb.png,cod"),
     "line 2 lacks its class": listed("a.png,crow\nb.png,"),
     "line 3 has 3 cells": listed("file,label\na.png,crow\nb.png,cod, red"),
     "as 'crow' and as 'cod'": listed("a.png,crow\na.png,cod"),

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -148,11 +148,12 @@ class ResultsReader:
         ids = ids or names or []
         images = np.array([rows.get(image_id, -1) for image_id in ids], int)
         if (images < 0).any():
-            raise _no_image(written.where(int(images.argmin())), ids[images.argmin()], truth)
+            place = int(images.argmin())
+            raise _no_image(written.where(place), ids[place], truth)
         return images
 
 
-def is_name(text: str, listed: Sequence[str]) -> bool:
+def is_name(text: str, listed: Collection[str]) -> bool:
     """Whether a written class is a name: a number is one only if a class is called so."""
     return as_number(text) is None or text in listed or text == NO_LABEL
 

@@ -68,9 +68,15 @@ def read_box_splits(config: BoxDataConfig) -> tuple[Annotations, Annotations | N
         config.path, config.format, config.dataset, config.train_split, config.eval_split
     )
     specs = data.specs(config.train_split, "train_split")
-    if not specs and config.train_split == "train":
-        named = data.folder and data.folder.named and "coco" in data.formats
-        specs = [x for x in data.all_specs("train_split") if named or not split_of(x.split)]
+    if config.train_split == "train":  # A part of no split will do, as will a file that was named.
+        is_named = data.folder and data.folder.named and "coco" in data.formats
+        has_split = {spec.format for spec in specs}
+        specs = [
+            spec
+            for spec in data.all_specs("train_split")
+            if spec in specs
+            or (spec.format not in has_split and (is_named or not split_of(spec.split)))
+        ]
     spec, train = data.read(specs, config.train_split, "train_split")
     train = train.clipped()
     if not len(train.labels):

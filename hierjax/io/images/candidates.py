@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hierjax.config.classification import ImageDataConfig
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.cells import column_key
-from hierjax.io.images.decoding import is_image
+from hierjax.io.images.decoding import is_companion, is_image
 from hierjax.io.images.folder import ImageFolder, as_written, is_class_list
 from hierjax.io.images.readers import (
     ImageSpec,
@@ -19,19 +20,75 @@ from hierjax.io.images.readers import (
     grid_of,
     table_of,
 )
-from hierjax.io.paths import file_of, stem_of, suffix_of
+from hierjax.io.paths import file_of, sheet_of, stem_of, suffix_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import split_names
-from hierjax.io.splits import could_be_split
-from hierjax.io.table import TABLE_SUFFIXES, Table
+from hierjax.io.splits import ROLES, could_be_split, names_of_split
+from hierjax.io.table import TABLE_SUFFIXES, Table, is_comment
 
-_IMAGE_HEADINGS = ("filename", "file", "filepath", "path", "image", "imagepath", "imagefile")
+_SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
+_PLAIN_WORDS = ("list", "set", "split", "data", "files", "images", "labels", "annotations")
+_FILE_NAME = re.compile(r"(.+\.[a-z]\w{1,4})(\s\S+)?", re.IGNORECASE)
+_IMAGE_HEADINGS = ("filename", "file", "filepath", "path", "image", "imagepath", "imagename")
 _LABEL_HEADINGS = (
     *("label", "labels", "class", "category", "target"),
     *("labelname", "classname", "categoryname"),
     *("labelid", "classid", "categoryid", "labelindex", "classindex", "labelidx", "classidx"),
 )
 _RANKS_BELOW_CLASS = ("order", "family", "genus", "species")
+
+
+def locate(
+    data: ImageFolder, split: str, config: ImageDataConfig, *, is_training: bool
+) -> list[ImageSpec]:
+    """The layouts of a split: under its own name, or else under a name with its role."""
+    place = data.root / Path(split).expanduser()
+    folders, files = data.entries(place.parent)
+    named = [file for file in files if file.name.lower() == place.name.lower()]
+    files = [file for file in files if suffix_of(file) in _SPLIT_SUFFIXES]
+    files.sort(key=lambda file: _SPLIT_SUFFIXES.index(suffix_of(file)))
+    stems = {folder: folder.name for folder in folders} | {file: stem_of(file) for file in files}
+
+    def layouts(names: Sequence[str]) -> list[ImageSpec]:
+        places = [x for x, stem in stems.items() if stem in names and not _is_class(x, data)]
+        return [spec for x in places for spec in layouts_at(x, data, is_training=is_training)]
+
+    if named or (sheet_of(place) and os.path.isfile(file_of(place))):
+        found = layouts_at((*named, place)[0], data, is_training=is_training)
+    else:
+        found = layouts([stem for stem in stems.values() if stem.lower() == place.name.lower()])
+    if not found and split.lower() in ROLES:
+        others = [stem for stem in stems.values() if stem.lower() != split.lower()]
+        found = layouts(names_of_split(split, [stem for stem in others if stem.lower() in ROLES]))
+        if not found:
+            found = in_format(layouts(names_of_split(split, others)), config.format)
+            found = [spec for spec in found if _is_split(spec, data)]
+    chosen = in_format(found, config.format)
+    return chosen if chosen or is_training else found
+
+
+def _is_class(place: Path, data: ImageFolder) -> bool:
+    """Whether a folder with a split's name is a class folder, as `train` beside `bus` is."""
+    siblings = (x for x in data.folders(place.parent) if x.name.lower() not in ROLES)
+    is_among_classes = data.knows(place.name) and any(data.knows(x.name) for x in siblings)
+    return is_among_classes and not any(data.knows(x.name) for x in data.folders(place))
+
+
+def _is_split(spec: ImageSpec, data: ImageFolder) -> bool:
+    """Whether something whose name only holds a split's word is that split.
+
+    `train_list.txt` is, and so is a folder of known classes. `val_predictions.csv` is not.
+    """
+    if spec.format in ("folders", "class-lists"):
+        return names_a_class(spec, data)
+    words = re.findall("[a-z]+", stem_of(spec.split).lower())
+    is_plain = all(word in ROLES or word in _PLAIN_WORDS for word in words)
+    return is_plain and (spec.format != "list" or lists_images(spec, data))
+
+
+def in_format(layouts: Sequence[ImageSpec], format: str) -> list[ImageSpec]:
+    wanted = "folders" if format == "nested" else format
+    return [spec for spec in layouts if wanted in ("", spec.format)]
 
 
 def layouts_at(place: Path, data: ImageFolder, *, is_training: bool) -> list[ImageSpec]:
@@ -117,16 +174,27 @@ def _list_specs(spec: ImageSpec, config: ImageDataConfig, data: ImageFolder) -> 
         )
     spec, first = found
     table = table_of(spec, data)
+    places = [place for place, cell in enumerate(first) if is_image(cell)]
     for row in table.grid.top[: table.start]:
-        cells = [cell for cell in row.cells if column_key(cell) not in _LABEL_HEADINGS]
-        if len(row.cells) > 1 and any(map(data.knows, cells)) and not config.label:
-            raise InputError(f"{spec.path}, line {row.line} has a class, but names no image.")
-    files = [table.heading(place) for place, cell in enumerate(first) if is_image(cell)]
+        if not (table.grid.is_named or is_comment(row)) and _is_data(row.cells, places[0], data):
+            raise InputError(
+                f"{spec.path}, line {row.line} names no file of a type that is read as an image."
+            )
+    files = list(map(table.heading, places))
     files = [name for name in files if column_key(name) in _IMAGE_HEADINGS] or files
     for image_column in [config.image_column] if config.image_column else files:
         with_images = dataclasses.replace(spec, image_column=image_column)
         for label in _label_columns(with_images, table, config, data):
             yield from _label_specs(dataclasses.replace(with_images, label=label), config, data)
+
+
+def _is_data(cells: Sequence[str], image_column: int, data: ImageFolder) -> bool:
+    """Whether a row above the first image is an example all the same, and no header or title."""
+    cell = cells[image_column] if image_column < len(cells) else ""
+    if any(column_key(text) in (*_IMAGE_HEADINGS, *_LABEL_HEADINGS) for text in cells):
+        return False
+    file = _FILE_NAME.fullmatch(cell)
+    return not is_companion(Path(file[1])) if file else not cell and any(map(data.knows, cells))
 
 
 def _label_columns(

@@ -47,7 +47,7 @@ class ImageFolder:
         self.files_under = functools.cache(files_under)
         self.grid = functools.cache(Grid.open)
         self.class_list = functools.cache(
-            functools.partial(read_names, is_value=taxonomy and taxonomy.knows)
+            functools.partial(read_names, is_value=taxonomy.knows if taxonomy else None)
         )
 
     def folders(self, place: Path) -> list[Path]:

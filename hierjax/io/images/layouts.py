@@ -17,16 +17,14 @@ from hierjax.io.cells import column_key
 from hierjax.io.images import candidates
 from hierjax.io.images.folder import ImageFolder
 from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
-from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, vector_width
-from hierjax.io.paths import file_of, stem_of, suffix_of
+from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, digest, vector_width
+from hierjax.io.paths import file_of, stem_of
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
-from hierjax.io.table import TABLE_SUFFIXES
 from hierjax.io.taxonomies.loading import TaxonomySource
 
 _BUNDLED = {"fashion_mnist_sample": Path(__file__).parents[2] / "data" / "fashion_mnist"}
-_SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
 
 _log = logging.getLogger("hierjax")
 
@@ -73,7 +71,10 @@ def read_image_labels(
         found = [x for role in ("val", "test", "train") for x in names_of_split(role, names)]
         return TfdsImages(builder, (found + names)[0]), f"TFDS, {(found + names)[0]}", []
     data = ImageFolder(given, taxonomy, needs_images=False)
-    splits = (_locate(data, role, config, is_training=False) for role in ("val", "test", "train"))
+    splits = (
+        candidates.locate(data, role, config, is_training=False)
+        for role in ("val", "test", "train")
+    )
     if not (layouts := next(filter(None, splits), [])):
         data.root = given.parent
         layouts = candidates.layouts_at(given, data, is_training=False)
@@ -82,7 +83,9 @@ def read_image_labels(
     try:
         spec, (images, left_out) = _read_split(layouts, config, data)
     except Ambiguous as error:  # Its arguments are a run's settings, which scoring does not take.
-        files = listing(list(dict.fromkeys(getattr(spec, "path", path) for spec in error.specs)))
+        paths = [spec.path for spec in error.specs if isinstance(spec, ImageSpec)]
+        if not (files := listing(list(dict.fromkeys(paths)))):
+            raise
         raise InputError(
             f"{path} gives its labels in ways that differ. Name one of: {files}."
         ) from None
@@ -141,7 +144,7 @@ class _FolderSplits:
     def locate(self, split: str, is_training: bool) -> list[ImageSpec]:
         if is_training and self._is_whole:
             return candidates.layouts_at(self._place, self._data, is_training=True)
-        return _locate(self._data, split, self._config, is_training=is_training)
+        return candidates.locate(self._data, split, self._config, is_training=is_training)
 
     def read(self, split: str, *, is_training: bool) -> dict[str, ImageSource]:
         """The images under "", or by their role if a column gives each one's split."""
@@ -186,48 +189,9 @@ class _FolderSplits:
                 )
         self._is_whole = True
         layouts = candidates.layouts_at(data.root, data, is_training=True)
-        return _in_format(layouts or [ImageSpec(format="folders", path=str(data.root))], format)
-
-
-def _locate(
-    data: ImageFolder, split: str, config: ImageDataConfig, *, is_training: bool
-) -> list[ImageSpec]:
-    """The layouts of a split: under its own name, or else under a name with its role."""
-    place = data.root / Path(split).expanduser()
-    folders, files = data.entries(place.parent)
-    files = [file for file in files if suffix_of(file) in _SPLIT_SUFFIXES]
-    files.sort(key=lambda file: _SPLIT_SUFFIXES.index(suffix_of(file)))
-    stems = {folder: folder.name for folder in folders} | {file: stem_of(file) for file in files}
-
-    def layouts(names: Sequence[str]) -> list[ImageSpec]:
-        places = [path for path, stem in stems.items() if stem in names]
-        return [
-            x for at in places for x in candidates.layouts_at(at, data, is_training=is_training)
-        ]
-
-    def is_certain(spec: ImageSpec) -> bool:
-        if spec.format == "list":
-            return candidates.lists_images(spec, data)
-        return candidates.names_a_class(spec, data) and not data.knows(Path(spec.split).name)
-
-    named = [x for x in data.entries(place.parent)[1] if x.name.lower() == place.name.lower()]
-    if named or (os.path.isfile(file_of(place)) and file_of(place) != str(place)):
-        found = candidates.layouts_at((*named, place)[0], data, is_training=is_training)
-    else:
-        found = layouts([stem for stem in stems.values() if stem.lower() == place.name.lower()])
-    if not found and split.lower() in ROLES:
-        others = [stem for stem in stems.values() if stem.lower() != split.lower()]
-        found = layouts(names_of_split(split, [stem for stem in others if stem.lower() in ROLES]))
-        if not found:  # A name that only holds the word, as `train_station` does, is no proof.
-            found = _in_format(layouts(names_of_split(split, others)), config.format)
-            found = list(filter(is_certain, found))
-    chosen = _in_format(found, config.format)
-    return chosen if chosen or is_training else found
-
-
-def _in_format(layouts: Sequence[ImageSpec], format: str) -> list[ImageSpec]:
-    wanted = "folders" if format == "nested" else format
-    return [spec for spec in layouts if wanted in ("", spec.format)]
+        return candidates.in_format(
+            layouts or [ImageSpec(format="folders", path=str(data.root))], format
+        )
 
 
 def _read_split(
@@ -261,7 +225,6 @@ def _resolve(
     specs: Sequence[ImageSpec], data: ImageFolder, readings: dict[ImageSpec, Reading] | None = None
 ) -> tuple[ImageSpec, Reading]:
     """The reading on which these specs agree. Of several, one with an unknown class is invalid."""
-
     readings = dict(readings or {})
 
     def read(spec: ImageSpec) -> Reading:
@@ -281,9 +244,9 @@ def _resolve(
         return f"{_counted(reading.images, '')}, where {example} is {own[image]!r}"
 
     def meaning(reading: Reading) -> Any:
-        is_in_files = isinstance(reading.images, FileImages)
-        content = None if is_in_files else reading.images.images.shape
-        return content, _classes_by_image(reading.images, data)
+        images = reading.images
+        content = None if isinstance(images, FileImages) else digest([images.images])
+        return content, _classes_by_image(images, data)
 
     place = specs[0].path if len({spec.path for spec in specs}) == 1 else data.root
     return resolve(place, specs, read, preview=preview, meaning=meaning)

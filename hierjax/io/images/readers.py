@@ -1,6 +1,7 @@
 """Reading one split of labelled images as its spec says. Nothing here chooses a reading."""
 
 import dataclasses
+import functools
 import itertools
 import os
 import re
@@ -66,7 +67,8 @@ def read_class_folders(spec: ImageSpec, data: ImageFolder) -> Reading:
         raise InputError(f"{top} has no class folders with images. Expected {top}/CLASS/IMAGE.jpg.")
     homes = [path.parts[len(top.parts) : -1] for path in paths]
     named = {
-        home: class_path(home, data) if spec.format == "nested" else home[:1] for home in homes
+        home: class_path(home, data) if spec.format == "nested" else home[:1]
+        for home in dict.fromkeys(homes)
     }
     if spec.format == "nested":
         _check_nesting(named, top, data)
@@ -137,6 +139,7 @@ def read_list(spec: ImageSpec, data: ImageFolder) -> Reading:
         homes = [listing.parent]
         if (place := data.root / spec.split) in data.folders(listing.parent):
             homes, prefix = [listing.parent, place], f"{place}{os.sep}"  # It lists every split.
+    class_of = functools.cache(functools.partial(_class_of_folder, spec=spec, data=data))
     rows, paths, labels = [], [], []
     for row in table.stream():
         where = f"{listing}, line {row.line}"
@@ -149,14 +152,14 @@ def read_list(spec: ImageSpec, data: ImageFolder) -> Reading:
                 raise InputError(f"{where} lacks its class.")
             rows.append(row)
             paths.append(path)
-            labels.append(label or _class_of_folder(path, spec, data))
+            labels.append(label or class_of(os.path.dirname(path)))
     rest = [column for column in range(table.width) if column not in used]
     columns = {table.heading(column): table.column(column, rows) for column in rest}
     return Reading(_as_images(paths, labels, spec, data, columns), table.left_out)
 
 
-def _class_of_folder(image: str, spec: ImageSpec, data: ImageFolder) -> str:
-    folders = os.path.dirname(image).split(os.sep)
+def _class_of_folder(folder: str, spec: ImageSpec, data: ImageFolder) -> str:
+    folders = folder.split(os.sep)
     ends = (as_label(folders[start:]) for start in range(len(folders) * spec.is_nested))
     return next(filter(data.knows, ends), folders[-1])
 
