@@ -498,7 +498,7 @@ def test_results_for_a_part_of_the_images_get_a_note():
 
 def test_a_class_that_the_truth_lacks_counts_in_its_group():
     taxonomy = hj.Hierarchy.from_dict({"pet": ["cat", "dog", "rat"], "car": ["van", "bus"]})
-    found = [box("rat", HERE, score=0.9), box("Van", THERE, score=0.5)]
+    found = [box("rat", HERE, score=0.9), box("Van.", THERE, score=0.5)]
     with pytest.warns(hj.InputWarning, match="no class 'rat'"):
         assert aps(truth(box(CAT, HERE), box(VAN, THERE)), found, hierarchy=taxonomy) == [0.5, 1]
 

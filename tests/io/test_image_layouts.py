@@ -256,6 +256,7 @@ FAULTY = {
     "line 2 lacks its class": listed("a.png,crow\nb.png,"),
     "line 3 has 3 cells": listed("file,label\na.png,crow\nb.png,cod, red"),
     "as 'crow' and as 'cod'": listed("a.png,crow\na.png,cod"),
+    "'fish > cdo' is no path": listed("file,top,leaf\na.png,bird,crow\nb.png,fish,cdo"),
     "no 'cdo'": listed("file,label,guess\na.png,crow,crow\nb.png,cdo,cod"),
     "'set' gives each .* but ''": listed(
         "file,label,set\na.png,cod,train\nb.png,cod,test\nb.png,cod,"

@@ -89,7 +89,7 @@ class ResultsReader:
 
     def own_class(self, name: str) -> int | None:
         """The ground truth's class that a name means, if it has one."""
-        nodes = self.index.candidates(name)
+        nodes = self.index.candidates(name) or self.index.candidates(name.rstrip("."))
         return self._class_of.get(self.index.node(name) if nodes[1:] else (*nodes, -1)[0])
 
     def meanings(self, written: Written, way: str) -> dict[str, str]:

@@ -223,10 +223,10 @@ def _label_columns(
         paths = [path for path in paths if set(named) & set(path)]
         return list(map(_joined, [*([name] for name in named), *paths]))
     if known:
-        if paths and not any(_are_paths(table, path, data) for path in paths):
-            raise undecided(
-                "has classes in several columns, which do not always form a path", known
-            )
+        strays = [_no_paths(table, path, data) for path in paths]
+        if paths and all(strays):
+            stray = min(strays, key=len)[0]
+            raise undecided(f"has classes in several columns, but {stray!r} is no path", known)
         return list(map(_joined, paths or [known]))
     others = [name for name in cells if not could_be_split(name, cells[name])]
     if not others or (table.header and all(map(data.knows, _folders(table, spec)))):
@@ -287,9 +287,10 @@ def _folders(table: Table, spec: ImageSpec) -> list[str]:
     return [as_written(cell).parent.name for cell in table.column(table.index(spec.image_column))]
 
 
-def _are_paths(table: Table, columns: Sequence[str], data: ImageFolder) -> bool:
+def _no_paths(table: Table, columns: Sequence[str], data: ImageFolder) -> list[str]:
+    """The rows of these columns that are no path of the taxonomy."""
     rows = zip(*(table.column(table.index(name)) for name in columns), strict=True)
-    return all(data.knows(as_label(row)) for row in set(rows) if any(row))
+    return [path for path in map(as_label, dict.fromkeys(rows)) if path and not data.knows(path)]
 
 
 def _are_numbers(cells: set[str]) -> bool:
