@@ -440,6 +440,12 @@ def test_a_bad_detector_is_scored(count):
         assert aps(document, changed(document, found, **fault))[0] < 0.6
 
 
+@pytest.mark.parametrize("error", [0.4, 0.6])
+def test_a_detector_that_is_nearly_perfect_is_scored(error):
+    document = truth(box(CAT, [30, 20, 12, 12]))
+    assert aps(document, [box(CAT, [30 + error, 20, 12, 12 - error], score=1)])[0] > 0.7
+
+
 def test_classes_in_another_order_are_refused_until_they_are_listed():
     document, found = scenes(10)
     written = changed(document, found, classes=lambda number: 7 - number)

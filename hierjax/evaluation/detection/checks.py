@@ -12,7 +12,7 @@ from scipy import optimize, special
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
 from hierjax.io.boxes.conventions import MAX_FRACTION, RESIZINGS, stretch, undo_resizing
 
-_HIT, _CLOSE, _EXACT = 0.5, 0.75, 0.95  # COCO's lowest, strict and highest IoU thresholds.
+_HIT, _CLOSE, _STEP = 0.5, 0.75, 0.05  # COCO's IoU thresholds: the lowest, the strict, their step.
 _ROUNDING = 0.5  # Pixels.
 _SIGNIFICANCE = 0.005
 _MAX_DETECTIONS, _MAX_PAIRS = 500, 100_000
@@ -79,7 +79,8 @@ class Witnesses:
         """
         (ours, _), (theirs, objects) = self.overlaps(found), self.overlaps(rival)
         if self.coincide(rival) and (not is_fitted or rival.xywh[self.rows].all(axis=1).any()):
-            return bool((ours < _EXACT).any())
+            margin = 1 - _CLOSE if is_fitted else _STEP
+            return not self.coincide(found) and bool((theirs - ours > margin).any())
         mended = objects[theirs - ours >= _HIT]
         count = len(np.unique(self._truth.xywh[mended], axis=0) if is_fitted else mended)
         return _is_most(count, int(np.sum((ours < _HIT) | (theirs - ours <= -_HIT))))
