@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hierjax.errors import InputError
-from hierjax.hierarchy.matching import as_labels
+from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import tidy
 from hierjax.io.cells import MISSING
 from hierjax.io.rows import Row
@@ -22,6 +22,11 @@ ROLES = (
 SKIP = "-"
 
 _LISTS = re.compile(r"children|members|(sub|fine)?(classes|categories)")
+
+
+def is_name(cell: str) -> bool:
+    """QIIME writes `g__` for no genus."""
+    return bool(cell) and not (cell[-1] == "_" and re.fullmatch(r"\w{0,3}__", cell))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,6 +48,17 @@ class Column:
     @functools.cached_property
     def values(self) -> set[str]:
         return {*self.cells} - {""}
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The cells, with none for those that only stand for a missing rank."""
+        gaps = {value for value in self.values if not is_name(value)}
+        return ["" if cell in gaps else cell for cell in self.cells] if gaps else self.cells
+
+    @functools.cached_property
+    def has_numbers(self) -> bool:
+        """Whether all cells that are filled hold whole numbers."""
+        return all(x.isdecimal() or whole(x).removeprefix("-").isdecimal() for x in self.values)
 
     def entry(self, role: str = "") -> str:
         """The column as an entry of a spec's `columns`. Without a role it is a rank."""

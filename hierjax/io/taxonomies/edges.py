@@ -116,7 +116,8 @@ def read_parent_table(source: Source, spec: TaxonomySpec) -> Reading:
     layout = body.layout(spec.columns)
     child, parent = _required(body, layout, "child", "parent")
     ids = child.cells + parent_cells(parent)
-    if all(as_number(cell) is not None or cell.lower() in _NO_PARENT for cell in set(ids)):
+    others = {cell for cell in ids if not cell.isdecimal() and cell.lower() not in _NO_PARENT}
+    if others and all(as_number(cell) is not None for cell in others):
         ids = as_labels(ids)  # pandas writes a column with gaps as 1.0, 2.0, ...
     names = ids[: len(body.rows)]
     parents = _with_zeros(body.path, ids[len(body.rows) :], names)

@@ -57,7 +57,7 @@ _ID_WORDS = ("id", "ids", "code", "key", "index", "idx", "number", "sku")
 _EVERYDAY = re.compile(
     rf"({_BROAD}|{_NARROW}|{_CLASSES}|{_KINDS['remark']}|{_KINDS['end']}|group|type|level|realm"
     r"|department|section|topic|middle|medium|mid|domain|kingdom|division|order|family|tribe"
-    r"|children|node|path|rank|code|key|index|number)s?"
+    r"|children|node|path|rank|.*(code|key|number)|index)s?"
 )
 
 
@@ -76,6 +76,8 @@ def kind_of(heading: str) -> str:
         return "rank"
     kinds = [kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, key)]
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    if not re.fullmatch(r"[\w .#()-]+", heading):  # A path is no heading, whatever it ends in.
+        words = []
     if not kinds and words and words[-1] in _ID_WORDS:
         return "id"
     if not kinds and len(words) > 2 and re.fullmatch(f"{_BROAD}|{_NARROW}", words[0]):
@@ -169,8 +171,9 @@ def _are_titles(rows: Sequence[Row], start: int, header: int) -> bool:
     width = len([*filter(None, rows[header].cells)])
     is_plain = header == start + 1 and all(map(kind_of, rows[header].cells))
     return all(
-        (is_plain or len([*filter(None, rows[place].cells)]) < width)
-        and _again(rows, place) <= {*rows[header].cells}
+        _again(rows, place) <= {*rows[header].cells}
+        if len([*filter(None, rows[place].cells)]) < width
+        else is_plain and not _again(rows, place)
         for place in range(start, header)
     )
 

@@ -3,6 +3,7 @@
 A node is its whole path.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -11,14 +12,12 @@ from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.cells import counts_up
 from hierjax.io.rows import Row
-from hierjax.io.taxonomies.columns import Body, Layout
+from hierjax.io.taxonomies.columns import Body, Layout, is_name
 from hierjax.io.taxonomies.edges import stray_line
 from hierjax.io.taxonomies.source import JOINTS, Source, path_joint
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted
 
-# QIIME's `g__` for no genus, and mothur's confidence after a name.
-_NO_NAME = re.compile(r"\w{0,3}__")
-_CONFIDENCE = re.compile(r"(?<=\S)\(\d+\)$")
+_CONFIDENCE = re.compile(r"(?<=\S)\(\d+\)$")  # mothur writes it after a name.
 _PREFIXES = {
     f"{rank[0]}__": rank
     for rank in ("domain", "kingdom", "phylum", "class", "order", "family", "genus", "species")
@@ -27,23 +26,14 @@ _NUMBERED = re.compile(r"(level|lvl|l|depth|rank|column)?\d*")
 _ROLE_WORDS = {"id": "ids in", "name": "named by", "display_name": "shown by", "alias": "also by"}
 
 
-def is_name(cell: str) -> bool:
-    return bool(cell) and not (cell[-1] == "_" and _NO_NAME.fullmatch(cell))
-
-
 def read_lineages(source: Source, spec: TaxonomySpec) -> Reading:
     body = source.body(spec.header).without_higher_taxa
     layout = body.layout(spec.columns)
     # A number in a heading need not be that of our level.
     titles = ["" if _NUMBERED.fullmatch(rank.key) else rank.title for rank in layout.ranks]
-    rows = list(zip(*(rank.cells for rank in layout.ranks), strict=True)) or [()] * len(body.rows)
-    lineages = [list(filter(is_name, cells)) for cells in rows]
-    ranks = [
-        titles
-        if len(names) == len(titles)
-        else [t for t, x in zip(titles, cells, strict=True) if is_name(x)]
-        for cells, names in zip(rows, lineages, strict=True)
-    ]
+    rows = list(zip(*(rank.names for rank in layout.ranks), strict=True)) or [()] * len(body.rows)
+    lineages = [cells if all(cells) else [*filter(None, cells)] for cells in rows]
+    ranks = [titles if all(cells) else [*itertools.compress(titles, cells)] for cells in rows]
     how = f"lineage table: {' > '.join(rank.title or rank.address for rank in layout.ranks)}"
     reading = _classes(body, layout, lineages, ranks, how)
     # A checklist knows no order for "bird sp.", and a row that starts with its class ends early.
@@ -119,7 +109,7 @@ def _classes(
                 taxonomy.link(end, named[end, name])
                 taxonomy.stand_ins.append(named[end, name])
         node = named.get((end, name), end)
-        if (text := text or "".join(lineage[-1:])) and text != taxonomy.names[node]:
+        if (text := text or (name and "".join(lineage[-1:]))) and text != taxonomy.names[node]:
             taxonomy.display_names[node] = text
         nodes.append(node)
         filled.append(place)
@@ -145,5 +135,6 @@ def _classes(
         how += f", {words} {layout.roles[role].address}" if role in cells else ""
     left_out = body.unused(layout) + counted("rows without a class", len(blank) - len(nodes))
     left_out += counted("rows that repeat a class", len(nodes) - len(taxonomy.classes))
-    rows = [Row(body.rows[i].line, [*lineages[i]] or [names[i]]) for i in filled]
-    return Reading(taxonomy, how, left_out, stray="" if "id" in cells else stray_line(rows))
+    rows = (Row(body.rows[i].line, [*lineages[i]] or [names[i]]) for i in filled)
+    may_be_note = "id" not in cells and len(lineages[filled[-1]]) < 2
+    return Reading(taxonomy, how, left_out, stray=stray_line([*rows]) if may_be_note else "")

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from hierjax.errors import InputError, suggest, warn
-from hierjax.hierarchy.matching import as_labels
+from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.io.cells import column_key, counts_up, is_file_name
 from hierjax.io.specs import argument
 from hierjax.io.table import Header
@@ -147,16 +147,18 @@ def _unaided(source: Source, body: Body, columns: list[Column], given: TaxonomyS
     if not (given.format or has_parent_ids) and (ways := _groups(columns)):
         return ways
     if ways := _parent_tables(columns):
+        parent = next(column for column in columns if column.kind == "parent")
+        if not columns[2:] or any(_joins(parent, other) for other in columns):
+            return ways
         # Beside a parent that has no row of its own there may be higher ranks.
         ranks = split_roles(columns, is_told=is_told)[0]
-        parent = next(column for column in columns if column.kind == "parent")
-        is_lineage = len(ranks) > 2 and not any(_joins(parent, other) for other in columns)
         higher = [rank for rank in ranks if rank is not parent and len(rank.values) > 1]
-        is_lineage &= any(determines(parent.cells, rank.cells) for rank in higher)
-        lineages = _lineages(columns, is_told=is_told) if is_lineage else []
-        return lineages if is_lineage and all(rank.kind for rank in ranks) else ways + lineages
-    rows = [row.cells for row in body.rows]
-    if is_bare and not is_told and len(columns) == 2 and _is_darknet(rows):
+        if not ranks[2:] or not any(determines(parent.cells, rank.cells) for rank in higher):
+            return ways
+        return ([] if all(rank.kind for rank in ranks) else ways) + _lineages(
+            columns, is_told=is_told
+        )
+    if is_bare and not is_told and _is_darknet([row.cells for row in body.rows]):
         return [Way("darknet")]
     if given.format == "edges":
         ends = columns if is_bare else split_roles(columns, is_told=is_told)[0]
@@ -175,14 +177,14 @@ def _unaided(source: Source, body: Body, columns: list[Column], given: TaxonomyS
             "Spaces separate names only if all rows have equally many."
         )
     is_linked = False
-    if is_bare and not is_told and not source.is_top_first:
-        rows = list(map(list, dict.fromkeys(map(tuple, rows))))
+    rows = list(dict.fromkeys(tuple(row.cells) for row in body.rows))
+    if is_bare and not (is_told or source.is_top_first) and len(columns[0].values) == len(rows):
         if len(columns) > 2 and are_families(rows):
             return [Way("children")]
-        names, firsts = [name for row in rows for name in row if name], {row[0] for row in rows}
+        names = [name for row in rows for name in row if name]
         if len(set(names)) == len(names) and not source.mark and source.document is None:
             ways += [Way("children"), Way("columns")]
-        is_linked = len(firsts) == len(rows) and any(x in firsts for row in rows for x in row[1:])
+        is_linked = any(not columns[0].values.isdisjoint(row[1:]) for row in rows)
 
     columns = _chosen(body.without_higher_taxa, given.columns)
     ranks, roles = split_roles(columns, is_told=is_told)
@@ -281,12 +283,15 @@ def _is_darknet(rows: Sequence[Sequence[str]]) -> bool:
     )
 
 
-def _ids(cells: Iterable[str]) -> set[str]:
-    return {cell.lstrip("0") or "0" for cell in as_labels(set(cells)) if cell}
-
-
 def _joins(parent: Column, other: Column) -> bool:
-    return other is not parent and not _ids(parent_cells(parent)).isdisjoint(_ids(other.values))
+    """Whether some parent stands in the other column, perhaps with other zeros or decimals."""
+    if other is parent or not other.values.isdisjoint(parent_cells(parent)):
+        return other is not parent
+    if not (parent.has_numbers and other.has_numbers):
+        return False
+    return not {int(whole(x)) for x in parent.values}.isdisjoint(
+        int(whole(x)) for x in other.values
+    )
 
 
 def _parent_tables(columns: list[Column], *, is_sure: bool = False) -> list[Way]:
@@ -296,7 +301,8 @@ def _parent_tables(columns: list[Column], *, is_sure: bool = False) -> list[Way]
     others = others or [column for column in columns if column not in parents]
     if not is_sure and any(column.key.startswith("grandparent") for column in columns):
         return []
-    pairs = [pair for pair in itertools.product(parents, others) if _joins(*pair)]
+    pairs = list(itertools.product(parents, others))
+    pairs = [pair for pair in pairs if len(pairs) == 1 or _joins(*pair)]
 
     def is_counterpart(parent: Column, child: Column) -> bool:
         return parent.key.removeprefix("parent") == child.key.removeprefix("child")

@@ -6,7 +6,6 @@ Known headings give roles. Other columns are ranks if they *nest*: each name has
 import itertools
 from collections.abc import Sequence
 
-from hierjax.hierarchy.matching import whole
 from hierjax.io.cells import as_number, counts_up, is_file_name
 from hierjax.io.taxonomies.columns import Column
 from hierjax.io.taxonomies.headings import (
@@ -17,7 +16,6 @@ from hierjax.io.taxonomies.headings import (
     is_code,
     number_of,
 )
-from hierjax.io.taxonomies.lineages import is_name
 
 Ranks = list[Column]
 
@@ -39,14 +37,14 @@ def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dic
         roles["name"] = names[0]
     ranks = [c for c in columns if c not in roles.values() and (is_told or not _is_remark(c, keys))]
 
-    texts = [c for c in ranks if c.kind != "id" and not _are_numbers(c)]
-    numbers = [c for c in ranks if _are_numbers(c) and (c.key or all(c.cells))]
+    texts = [c for c in ranks if c.kind != "id" and not c.has_numbers]
+    numbers = [c for c in ranks if c.has_numbers and (c.key or all(c.cells))]
     if len(texts) < 2:  # Beside one rank, numbers are the other, unless each name has its own.
         numbers = [c for c in numbers if c.key and texts and _are_twins(c, texts[0])]
     ids = [c for c in ranks if c.kind == "id" or c in numbers]
-    ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and _are_numbers(c)]
+    ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and c.has_numbers]
     others = [c for c in ranks if c not in ids]
-    rows = list(zip(*(c.cells for c in (*others, *roles.values())), strict=True))
+    rows = list(zip(*(c.cells for c in (*others, *roles.values()) if ids), strict=True))
     for column in sorted(
         ids, key=lambda c: (*CLASS_IDS, c.key, "").index(c.key) + 99 * (not c.key)
     ):
@@ -59,7 +57,7 @@ def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dic
 
     # Where only their common names tell the classes apart, those are the last rank.
     shown = roles.get("display_name")
-    is_named = "name" in roles or ("id" in roles and not _are_numbers(roles["id"]))
+    is_named = "name" in roles or ("id" in roles and not roles["id"].has_numbers)
     if shown and not is_named and not {"species", "scientificname"} & {*keys}:
         rows = list(zip(*(rank.cells for rank in ranks), strict=True))
         if not rows or not determines(rows, shown.cells):
@@ -78,7 +76,7 @@ def _role_of_ids(column: Column, others: Ranks, rows: Sequence[object], *, is_he
     if is_unique and (column.key in CLASS_IDS or is_index):
         return "id"
     if is_unique and is_fixed and all(column.cells):
-        return "id" if _are_numbers(column) and counts_up(column.values) else "alias"
+        return "id" if column.has_numbers and counts_up(column.values) else "alias"
     is_between = all(column.cells) and all(
         _is_finer(column, c) or _is_finer(c, column) for c in others
     )
@@ -95,13 +93,9 @@ def _is_remark(column: Column, keys: Sequence[str]) -> bool:
         return True
     if column.key == "category" and "species" in values and "family" in keys:  # eBird's own rank.
         return True
-    is_measure = len(values) == 1 or ("." in "".join(values) and not _are_numbers(column))
+    is_measure = len(values) == 1 or ("." in "".join(values) and not column.has_numbers)
     are_numbers = all(as_number(value) is not None for value in values)
     return is_measure and are_numbers and not column.kind and len(keys) > 2
-
-
-def _are_numbers(column: Column) -> bool:
-    return all(whole(value).removeprefix("-").isdecimal() for value in column.values)
 
 
 def _starts_with_ids(columns: Sequence[Column]) -> bool:
@@ -197,7 +191,7 @@ def _with_unknown(order: Ranks, columns: Ranks) -> list[Ranks]:
     full, finer, beside = list(order), [], []
     for column in (column for column in columns if column not in order):
         if not determines(rows, column.cells):
-            finer += [] if is_checklist or (_are_numbers(column) and finer) else [column]
+            finer += [] if is_checklist or (column.has_numbers and finer) else [column]
         elif len(column.values) > 1 and all(column.cells):
             if not column.key.startswith(tuple(rank.key for rank in order)):  # As family_common.
                 beside.append(column)
@@ -228,8 +222,8 @@ def _chain_above(column: Column, columns: Ranks) -> Ranks:
 
 def determines(these: Sequence[object], those: Sequence[object]) -> bool:
     """Whether equal cells of one column always have equal cells of the other beside them."""
-    pairs = {pair for pair in zip(these, those, strict=True) if pair[0]}
-    return len({this for this, _ in pairs}) == len(pairs)
+    beside = dict(zip(these, those, strict=True))
+    return all(beside[this] == that for this, that in zip(these, those, strict=True) if this)
 
 
 def _is_finer(one: Column, other: Column) -> bool:
@@ -241,21 +235,23 @@ def _are_twins(one: Column, other: Column) -> bool:
 
 
 def _lineages(ranks: Sequence[Column]) -> set[tuple[str, ...]]:
-    rows = set(zip(*(rank.cells for rank in ranks), strict=True))
-    return {tuple(filter(is_name, row)) for row in rows} - {()}
+    rows = zip(*(rank.names for rank in ranks), strict=True)
+    return {row if all(row) else tuple(filter(None, row)) for row in rows} - {()}
 
 
 def _clash(ranks: Ranks) -> str:
     """Names a node with two parents, among the names at its depth."""
     parents: dict[tuple[int, str], str] = {}
-    for row in dict.fromkeys(zip(*(rank.cells for rank in ranks), strict=True)):
-        for depth, (parent, name) in enumerate(itertools.pairwise(filter(is_name, row))):
+    for row in dict.fromkeys(zip(*(rank.names for rank in ranks), strict=True)):
+        for depth, (parent, name) in enumerate(itertools.pairwise(filter(None, row))):
             if (other := parents.setdefault((depth, name), parent)) != parent:
                 return f"with all columns, {name!r} stands under {other!r} and {parent!r}"
     return ""
 
 
 def _nests(ranks: Ranks) -> bool:
+    if all(all(rank.names) for rank in ranks):
+        return all(determines(low.cells, high.cells) for high, low in itertools.pairwise(ranks))
     return not _clash(ranks)
 
 

@@ -149,13 +149,14 @@ def _text_grid(path: str, lines: Lines, format: str) -> tuple[Grid, str]:
     if len(header) > 1 and all(_LABEL.findall(text) == header for _, text in lines):
         # RCV1 writes "parent: A  child: B".
         return Grid.of_rows(path, (_LABEL.split(text)[2::2] for _, text in lines), header), ""
-    has_cells = any(map(CELLS.search, texts))
+    has_cells, joint = any(map(CELLS.search, texts)), path_joint(texts)
     for mark in () if format == "paths" else _MARKS:
         is_joint = mark in (_ARROW, _ABOVE)
         is_first = all(map(re.compile(rf"[^\t,;|]*?(?:{mark})").match, texts))
-        if (is_first and not (is_joint and has_cells)) or (is_joint and _are_paths(texts, mark)):
+        if (is_first and not (is_joint and has_cells)) or (
+            is_joint and joint != "/" and _are_paths(texts, mark)
+        ):
             return _typed_grid(path, lines, mark), mark
-    joint = path_joint(texts)
     is_path_list = joint not in (None, ";", "|") and _are_paths(texts, re.escape(joint or ""))
     if any(re.search("[,;|]", text) for text in texts) or all("\t" in text for text in texts):
         return (grid.by_lines() if is_path_list else grid), ""
