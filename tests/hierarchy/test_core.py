@@ -8,7 +8,7 @@ import pytest
 
 import hierjax as hj
 from hierjax.hierarchy import match_names
-from hierjax.io.taxonomies.loading import hierarchy_for_data
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 LIFE = {"animal": {"bird": ["crow", "owl"], "fish": ["cod"]}, "plant": ["oak"]}
 MORUS = [["animal", "Morus", "gannet"], ["plant", "Morus", "mulberry"]]
@@ -182,14 +182,14 @@ def test_a_doubtful_spelling_does_not_match():
     ],
 )
 def test_names_in_data_are_classes_or_coarse_labels(names, inner_labels, classes, nodes):
-    hierarchy, ids = hierarchy_for_data(LIFE, names, inner_labels=inner_labels)
+    hierarchy, ids = TaxonomySource(LIFE).for_labels(names, inner_labels=inner_labels)
     assert hierarchy.classes == classes
     assert [hierarchy.names[node] for node in ids] == nodes
-    again, same_ids = hierarchy_for_data(hierarchy, names, inner_labels=inner_labels)
+    again, same_ids = TaxonomySource(hierarchy).for_labels(names, inner_labels=inner_labels)
     assert again == hierarchy
     np.testing.assert_array_equal(same_ids, ids)
 
 
 def test_a_listed_class_is_never_a_coarse_label():
-    hierarchy, ids = hierarchy_for_data("coco", ["hot dog", "sandwich", "cat"])
+    hierarchy, ids = TaxonomySource("coco").for_labels(["hot dog", "sandwich", "cat"])
     assert (hierarchy.num_classes, ids.tolist(), hierarchy.cut) == (3, [0, 1, 2], "steps")

@@ -81,6 +81,8 @@ UNAIDED = {
         "Our pets~~" + pets("{0},{1}"),
         "Broad pet types,Narrow pet types,Ontology ID~bird,crow,X:1~bird,owl,X:2~fish,cod,X:2",
         ",fine class,coarse class~3,cod,fish~1,crow,bird~2,owl,bird",
+        "utterance,intent,slot,category~a,crow,x,bird~b,crow,,bird~c,owl,x,bird~d,cod,,fish",
+        "id,Title,Text,Cat1,Cat2~" + pets("a{2},A{1},it,{0},{1}") + "~a9,Cods,them,fish,cod",
         "group,class,home~bird,crow,wet~bird,owl,dry~fish,cod,wet",
         "group,class,apparent_size~bird,crow,big~bird,owl,small~fish,cod,big",
         # Lists in cells
@@ -202,6 +204,8 @@ UNAIDED = {
     ],
     "top(tank top shirt) shoe(boot)": ["top,tank top~top,shirt~shoe,boot"],
     "a(b(id c)) d(e)": ["a/b/id~a/b/c~d/e"],
+    "label(id cod) pet(cat)": ["parent,child~label,id~label,cod~pet,cat"],
+    "c a(b 0(z 007(x y)))": ["r,a,c~a,0,b~0,007,z~007,x,y"],
     "child(pool label) pet(cat dog)": ["child,pool~child,label~pet,cat~pet,dog"],
     "type(class order) name(label)": ["level1,level2~type,class~type,order~name,label"],
     "TV/hifi(a b) TV/film(c)": ["group,class~TV/hifi,a~TV/hifi,b~TV/film,c"],
@@ -301,6 +305,9 @@ def test_refused_with_flags_that_work(write, tree, content):
         (PETS, "Artikel,Abteilung~" + pets("{1},{0}") + "~other,bird~other,fish"),
         (PETS, "Pets~" + pets("{0},{1}") + "~Source: a field guide"),
         (PETS, "fish,cod~bird,crow~bird,owl"),
+        (PETS, "bird,fish~crow,cod~owl"),
+        ("a(crow) b(owl) c(cod)", "Gruppe,Art~a,crow~b,owl~c,cod"),
+        (LIFE, "Oberbegriff,Begriff~" + links("{0},{1}")),
         (PETS, "crow,bird~owl,bird~cod,fish~eel,fish~eel,long"),
         (LIFE, "Reich,Gruppe,Art~" + life("{0},{1},{2}")),
         (LIFE, "kingdom,family,Art~" + life("{0},{1},{2}")),
@@ -309,7 +316,7 @@ def test_refused_with_flags_that_work(write, tree, content):
     ],
 )
 def test_known_classes_settle_a_doubt(write, tree, content):
-    classes = ["crow", "owl", "cod", "oak"][: 3 if tree == PETS else 4]
+    classes = ["crow", "owl", "cod", "oak"][: 4 if tree == LIFE else 3]
     assert drawn(hj.load_hierarchy(write(content), classes=classes)) == tree
     assert drawn(TaxonomySource(write(content)).for_labels(classes)[0]) == tree
     listed = write("~".join(classes), "classes.txt")
@@ -321,6 +328,7 @@ def test_known_classes_settle_a_doubt(write, tree, content):
     [
         ("a,x~b,x~c,y", {"format": "lineage"}, "a(x (a)) b(x (b)) c(y)"),
         ("crow,bird~owl,bird~cod,fish", {"format": "lineage", "columns": "2,1"}, PETS),
+        ("x,p~x,q~y,p", {"columns": "1,2"}, "x(p (x) q) y(p (y))"),
         ("A,B~x,p~y,p", {"columns": "A,B"}, "x(p (x)) y(p (y))"),
         ("Art,n,Gruppe~" + pets("{1},1,{0}"), {"columns": "gruppe,Art"}, PETS),
         (pets("0.{2} {1} {0}"), {"columns": ["-", "child", "parent"]}, PETS),
@@ -356,6 +364,8 @@ def test_what_the_user_says_is_final(write, content, options, tree):
         (life("{0},{1},{2}") + "~Plant,herb,dill", "'plant' and 'Plant' differ only in spelling"),
         (links("{0},{1}") + "~Tree,elm", "'tree' and 'Tree' differ only in spelling"),
         ("animal,bird,crow,0~animal,fish,cod,1~plant,moss,2", "2 ways that differ"),
+        ("class,bird,fish,wet~crow,1,0,0~owl,1,0,0~cod,0,1,n/a", "'wet' needs .* only 0 or 1"),
+        ("code,parent,name~01,,bird~011,01,crow~012,O1,owl", "line 4: no row has the id 'O1'"),
         ("((a,b),c;", "brackets do not match"),
         ("(a,,b);", "leaf has no name"),
         ("(a,b);~(c,d);", "second tree"),
@@ -418,3 +428,9 @@ def test_the_manual_lists_the_formats():
     manual = (pathlib.Path(__file__).parents[2] / "docs/taxonomy-formats.md").read_text("utf-8")
     rows = "\n".join(f"| `{name}` | {entry.signature} |" for name, entry in FORMATS.items())
     assert f"| Signature |\n|---|---|\n{rows}\n\n" in manual
+
+
+def test_ranks_that_seem_upside_down_are_read_as_told_with_a_hint(write):
+    path = write("Species,bin~crow,a~owl,a~cod,b")
+    with pytest.warns(hj.InputWarning, match=r"columns=\['bin', 'Species'\]"):
+        assert drawn(hj.load_hierarchy(path, columns="Species,bin")).startswith("crow(a")

@@ -275,3 +275,12 @@ def test_bad_sources():
         hj.load_hierarchy(NESTED, format="lineages")
     with pytest.raises(hj.InputError, match="undirected"):
         hj.load_hierarchy(nx.Graph(EDGES))
+
+
+def test_parquet_and_gzip(tmp_path):
+    frame = pd.DataFrame(PATHS, columns=HEADER)
+    frame.to_parquet(tmp_path / "taxonomy.parquet")
+    frame.to_csv(tmp_path / "taxonomy.csv.gz")
+    frame.to_json(tmp_path / "taxonomy.jsonl", orient="records", lines=True)
+    for path in tmp_path.iterdir():
+        assert hj.load_hierarchy(path, classes="file") == EXPECTED

@@ -60,6 +60,11 @@ class Column:
         """Whether all cells that are filled hold whole numbers."""
         return all(x.isdecimal() or whole(x).removeprefix("-").isdecimal() for x in self.values)
 
+    @property
+    def is_key(self) -> bool:
+        """Whether every row has a value of its own."""
+        return len(self.values) == len(self.cells)
+
     def entry(self, role: str = "") -> str:
         """The column as an entry of a spec's `columns`. Without a role it is a rank."""
         if not role and self.title not in ("", self.address):

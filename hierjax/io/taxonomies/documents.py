@@ -86,7 +86,7 @@ def _unwrapped(source: Source, document: Any) -> Any:
     # Records under `classes` are a table's rows, whose fields may name their groups.
     if is_record_tree(document) and not any(map(_are_records, map(document.get, _ROWS))):
         return document
-    links = document.get("links") or document.get("edges")
+    links: Any = document.get("links") or document.get("edges")
     if "nodes" in document and _are_records(links):  # As NetworkX and D3 save a graph.
         return [{end: link.get(end) for end in ("source", "target")} for link in links]
     rows, columns = document.get("data"), document.get("columns")  # As pandas saves a frame.

@@ -15,7 +15,7 @@ from hierjax.io.cells import MISSING, as_number
 from hierjax.io.paths import as_path
 from hierjax.io.rows import Row
 from hierjax.io.taxonomies.columns import Body, Column, Layout
-from hierjax.io.taxonomies.headings import is_flag
+from hierjax.io.taxonomies.headings import as_flag, is_flag
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
 from hierjax.io.text import filled_lines, open_text
@@ -123,7 +123,7 @@ def read_parent_table(source: Source, spec: TaxonomySpec) -> Reading:
     parents = _with_zeros(body.path, ids[len(body.rows) :], names)
     shown = layout.roles.get("display_name")
     # Where every node has a row with its id and name, a parent without one is no node.
-    lists_every_node = shown is not None and child.key.endswith("id")
+    lists_every_node = shown is not None and child.kind == "id"
     tops = set(parents).difference(names)
     placed = {name for name, above in zip(names, parents, strict=True) if above not in ("", name)}
 
@@ -282,9 +282,8 @@ def read_memberships(source: Source, spec: TaxonomySpec) -> Reading:
     members: list[tuple[int, set[int]]] = []
     for group in layout.ranks:
         if not group.title or not all(map(is_flag, group.values)):
-            raise InputError(f"{body.path}: {group.address!r} needs a heading above 0s and 1s.")
-        marks = enumerate(map(str.lower, group.cells))
-        if rows := {row for row, mark in marks if mark in ("1", "1.0", "true", "yes", "x")}:
+            raise InputError(f"{body.path}: {group.address!r} needs a heading, and only 0 or 1.")
+        if rows := {row for row, cell in enumerate(group.cells) if as_flag(cell)}:
             members.append((taxonomy.add(group.title), rows))
     # Of two groups with the same members, the one further left is the higher.
     members.sort(key=lambda entry: -len(entry[1]))

@@ -110,9 +110,3 @@ def read_builtin(name: str) -> Taxonomy:
     taxonomy = read(Source(name, grid=grid), dataclasses.replace(spec, header=0)).taxonomy
     taxonomy.cut, taxonomy.is_checked = BUILTINS[name], True
     return taxonomy
-
-
-def read_taxonomy(given, format, columns) -> Taxonomy:  # type: ignore[no-untyped-def]
-    from hierjax.io.taxonomies.loading import TaxonomySource
-
-    return TaxonomySource(given, format=format, columns=columns).select().taxonomy

@@ -105,8 +105,15 @@ def is_code(cell: str) -> bool:
     return " " not in cell and any(map(str.isdecimal, cell))
 
 
+def as_flag(cell: str) -> bool | None:
+    """Whether a cell marks a member of a group, or None if it is no such mark."""
+    if cell.lower() in ("", "false", "no", "true", "yes", "x"):
+        return cell.lower() in ("true", "yes", "x")
+    return {0.0: False, 1.0: True, None: None}.get(as_number(cell))
+
+
 def is_flag(cell: str) -> bool:
-    return cell.lower() in ("", "0", "1", "0.0", "1.0", "true", "false", "yes", "no", "x")
+    return as_flag(cell) is not None
 
 
 def header_rows(grid: Grid) -> list[Header]:
@@ -144,7 +151,7 @@ def _is_header(rows: Sequence[Row], place: int) -> bool:
         return bool(known) and (is_list or kind_of(cells[0]) == "path") and not _again(rows, place)
     if known == named:
         is_link = sorted(map(kind_of, named)) == ["child", "parent"]
-        return is_technical or is_link or not _again(rows, place)
+        return is_link or (is_technical and len(cells) > 2) or not _again(rows, place)
     columns = _columns_below(rows, place)
     if cells[not cells[0] :] == [str(number) for number in range(len(named))]:  # As pandas writes.
         return not _again(rows, place) or not cells[0]
@@ -170,6 +177,7 @@ def _are_titles(rows: Sequence[Row], start: int, header: int) -> bool:
     """Whether the rows above a header are narrower than it, and share no name with the table."""
     width = len([*filter(None, rows[header].cells)])
     is_plain = header == start + 1 and all(map(kind_of, rows[header].cells))
+    is_plain = is_plain and not any(map(kind_of, rows[start].cells[1:]))
     return all(
         _again(rows, place) <= {*rows[header].cells}
         if len([*filter(None, rows[place].cells)]) < width

@@ -136,5 +136,6 @@ def _classes(
     left_out = body.unused(layout) + counted("rows without a class", len(blank) - len(nodes))
     left_out += counted("rows that repeat a class", len(nodes) - len(taxonomy.classes))
     rows = (Row(body.rows[i].line, [*lineages[i]] or [names[i]]) for i in filled)
-    may_be_note = "id" not in cells and len(lineages[filled[-1]]) < 2
+    last = filled[-1]
+    may_be_note = not (lineages[last] or shown[last]) if "id" in cells else len(lineages[last]) < 2
     return Reading(taxonomy, how, left_out, stray=stray_line([*rows]) if may_be_note else "")

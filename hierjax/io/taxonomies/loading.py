@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,10 +97,9 @@ class TaxonomySource:
         """The one reading that has these labels. Readings may differ where no label lies."""
         if self._own:
             return self._own
-        has_labels = len(labels) > 0
         known = [x for x in labels if self.knows(x)] if len(self._candidates) > 1 else []
         candidates = self._with(known)
-        spec, (reading, selection, _) = resolve(
+        spec, chosen = resolve(
             self._path,
             candidates,
             candidates.__getitem__,
@@ -108,25 +107,31 @@ class TaxonomySource:
             meaning=lambda candidate: _meaning(candidate.selection, known),
             doubt=lambda _, candidate: candidate.doubt,
         )
-        stray = "" if has_labels else reading.stray
+        reading, selection, _ = chosen
+        stray = "" if len(labels) else reading.stray
         if not self._given.format and (fault := reading.fault or stray or _twins(selection)):
             cause = f"{self._path}: {fault}. Otherwise it is read as it stands"
-            raise ambiguous(cause, [(spec, _preview(candidates[spec]))])
+            raise ambiguous(cause, [(spec, _preview(chosen))])
         if _path_of(self.source) and not self._is_reported:
             report_reading(self._path, reading.how, reading.left_out)
             self._is_reported = True
         return selection
 
     def _with(self, labels: Sequence[Label]) -> dict[TaxonomySpec, _Candidate]:
-        """The readings that have all labels, and among their classes at least one."""
-        having, listing_one = {}, {}
+        """The readings whose classes are exactly these labels.
+
+        Failing that, those with a class among the labels, and then those that merely have them all.
+        """
+        tiers: list[dict[TaxonomySpec, _Candidate]] = [{}, {}, {}]
         for spec, candidate in self._candidates.items() if labels else ():
-            nodes = list(map(candidate.selection.labels.candidates, labels))
-            if all(nodes):
-                having[spec] = candidate
-                if any(candidate.selection.is_listed[node] for found in nodes for node in found):
-                    listing_one[spec] = candidate
-        return listing_one or having or self._candidates
+            found = list(map(candidate.selection.labels.candidates, labels))
+            nodes, classes = (
+                {x for own in found for x in own},
+                {*candidate.selection.listed.tolist()},
+            )
+            if all(found):
+                tiers[0 if nodes == classes else 1 if nodes & classes else 2][spec] = candidate
+        return next(filter(None, tiers), self._candidates)
 
     def load(
         self, classes: Classes | os.PathLike[str] = None, *, cut: str | None = None
@@ -211,21 +216,6 @@ def load_hierarchy(
     return taxonomy.load(classes, cut=cut)
 
 
-def hierarchy_for_data(
-    source: Any,
-    names: Iterable[Any],
-    *,
-    cut: str | None = None,
-    format: str | None = None,
-    columns: Sequence[str] | None = None,
-    header: int | str | None = "auto",
-    inner_labels: str = "coarse",
-) -> tuple[Hierarchy, np.ndarray]:
-    """The hierarchy over a data set's labels, and each one's node id in it."""
-    taxonomy = TaxonomySource(source, format=format, columns=columns, header=header)
-    return taxonomy.for_labels(class_names(names), cut=cut, inner_labels=inner_labels)
-
-
 def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
     """The hierarchy with one more class, named after it, under each node with several children.
 
@@ -235,11 +225,14 @@ def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
     has_class = hierarchy._topology.first_parent[hierarchy._graph.stand_ins]
     branching = np.flatnonzero(hierarchy._topology.children.sizes > 1)
     names = [hierarchy.names[x] for x in np.setdiff1d(branching, [hierarchy.root, *has_class])]
-    return hierarchy_for_data(hierarchy, [*hierarchy.classes, *names], inner_labels="class")[0]
+    return TaxonomySource(hierarchy).for_labels([*hierarchy.classes, *names], inner_labels="class")[
+        0
+    ]
 
 
 def _given_spec(format: str | None, columns: Sequence[str] | None, header: object) -> TaxonomySpec:
-    if format := (format or "").lower().replace("_", "-"):
+    format = (format or "").lower().replace("_", "-")
+    if format:
         check_choice(format, formats.FORMATS, "format")
     names = split_names(columns) if isinstance(columns, str) else () if columns is None else columns
     entries = tuple(str(name).strip() for name in names)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
+from hierjax.io.arff import without_comment
 from hierjax.io.cells import unquoted
 from hierjax.io.paths import suffix_of
 from hierjax.io.rows import SAMPLE_ROWS, Row
@@ -25,7 +26,6 @@ _HEADING = -10  # The indent of a Markdown heading, before its hashes are added.
 _NOTE = re.compile(r"#+(\s|$)|\d+ director(y|ies)(, \d+ files?)?$")  # `tree` ends with a count.
 _NEWICK = re.compile(r"\[[^]]*]|'(?:[^']|'')*'|\"[^\"]*\"|:[^(),;[]*|[(),;]|[^(),;:[]+|.", re.S)
 _HIERARCHICAL = re.compile(r"\s*@attribute\s+(?:'[^']*'|\S+)\s+hierarchical\s+(.+)", re.I)
-_ARFF_TEXT = re.compile(r"""(?:'[^']*'|"[^"]*"|[^%])*""")  # All before a comment.
 # In OBO, a value ends at its {modifiers} or at a ! that is neither escaped nor in quotes.
 _OBO_VALUE = re.compile(r"""(?:\\.|"(?:[^"\\]|\\.)*"|[^!])*""")
 _OBO_MODIFIERS = re.compile(r"""(?<!\\)\{\s*[\w:-]+\s*=(?:"(?:[^"\\]|\\.)*"|[^{}"])*}$""")
@@ -215,7 +215,7 @@ def read_arff(source: Source, spec: TaxonomySpec) -> Reading:
     lists = [match[1] for _, text in source.lines if (match := _HIERARCHICAL.match(text))]
     if len(lists) != 1:
         raise InputError(f"{source.path} needs one attribute of the type 'hierarchical'.")
-    entries = (entry.strip(" {}'\"") for entry in _ARFF_TEXT.findall(lists[0])[0].split(","))
+    entries = (entry.strip(" {}'\"") for entry in without_comment(lists[0]).split(","))
     paths = [tidy(entry).split("/") for entry in entries if entry]
     if not all(map(all, paths)):
         raise InputError(f"{source.path} has an empty name in its hierarchical attribute.")

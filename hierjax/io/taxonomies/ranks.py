@@ -37,10 +37,16 @@ def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dic
         roles["name"] = names[0]
     ranks = [c for c in columns if c not in roles.values() and (is_told or not _is_remark(c, keys))]
 
+    named = [c.cells for c in ranks if c.kind == "rank"]
+    if named[1:] and not is_told and {"text", "sentence", "utterance"} & {*keys}:
+        # The rows are examples, so what differs between those of one class describes them.
+        classes = list(zip(*named, strict=True))
+        ranks = [c for c in ranks if determines(classes, c.cells)]
+
     texts = [c for c in ranks if c.kind != "id" and not c.has_numbers]
     numbers = [c for c in ranks if c.has_numbers and (c.key or all(c.cells))]
     if len(texts) < 2:  # Beside one rank, numbers are the other, unless each name has its own.
-        numbers = [c for c in numbers if c.key and texts and _are_twins(c, texts[0])]
+        numbers = [c for c in numbers if c.key and texts and are_twins(c, texts[0])]
     ids = [c for c in ranks if c.kind == "id" or c in numbers]
     ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and c.has_numbers]
     others = [c for c in ranks if c not in ids]
@@ -135,7 +141,7 @@ def rank_orders(ranks: Ranks, *, is_top_first: bool) -> tuple[list[Ranks], str]:
     if grouping := [way for way in nested if _groups(way)]:
         # A last column that only renames the classes may be a rank or their ids.
         may_be_ids = [w for w in grouping if w[-1].key or all(map(is_code, w[-1].values))]
-        renamed = [way[:-1] for way in may_be_ids if way[2:] and _are_twins(*way[-2:])]
+        renamed = [way[:-1] for way in may_be_ids if way[2:] and are_twins(*way[-2:])]
         return grouping + renamed, ""
     if nested:
         return nested, ""
@@ -174,8 +180,7 @@ def _named_order(ranks: Ranks, is_top_first: bool) -> Ranks | None:
     facing = ranks[::-1] if breadths[0] < breadths[-1] else ranks
     stated = sorted(facing, key=lambda rank: -breadth_of(rank.title))
     by_size = sorted(facing, key=lambda rank: len(rank.values))
-    others = [facing] if is_top_first else [facing, facing[::-1], by_size]
-    for way in (stated, *others):
+    for way in [stated, facing] if is_top_first else [stated, facing, facing[::-1], by_size]:
         if _nests(way):
             return way
     is_stated = len(set(breadths)) == len(ranks) or _nests(stated[:-1])
@@ -188,7 +193,9 @@ def _with_unknown(order: Ranks, columns: Ranks) -> list[Ranks]:
     is_checklist = sum(rank.key in LINNAEAN_RANKS for rank in order) > 1 and any(
         rank.key in ("species", "scientificname") for rank in columns
     )
-    full, finer, beside = list(order), [], []
+    full = list(order)
+    finer: Ranks = []
+    beside: Ranks = []
     for column in (column for column in columns if column not in order):
         if not determines(rows, column.cells):
             finer += [] if is_checklist or (column.has_numbers and finer) else [column]
@@ -230,7 +237,7 @@ def _is_finer(one: Column, other: Column) -> bool:
     return determines(one.cells, other.cells) and not determines(other.cells, one.cells)
 
 
-def _are_twins(one: Column, other: Column) -> bool:
+def are_twins(one: Column, other: Column) -> bool:
     return determines(one.cells, other.cells) and determines(other.cells, one.cells)
 
 
@@ -253,6 +260,11 @@ def _nests(ranks: Ranks) -> bool:
     if all(all(rank.names) for rank in ranks):
         return all(determines(low.cells, high.cells) for high, low in itertools.pairwise(ranks))
     return not _clash(ranks)
+
+
+def is_upside_down(ranks: Ranks) -> bool:
+    """Whether the ranks group nothing in this order, and would nest in the other."""
+    return len(ranks) > 1 and not _groups(ranks) and _groups(ranks[::-1]) and _nests(ranks[::-1])
 
 
 def _groups(ranks: Ranks) -> bool:

@@ -1,6 +1,7 @@
 """Opening whatever the user names as a taxonomy, as a grid of cells or a document."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -97,8 +98,8 @@ def open_source(given: Any, format: str) -> Source:
         return Source(path, document=read_yaml(path) or {})
     if suffix in SPREADSHEET_SUFFIXES:
         grid = Grid.open(path)
-        rows = (row for row, _ in zip(grid.stream(), range(MAX_ROWS + 1), strict=False))
-        lines = _checked(path, [(line, "\t".join(cells)) for line, cells in rows])
+        sheet = itertools.islice(grid.stream(), MAX_ROWS + 1)
+        lines = _checked(path, [(line, "\t".join(cells)) for line, cells in sheet])
         return Source(path, () if grid.is_named else lines, grid=grid)
     with open_text(path) as text:
         is_json = suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text.read(200))
