@@ -16,8 +16,8 @@ _FILE_NAME = re.compile(r".*\w\.[A-Za-z][A-Za-z\d]{2,3}")
 _ID_HEADING = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*)|.*[a-z0-9](Id|ID)")
 _RANK_WORD = re.compile(
     "(super|sub|grand)*(parent|broader|hypernym|label|labelname|classname|synset|taxon|taxonomy|"
-    "level|lvl|l|rank|tier|lineage|coarse|medium|fine|top|type|group|category|categories|realm|"
-    "domain|kingdom|phylum|division|class|classes|order|family|tribe|genus|species|target|y|"
+    "level|lvl|l|rank|tier|lineage|coarse|medium|fine|top|type|group|cat|category|categories|"
+    "realm|domain|kingdom|phylum|division|class|classes|order|family|tribe|genus|species|target|y|"
     "true|truth|pred|predicted|prediction|source|node|id|idx|index|code|name)s?"
 )
 # Years, and dates, which are read as days since 1970. Those of a diary count up too.

@@ -25,8 +25,9 @@ def as_cells(values: Iterable[Any], missing: Collection[str] = ()) -> list[str]:
 
 
 def as_categories(cells: Sequence[str]) -> list[str]:
-    """One spelling for `1` and `1.0`, and for `True` and `TRUE`."""
-    return [cell.lower() if cell.lower() in FLAGS else whole(cell) for cell in cells]
+    """One spelling for `1` and `1.0`, and for `True` and `TRUE`. Stored models depend on it."""
+    cells = [whole(cell) if cell.endswith(".0") else cell for cell in cells]
+    return [cell.lower() if cell.lower() in FLAGS else cell for cell in cells]
 
 
 def kind_of(cells: Sequence[str]) -> str:

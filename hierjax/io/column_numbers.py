@@ -25,6 +25,7 @@ Readings = dict[str, np.ndarray]  # A column's values under each notation that f
 
 _UNITS = re.compile("[$€£¥₹%]")
 _SPACES = " \u00a0\u202f'\u2019"
+_ASCII_MARKS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")
 _NUMBERS = {
     notation: re.compile(
         rf"[-+]?(\d*|[1-9]\d{{0,2}}(?:{marks}\d\d)*(?:[{marks}{_SPACES}]\d{{3}})+)"
@@ -158,7 +159,7 @@ def _fitting(
 def _number(cell: str, notation: str) -> float | None:
     if _CLOCK.fullmatch(cell):
         return sum(float(part) / 60**place for place, part in enumerate(cell.split(":")))
-    cell = cell.replace("\u2212", "-")
+    cell = cell.translate(_ASCII_MARKS)
     if match := _NUMBERS[notation].fullmatch(cell):
         digits = re.sub(r"\D", "", match[1]) + cell[match.end(1) :].replace(",", ".")
         cell = cell[: match.start(1)] + digits

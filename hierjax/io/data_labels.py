@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 from typing import NamedTuple
 
 from hierjax.errors import InputError
@@ -66,6 +67,11 @@ class LabelReader:
         """Whether a node has this name. A path of one step is not split at any separator."""
         return self.taxonomy is not None and self.taxonomy.knows((text,))
 
+    def _without_full_stops(self, label: str) -> str:
+        """As in `one_spelling`, a full stop after a name is a slip."""
+        bare = re.sub(r"\.+(?= > |$)", "", label)
+        return label if self.knows(label) or not self.knows(bare) else bare
+
     def knows_under(self, spec: DataSpec) -> Knows:
         return (lambda label: whole(label).isdecimal()) if spec.has_class_list else self.knows
 
@@ -92,13 +98,12 @@ class LabelReader:
         if self.taxonomy is None:
             return LabelReading(written, name, {})
         meant = [name.get(whole(label), label) for label in labels]
-        # As in `one_spelling`, a full stop after a name is a slip.
-        meant = [x if self.knows(x) or not self.knows(x[:-1]) else x.rstrip(".") for x in meant]
+        meant = list(map(self._without_full_stops, meant))
         index = self.taxonomy.select(list(filter(self.knows, meant))).labels
         nodes = index.nodes(meant, where, quiet=True).tolist()
         for label, text, node in zip(labels, meant, nodes, strict=True):
-            if text == label and not index.has_name(label):
-                name[label] = _name_of_path(label, node, index)
+            if not (spec.has_class_list or index.has_name(text)):
+                name[label] = _name_of_path(text, node, index)
         node_of = {label: index.names[node] for label, node in zip(labels, nodes, strict=True)}
         return LabelReading(written, name, node_of)
 

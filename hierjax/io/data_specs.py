@@ -142,6 +142,7 @@ class _Candidate:
                 f"{cells.path} needs a column of labels and at least one of features, separated by "
                 "commas, semicolons or tabs."
             )
+        self._values = functools.cache(self._distinct_cells)
         self._valid: set[str] = set()  # The columns that have been read as labels.
 
         self.specs = [
@@ -166,6 +167,7 @@ class _Candidate:
             if cell.lower() not in MISSING and _are_numbers(table.column(place, below))
         ]
         heads, labels = not all(above_numbers), []
+        has_numbers = bool(above_numbers) and not self.reader.taxonomy
         for spec in self.specs:
             label = table.column(self.cells.place(spec.label), [Row(0, first)])[0]
             counts = collections.Counter(self.cells.column(spec.label)[start:])
@@ -173,11 +175,13 @@ class _Candidate:
             is_mixed = spec.label in self._holding and spec.label not in self._holding_only
             if label and not is_mixed and (label in counts or self._is_class(label, spec)):
                 labels.append(label)
-            elif label and not is_numeric(label):  # As above the wavelengths of a spectrum.
+            elif label and above_numbers and self.reader.knows(label):  # A coarse label, perhaps.
+                has_numbers = True
+            elif label and not is_numeric(label):  # As beside the wavelengths of a spectrum.
                 heads |= 1 not in counts.values()
             heads |= self._is_headed(label)
         has_label = any(not (heads and is_numeric(label)) for label in labels)
-        return _FirstRow(heads, has_label, bool(above_numbers) and not self.reader.taxonomy)
+        return _FirstRow(heads, has_label, has_numbers)
 
     def read(self, spec: DataSpec) -> LabelReading:
         try:
@@ -188,8 +192,8 @@ class _Candidate:
             advice = ""
             if spec.levels and not self._stated[1:]:
                 advice = (
-                    f" The columns {', '.join(map(repr, spec.levels))} are read as levels above "
-                    "the label. One that is not goes in config.data.drop or config.data.keep."
+                    f" The levels above the label are in {', '.join(map(repr, spec.levels))}. A "
+                    "column that is no level goes in config.data.drop or config.data.keep."
                 )
             elif not self._stated and spec.label not in self._holding_only:
                 advice = " If the labels are in another column, name it with config.data.label."
@@ -211,6 +215,7 @@ class _Candidate:
     def rows(self, spec: DataSpec, labels: LabelReading) -> LabelledRows:
         """Other columns of labels are no features, since they would give the label away."""
         taken = {spec.label, *spec.levels, *self._holding_only}
+        taken |= {name for name, kind in self.declared.items() if kind == HIERARCHICAL}
         taken |= self._valid if self.reader.taxonomy else set()
         kinds = {**self.declared, **{self._heading(x): k for x, k in self.given.kinds.items()}}
         if self.given.group:
@@ -262,9 +267,9 @@ class _Candidate:
         if self.header is not None:
             return [last] if self._is_headed(last) else [*filter(self._is_headed, others), last]
         numbers = [x for x in others if all(map(_NUMBERS.fullmatch, self._sample(x)))]
-        if self.reader.taxonomy:
-            return [*numbers, last]
-        return [*others[:1], *(numbers if self._class_lists else ()), last]
+        if not self._class_lists:
+            numbers = [x for x in numbers if all(map(self._is_label, self._sample(x)))]
+        return [*(() if self.reader.taxonomy else others[:1]), *numbers, last]
 
     @functools.cached_property
     def _class_lists(self) -> list[str]:
@@ -358,7 +363,7 @@ class _Candidate:
         table = self.cells.table
         return table.column(self.cells.place(name), table.sample)
 
-    def _values(self, name: str) -> list[str]:
+    def _distinct_cells(self, name: str) -> list[str]:
         """A column's distinct cells, without the gaps."""
         cells = dict.fromkeys(self.cells.column(name))
         is_gap = {x for x in cells if x.lower() in MISSING or whole(x) == NO_LABEL}

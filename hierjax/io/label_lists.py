@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+from hierjax.hierarchy.matching import whole
 from hierjax.io.cells import MISSING
 
 Knows = Callable[[str], bool]
@@ -22,7 +23,7 @@ def split_labels(cell: str, separator: str, knows: Knows) -> tuple[str, ...]:
     inside = match[1] if (match := _BRACKETED.fullmatch(cell)) else cell
     if match and _LITERAL.fullmatch(inside):  # As Python, JSON and NumPy print a list.
         names = [name[1:-1] for name in re.findall(_QUOTED, inside)]
-    elif knows(cell):
+    elif knows(cell) and whole(cell) == cell:  # In a column of lists, 1,0 is not the number 1.
         names = [cell]
     else:
         parts = [] if cell.lower() in MISSING else inside.split(separator.strip() or None)

@@ -237,6 +237,7 @@ def test_a_table_is_read(name, text, flags, expected):
         ("a,1\nb,3\na,5\n", "", [([[1], [3], [5]], ["a", "b", "a"])]),
         ("1,2,0\n3,4,1\n", "", [([[1, 2], [3, 4]], ["0", "1"]), ([[3, 4]], ["1"])]),
         (CLEAN.replace("mass,width,kind", "400.5,410.5,kind"), "", [CLEANED]),
+        ("1,dog\n2,pug\n3,pug\n", TAXONOMY, [([[1], [2], [3]], ["dog", "pug", "pug"])]),
         ("x,guess,kind\n1,pug,tabby\n", TAXONOMY, [([[1]], ["pug"]), ([[1]], ["tabby"])]),
         (as_csv([("kind", "mass"), *((n % 2, n / 7) for n in range(60))]), "", []),
     ],
@@ -311,6 +312,11 @@ def test_a_class_list_that_disagrees_with_a_numbered_taxonomy_is_ambiguous():
     saved('["2", "1", "0"]', "classes.txt")
     found = offered(saved(NUMBERED), "--config.hierarchy.source=numbers.csv")
     assert [labels for _, labels in found] == [["2", "0", "1"], ["0", "2", "1"]]
+    flags = "--config.hierarchy.source=numbers.csv --config.data.classes=none"
+    assert read(saved(column() + '1,"1,0"\n2,"1,2"\n'), flags).labels.tolist() == [
+        ("1", "0"),
+        ("1", "2"),
+    ]
 
 
 def test_a_later_table_is_read_as_the_training_table_was():

@@ -74,7 +74,7 @@ def test_a_table_with_a_column_per_level_is_its_own_taxonomy(tmp_path):
     frame["day"] = pd.date_range("2024-01-01", periods=30).strftime("%d.%m.%Y").tolist() * 10
     frame["group"] = [GROUP_OF[name] for name in labels]
     frame["kind"] = np.where(np.isin(labels, ["crow", "cod"]), "other", labels)
-    frame.to_csv(path := tmp_path / "animals.csv.gz", index=False)
+    frame.to_parquet(path := tmp_path / "animals.parquet")
     config = config_for(path, "--config.hierarchy.columns=group,kind", source=path)
     results = train(config, tmp_path / "run", report=False)
     run = load_run(tmp_path / "run")
