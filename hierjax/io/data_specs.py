@@ -1,7 +1,6 @@
 """Proposes the specs of a training table, and reads it with the one that the resolver accepts."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import re
@@ -143,6 +142,7 @@ class _Candidate:
                 "commas, semicolons or tabs."
             )
         self._values = functools.cache(self._distinct_cells)
+        self._is_above = functools.cache(self._lies_above)
         self._valid: set[str] = set()  # The columns that have been read as labels.
 
         self.specs = [
@@ -177,8 +177,8 @@ class _Candidate:
                 labels.append(label)
             elif label and above_numbers and self.reader.knows(label):  # A coarse label, perhaps.
                 has_numbers = True
-            elif label and not is_numeric(label):  # As beside the wavelengths of a spectrum.
-                heads |= 1 not in counts.values()
+            elif label and not is_numeric(label):  # Unlike the labels, it is unknown or alone.
+                heads |= spec.label in self._holding_only or 1 not in counts.values()
             heads |= self._is_headed(label)
         has_label = any(not (heads and is_numeric(label)) for label in labels)
         return _FirstRow(heads, has_label, has_numbers)
@@ -301,7 +301,7 @@ class _Candidate:
         above = [name for name in self._holding if name != label and self._is_above(name, label)]
         return sorted(above, key=lambda name: sum(self._is_above(x, name) for x in above))
 
-    def _is_above(self, upper: str, lower: str) -> bool:
+    def _lies_above(self, upper: str, lower: str) -> bool:
         """Whether some rows' names run down the taxonomy from one column to the other, and none up.
 
         A column that also holds other words must have no name that lies elsewhere.
@@ -311,6 +311,8 @@ class _Candidate:
         pairs = {pair for pair in pairs if all(pair) and all(map(self.reader.knows, pair))}
         down = set(filter(self.reader.taxonomy.knows, pairs))
         up = {pair for pair in pairs if self.reader.taxonomy.knows(pair[::-1])}
+        if down and down == up:  # Unless they are synonyms, the taxonomy's direction is open.
+            self.reader.taxonomy.select(sorted(set().union(*down)))
         return down > up and (upper in self._holding_only or down == pairs)
 
     def _separators(self, spec: DataSpec) -> list[str]:
@@ -347,11 +349,13 @@ class _Candidate:
         """Whether a cell is a label, but for the name of a group, which may head its classes."""
         if not cell or spec.has_class_list or self.reader.taxonomy is None:
             return spec.has_class_list and bool(_NUMBERS.fullmatch(cell))
-        if self.reader.knows(cell):
-            with contextlib.suppress(InputError):
-                index = self.reader.taxonomy.select([cell]).labels
-                return not index.has_name(cell) or index.is_class[index.candidates(cell)].any()
-        return self._is_label(cell)
+        if not self.reader.knows(cell):
+            return self._is_label(cell)
+        # The other labels settle the taxonomy, or else its own header might pass for a class.
+        others = [x for x in self._values(spec.label) if x != cell and self.reader.knows(x)]
+        index = self.reader.taxonomy.select(others).labels
+        nodes = list(index.candidates(cell))
+        return bool(nodes) and (not index.has_name(cell) or bool(index.is_class[nodes].any()))
 
     def _is_headed(self, name: str) -> bool:
         return column_key(name) in _LABEL_HEADINGS

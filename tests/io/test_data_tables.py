@@ -319,6 +319,20 @@ def test_a_class_list_that_disagrees_with_a_numbered_taxonomy_is_ambiguous():
     ]
 
 
+@pytest.mark.parametrize("header", ["Gruppe,Art\n", "parent,child\n", ""])
+def test_a_taxonomy_with_several_readings_is_settled_by_the_table(header):
+    saved(f"{header}cat,tabby\ndog,pug\n", "tree.csv")
+    for text in (
+        "Text,Art\nsoft,tabby\nloud,pug\n",
+        "Text,Gruppe,Art\nsoft,cat,tabby\nloud,dog,pug",
+    ):
+        expected = [["soft"], ["loud"]], ["tabby", "pug"]
+        try:
+            assert content(read(saved(text), TAXONOMY)) == expected
+        except Ambiguous:
+            assert expected in offered(saved(text), TAXONOMY)
+
+
 def test_a_later_table_is_read_as_the_training_table_was():
     layout = read(saved('day,sum,rate,kind\n31/1/2024,"2,533.42",0.5,a\n')).layout
     features, lines = read_features(saved('note,rate,Sum,day\n\nx,1,"1,234",9/1/2024\n'), layout)
