@@ -8,9 +8,10 @@ from hierjax.config.fields import setting
 from hierjax.errors import InputError
 
 _OF_TABLES = (
-    *("label", "drop", "eval_split", "categories", "text", "keep", "missing"),
-    *("header", "classes", "first_number", "decimal", "date_order"),
+    *("drop", "eval_split", "categories", "text", "keep", "missing"),
+    *("header", "decimal", "date_order"),
 )
+_OF_LABELS = ("label", "classes", "first_number")  # Lists of images have these too.
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class HCOCDataConfig:
     def validate(self) -> None:
         if self.images.backbone and not (self.path and self.images.weights):
             raise InputError("Image features need config.data.path and config.data.images.weights.")
-        for name in _OF_TABLES:
+        for name in _OF_TABLES if self.images.backbone else (*_OF_LABELS, *_OF_TABLES):
             if getattr(self, name) not in ("", (), []) and (self.images.backbone or not self.path):
                 raise InputError(f"config.data.{name} is set, so config.data.path must be a table.")
 

@@ -223,6 +223,9 @@ class TableData:
             path=data.path,
             train_split=data.images.train_split,
             eval_split=data.images.eval_split,
+            label=data.label,
+            classes=data.classes,
+            first_number=data.first_number,
             holdout=data.holdout,
             holdout_seed=data.holdout_seed,
             image_size=data.images.image_size,
@@ -251,7 +254,9 @@ class TableData:
             rows = LabelledRows.of(found.features, columns, labels)
             return rows.take(labelled := np.flatnonzero(found.labels >= 0)), labelled
 
-        train, test = read_images(self.image_settings)
+        is_restored = self.trained_hierarchy is not None and self.hierarchy.source
+        taxonomy = TaxonomySource(self.trained_hierarchy) if is_restored else self.taxonomy
+        train, test = read_images(self.image_settings, taxonomy)
         divided = partition_images(train, test, self.past)
         (trained, kept), (scored, held) = (
             rows_of(train, divided.train),
