@@ -92,7 +92,7 @@ def read_targets(
         targets = _of_paths(rows, selection, inner_labels)
     else:
         targets = _of_lists(rows, is_used, selection)
-    return targets._replace(taxonomy=selection and selection.taxonomy)
+    return targets._replace(taxonomy=selection.taxonomy if selection else None)
 
 
 def select(source: Any, labels: Iterable[Label]) -> Selection:

@@ -57,7 +57,7 @@ class LabelReader:
         self.taxonomy = taxonomy
         self.knows: Knows = functools.cache(self._knows)
         self._class_list = functools.cache(
-            functools.partial(read_names, is_value=taxonomy and self.knows)
+            functools.partial(read_names, is_value=self.knows if taxonomy else None)
         )
 
     def _knows(self, label: str) -> bool:
