@@ -95,18 +95,23 @@ def readings(cells: Sequence[str], where: Callable[[int], str], known: str = "")
 
 
 def choose_notations(
-    columns: Mapping[str, Readings], known: Mapping[str, str], stated: Collection[str] = ()
+    columns: Mapping[str, Readings],
+    known: Mapping[str, str],
+    stated: Collection[str] = (),
+    *,
+    prefers_plain: bool = True,
 ) -> dict[str, str]:
     """The notation of each column for which something settles it.
 
     That is its own cells; then other columns that show the table to be saved unlike the training
     table; then the `known` notation of training; the `stated` ones; and the table's other columns.
+    Last of all, numbers such as 1.234 are taken as they stand if it `prefers_plain`.
     """
     own = {name: next(iter(found)) for name, found in columns.items() if len(found) == 1}
     changed = {own[name] for name in own if known.get(name) in {*DECIMALS} - {own[name]}}
-    chosen = {}
+    chosen, default = {}, ["plain"] if prefers_plain else []
     for name, found in columns.items():
-        evidence = (found, changed, [known.get(name)], stated, own.values(), ["plain"])
+        evidence = (found, changed, [known.get(name)], stated, own.values(), default)
         fitting = (found.keys() & notations for notations in evidence)
         if settled := next((notations for notations in fitting if len(notations) == 1), None):
             chosen[name] = settled.pop().replace("plain", "point")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.arff import HIERARCHICAL
-from hierjax.io.cells import MISSING, column_key
+from hierjax.io.cells import MISSING, as_number, column_key
 from hierjax.io.column_numbers import is_numeric
 from hierjax.io.data_labels import NO_CLASS_LIST, DataSpec, LabelReader, LabelReading
 from hierjax.io.label_lists import separators, split_labels
@@ -178,7 +178,8 @@ class _Candidate:
             elif label and above_numbers and self.reader.knows(label):  # A coarse label, perhaps.
                 has_numbers = True
             elif label and not is_numeric(label):  # Unlike the labels, it is unknown or alone.
-                heads |= spec.label in self._holding_only or 1 not in counts.values()
+                is_alone = 1 not in counts.values() and _has_scale(first)
+                heads |= spec.label in self._holding_only or is_alone
             heads |= self._is_headed(label)
         has_label = any(not (heads and is_numeric(label)) for label in labels)
         return _FirstRow(heads, has_label, has_numbers)
@@ -372,6 +373,12 @@ class _Candidate:
         cells = dict.fromkeys(self.cells.column(name))
         is_gap = {x for x in cells if x.lower() in MISSING or whole(x) == NO_LABEL}
         return [cell for cell in cells if cell not in is_gap or (cell and self.reader.knows(cell))]
+
+
+def _has_scale(cells: Sequence[str]) -> bool:
+    """Whether three or more numbers only rise or only fall, as wavelengths or years do."""
+    numbers = [x for x in map(as_number, cells) if x is not None]
+    return len(numbers) > 2 and sorted(set(numbers)) in (numbers, numbers[::-1])
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:

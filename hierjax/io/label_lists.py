@@ -47,7 +47,3 @@ def separators(cells: Iterable[str], knows: Knows) -> list[str]:
         found.setdefault(lists, separator)
     # One that reads only what another reads too, such as `[7]`, is no candidate of its own.
     return [x for lists, x in found.items() if lists and not any(map(lists.__lt__, found))] or [""]
-
-
-def find_separator(cells: Iterable[str], knows: Knows) -> str:
-    return separators(cells, knows)[0]

@@ -114,7 +114,8 @@ class Cells:
             except InputError as error:
                 raise InputError(f"{error} {_ways_out(cells, spelling, is_new)}") from None
 
-        notations = choose_notations(numeric, stated, (spelling.decimal, spelling.date_order))
+        given = spelling.decimal, spelling.date_order
+        notations = choose_notations(numeric, stated, given, prefers_plain=not self._has_semicolons)
         table = np.empty((len(self.lines), len(stated)), object if kinds else float)
         for place, name in enumerate(stated):
             if name in kinds:
@@ -128,11 +129,18 @@ class Cells:
                 raise InputError(f"{self.where(name, rows[0])}: infinity cannot be learnt from.")
         return table, kinds, notations
 
+    @property
+    def _has_semicolons(self) -> bool:
+        """Whether they separate the cells, as they do where 1.234 is a whole number."""
+        grid = self.table.grid
+        return grid.is_text and grid.by_lines().top[-1].cells[0].count(";") >= self.table.width - 1
+
     def _ambiguous(self, name: str, found: Readings, spelling: Spelling) -> InputError:
         shown = differences(found, as_cells(self.column(name), spelling.missing))
         ways: list[tuple[Spec, str]] = [
             (Spelling(date_order=x) if x in DATE_ORDERS else Spelling(decimal=x), text)
             for x, text in shown.items()
+            if x != "plain"
         ]
         return ambiguous(f"{self.path}, column {name!r} can be read in {len(ways)} ways", ways)
 

@@ -128,7 +128,7 @@ READ = [
     ("t.csv.gz", CLEAN, "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "0,1,2"), "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "400.5,410.5,Class"), "", CLEANED),
-    ("", "400,410,kind\n1,2,a\n3,4,a\n", "", ([[1, 2], [3, 4]], ["a", "a"])),
+    ("", "40,41,42,kind\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
     ("", ",mass,width,kind\n0,1.5,2,NA\n1,-3,400,007\n2,5,6,no", "", CLEANED),
     ("", "Unnamed: 0,wild,kind\n7,True,a\n3,False,a\n", "", one(1, 0)),
     ("", "mass,width,kind,n\n1.5,2,NA,a\n-3,400,007,\n5,6,no,c", "--config.data.drop=N", CLEANED),
@@ -232,6 +232,8 @@ def test_a_table_is_read(name, text, flags, expected):
         (column("1/2/1970", "3/2/1970"), "", [one(31, 33), one(1, 60)]),
         (column("13/01/09"), "", [one(14257), one(15714)]),
         (column("1.234", "17"), "", [one(1234, 17), one(1.234, 17)]),
+        ("x;kind\n1.234;a\n2.500;a\n", "", [one(1234, 2500), one(1.234, 2.5)]),
+        ("7,rare\n1,a\n2,a\n", "", [([[7], [1], [2]], ["rare", "a", "a"])]),
         (column("1,234", "17"), "", [one(1234, 17), one(1.234, 17)]),
         ("label,x\n5,0\n3,9\n", "", [([[0], [9]], ["5", "3"]), ([[5], [3]], ["0", "9"])]),
         ("a,1\nb,3\na,5\n", "", [([[1], [3], [5]], ["a", "b", "a"])]),
@@ -458,14 +460,17 @@ def random_table(seed):
     """Saves a table. Gives its name, the flags that it needs at least and at most, and its rows."""
     rng = random.Random(seed)
     count, decimal, pattern = rng.randint(4, 12), rng.choice(".,"), rng.choice([*DATES])
-    columns, values = [], []
+    columns, values, delimiter = [], [], rng.choice(",;\t")
+    name = f"t{seed}{rng.choice(['.csv', '.csv', '.tsv', '.csv.gz', '.jsonl', '.parquet'])}"
+    # A bare 12.345 is a whole number only between semicolons.
+    zeros = ".00" if decimal == "." or (delimiter == ";" and "sv" in name) else ""
     for kind in rng.choices(["whole", "amount", "date", "words"], k=rng.randint(1, 3)):
         numbers = [rng.randint(11_000, 20_000) for _ in range(count)]
         if kind == "amount":
             scale = rng.choice([1, 4])
             numbers = [x / scale for x in numbers]
             marks = str.maketrans(".,", decimal + {".": ",", ",": "."}[decimal])
-            cells = [f"{x:,.2f}".removesuffix(".00").translate(marks) for x in numbers]
+            cells = [f"{x:,.2f}".removesuffix(zeros).translate(marks) for x in numbers]
         elif kind == "date":
             first = datetime.date(1970, 1, 1)
             cells = [f"{first + datetime.timedelta(x):{pattern}}" for x in numbers]
@@ -492,7 +497,6 @@ def random_table(seed):
     place = len(columns) if form in ("flat", "numbers") else rng.randint(0, len(columns))
     columns[place:place] = [*above, [rng.choice(["label", "Kind"]), *written]]
 
-    name = f"t{seed}{rng.choice(['.csv', '.csv', '.tsv', '.csv.gz', '.jsonl', '.parquet'])}"
     header, *rows = zip(*columns, strict=True)
     first_row = "0"
     if name.endswith(".parquet"):
@@ -503,7 +507,7 @@ def random_table(seed):
         top, first_row = rng.choice(
             [([header], "0"), ([["My data"], [], header], "1"), ([], "none")]
         )
-        saved(as_csv([*top, *rows], delimiter=rng.choice(",;\t"), quoting=csv.QUOTE_ALL), name)
+        saved(as_csv([*top, *rows], delimiter=delimiter, quoting=csv.QUOTE_ALL), name)
     settings = {
         "header": first_row,
         "label": ",".join(f"column {place + k + 1}" for k in range(len(above) + 1)),
@@ -530,14 +534,12 @@ def test_an_unaided_read_is_right_or_is_refused_with_flags_that_work():
     saved("\n".join(CLASSES), "classes.txt")
     refused = 0
     for seed in SEEDS:
-        name, flags, stated, expected = random_table(seed)
+        name, flags, _, expected = random_table(seed)
         try:
             found = [content(read(name, flags))]
         except Ambiguous:
             found, refused = offered(name, flags), refused + 1
-        # With nothing to say otherwise, a column of numbers such as 12.345 is plain.
-        as_plain = content(read(name, f"{stated} --config.data.decimal=point"))
-        assert expected in found or as_plain in found, seed
+        assert expected in found, seed
     assert refused < len(SEEDS) / 4
 
 
