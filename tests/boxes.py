@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from hierjax.config.parsing import load_config
-from hierjax.evaluation.detection.outside import BoxOptions, compare_detectors
+from hierjax.evaluation.detection.external import BoxOptions, compare_detectors
 
 CLASSES = {
     "red": ("warm", (230, 30, 30)),

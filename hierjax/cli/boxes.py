@@ -4,7 +4,7 @@ import argparse
 
 from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError
-from hierjax.evaluation.detection.pairing import CATEGORY_IDS, IMAGE_IDS
+from hierjax.evaluation.detection.results_reader import CATEGORY_IDS, IMAGE_IDS
 from hierjax.evaluation.results import Results
 from hierjax.io.boxes.conventions import BOX_FORMATS
 from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
@@ -43,7 +43,7 @@ def is_for_detector(args: argparse.Namespace) -> bool:
 
 
 def evaluate(args: argparse.Namespace) -> list[Results]:
-    from hierjax.evaluation.detection.outside import BoxOptions, compare_detectors
+    from hierjax.evaluation.detection.external import BoxOptions, compare_detectors
 
     for name in _FOR_CLASSIFIERS:
         if getattr(args, name, None):

@@ -13,6 +13,6 @@ def __getattr__(name: str) -> Any:
     """Only detectors need the COCO evaluator."""
     if name != "evaluate_detections":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from hierjax.evaluation.detection.outside import evaluate_detections
+    from hierjax.evaluation.detection.external import evaluate_detections
 
     return evaluate_detections

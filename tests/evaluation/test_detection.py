@@ -96,8 +96,8 @@ def test_real_results_files_equal_the_reference(shared, name, files):
 @pytest.mark.parametrize("as_if_large", [False, True])
 def test_both_levels_equal_pycocotools_after_a_plain_merge(monkeypatch, as_if_large):
     if as_if_large:
-        monkeypatch.setattr("hierjax.evaluation.detection.scores._GROUPS_PER_BLOCK", 3)
-        monkeypatch.setattr("hierjax.evaluation.detection.levels._LARGE_CONTEST", 4)
+        monkeypatch.setattr("hierjax.evaluation.detection.coco_metrics._GROUPS_PER_BLOCK", 3)
+        monkeypatch.setattr("hierjax.evaluation.detection.level_map._LARGE_SEGMENT", 4)
     ground_truth, found = noisy_problem()
     group = {CAT: 0, DOG: 0, VAN: 1, BUS: 1}
     missed = {}

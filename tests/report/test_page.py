@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import hierjax as hj
 from hierjax.evaluation import ClassificationEvaluator
-from hierjax.evaluation.detection.outside import BoxOptions, compare_detectors
+from hierjax.evaluation.detection.external import BoxOptions, compare_detectors
 from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.nodes import node_metrics
 from hierjax.report import save_evaluation, write_report

@@ -44,8 +44,8 @@ def _ground_truth(level: ScoredLevel) -> dict[str, Any]:
     images = [
         {"id": image_id}
         | ({"width": int(size[0]), "height": int(size[1])} if np.isfinite(size).all() else {})
-        | own
-        for image_id, size, own in zip(truth.image_ids, truth.sizes, lists, strict=True)
+        | lvis
+        for image_id, size, lvis in zip(truth.image_ids, truth.sizes, lists, strict=True)
     ]
     objects = zip(_records(truth, truth), truth.areas.tolist(), truth.crowd.tolist(), strict=True)
     annotations = [
@@ -60,12 +60,12 @@ def _ground_truth(level: ScoredLevel) -> dict[str, Any]:
     }
 
 
-def lvis_lists(truth: Annotations, ids: Sequence[Any]) -> list[dict[str, Any]]:
+def lvis_lists(truth: Annotations, ids: Sequence[int | str]) -> list[dict[str, Any]]:
     """What LVIS adds to the record of each image, with these ids for the categories."""
     lists: list[dict[str, Any]] = [{} for _ in truth.image_ids]
     for key, table in zip(LVIS_LISTS, truth.federation or (), strict=False):
-        for own, labels in zip(lists, table.tolil().rows, strict=True):
-            own[key] = [ids[label] for label in labels]
+        for record, labels in zip(lists, table.tolil().rows, strict=True):
+            record[key] = [ids[label] for label in labels]
     return lists
 
 

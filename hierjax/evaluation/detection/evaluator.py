@@ -1,4 +1,4 @@
-"""From each level's boxes to `Results`, for our own detectors and for finished results files."""
+"""From each level's boxes to `Results`, for trained detectors and for finished results files."""
 
 import dataclasses
 import itertools
@@ -9,9 +9,9 @@ import numpy as np
 
 from hierjax.detection import Detections
 from hierjax.evaluation.detection.coco_files import CocoFiles, ScoredLevel
-from hierjax.evaluation.detection.levels import LevelMap
+from hierjax.evaluation.detection.coco_metrics import match_level, score_level
+from hierjax.evaluation.detection.level_map import LevelMap
 from hierjax.evaluation.detection.mistakes import box_outcomes
-from hierjax.evaluation.detection.scores import match_level, score_level
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_xywh
@@ -57,19 +57,19 @@ class DetectionEvaluator:
             found = ScoredBoxes(*map(np.concatenate, zip(*batches, strict=True)))
             level_map = LevelMap(self._nodes, self._hierarchy, self._hierarchy.levels[index])
             levels.append((level_map.ground_truth(self._truth), found))
-        levels[0] = with_own_ids(levels[0], self._truth, self._nodes)
+        levels[0] = with_original_ids(levels[0], self._truth, self._nodes)
         return as_results(self._hierarchy, levels, self._max_detections, finished=False)
 
 
-def with_own_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray) -> ScoredLevel:
-    """Level 0 under the data's own category ids, so that its results fit the user's file."""
+def with_original_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray) -> ScoredLevel:
+    """Level 0 under the data's original category ids, so that its results fit the user's file."""
     objects, found = level
-    own = dict(zip(nodes.tolist(), truth.categories, strict=True))
+    original = dict(zip(nodes.tolist(), truth.categories, strict=True))
     taken = {str(category["id"]) for category in truth.categories}
     spare = (number for number in itertools.count(1) if str(number) not in taken)
     categories = [
-        {"id": own[node]["id"] if node in own else next(spare), "name": name}
-        | {key: value for key, value in own.get(node, {}).items() if key == "frequency"}
+        {"id": original[node]["id"] if node in original else next(spare), "name": name}
+        | {key: value for key, value in original.get(node, {}).items() if key == "frequency"}
         for node, name in enumerate(objects.names)
     ]
     return dataclasses.replace(objects, categories=categories), found
@@ -91,15 +91,15 @@ def as_results(
     metrics: dict[str, float] = {}
     arrays = {"images": np.array([str(name) for name in levels[0][0].image_ids])}
     arrays |= box_outcomes(*levels[0], hierarchy)
-    for index, (level, figures) in enumerate(zip(levels, scores, strict=True)):
-        flat = {key: value for key, value in figures.items() if isinstance(value, float)}
-        flat |= {f"tide/{error}": cost for error, cost in figures["tide"].items()}
+    for index, (level, summary) in enumerate(zip(levels, scores, strict=True)):
+        flat = {key: value for key, value in summary.items() if isinstance(value, float)}
+        flat |= {f"tide/{error}": cost for error, cost in summary["tide"].items()}
         metrics |= {f"level{index}/{key}": value for key, value in flat.items()}
-        if figures["detections"] <= _MAX_MATCHES:
+        if summary["detections"] <= _MAX_MATCHES:
             matches = match_level(*level, cap)._asdict()
             arrays |= {f"level{index}/{key}": value for key, value in matches.items()}
     notes = [_APPROXIMATE] if finished and len(levels) > 1 else []
     if levels[0][0].federation:
-        notes.append(_LVIS + _LVIS_GROUPS * (len(levels) > 1))
+        notes.append(_LVIS + _LVIS_GROUPS if len(levels) > 1 else _LVIS)
     details = {"levels": scores}
     return Results("detection", hierarchy, metrics, arrays, details, notes, CocoFiles(levels))

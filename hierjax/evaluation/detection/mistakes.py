@@ -44,8 +44,8 @@ def box_outcomes(truth: Annotations, found: ScoredBoxes, hierarchy: Hierarchy) -
         "scores": np.append(found.scores, np.nan)[detections].astype(np.float32),
         "xywh": np.concatenate([truth.xywh[objects], found.xywh[extra]]).astype(np.float32),
     }
-    is_stray = np.append(np.zeros(len(objects), bool), nearest[extra] < _NEAR)
-    worst = _worst(arrays, is_stray, hierarchy)
+    is_background = np.append(np.zeros(len(objects), bool), nearest[extra] < _NEAR)
+    worst = _worst(arrays, is_background, hierarchy)
     outcomes = {f"boxes/{key}": value for key, value in (arrays | {"worst": worst}).items()}
     pictures = {row: picture for row in worst if (picture := _picture(truth, arrays, row))}
     if pictures:
@@ -84,9 +84,9 @@ def _match(truth: Annotations, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarr
             is_ignored[rows] |= ((overlaps >= _MATCH) & is_crowd & is_same).any(axis=1)
             pairs = np.nonzero((overlaps >= _MATCH) & ~is_crowd)
             order = np.lexsort((-overlaps[pairs], pairs[0], ~is_same[pairs]))
-            for row, place in zip(rows[pairs[0][order]], part[pairs[1][order]], strict=True):
-                if partner[place] < 0 and not is_paired[row]:
-                    partner[place], is_paired[row] = row, True
+            for row, match in zip(rows[pairs[0][order]], part[pairs[1][order]], strict=True):
+                if partner[match] < 0 and not is_paired[row]:
+                    partner[match], is_paired[row] = row, True
     return partner, nearest, is_ignored
 
 
@@ -99,23 +99,23 @@ def _overlaps(detections: np.ndarray, objects: np.ndarray, is_crowd: np.ndarray)
     """IoU or, with a crowd, the share of the detection that lies in it."""
     a, b = to_corners(detections)[:, None], to_corners(objects)
     sides = np.minimum(a[..., 2:], b[:, 2:]) - np.maximum(a[..., :2], b[:, :2])
-    shared, own = np.maximum(sides, 0).prod(axis=-1), detections[:, None, 2:].prod(axis=-1)
-    union = np.where(is_crowd, own, own + objects[:, 2:].prod(axis=-1) - shared)
+    shared, area = np.maximum(sides, 0).prod(axis=-1), detections[:, None, 2:].prod(axis=-1)
+    union = np.where(is_crowd, area, area + objects[:, 2:].prod(axis=-1) - shared)
     return shared / np.maximum(union, 1e-12)
 
 
-def _worst(arrays: Arrays, is_stray: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
+def _worst(arrays: Arrays, is_background: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
     """Far and confident confusions, confident boxes around nothing, and large missed objects."""
     labels, answers, scores = (arrays[key] for key in ("labels", "predicted", "scores"))
     distances = hierarchy.distance(np.maximum(labels, 0), np.maximum(answers, 0))
     kinds = [
         ((labels >= 0) & (answers >= 0) & (labels != answers), distances + scores),
-        (is_stray, scores),
+        (is_background, scores),
         (answers < 0, arrays["xywh"][:, 2:].prod(axis=1)),
     ]
     lists = []
-    for is_kind, badness in kinds:
-        rows = np.flatnonzero(is_kind)[np.argsort(-badness[is_kind], kind="stable")]
+    for is_kind, severity in kinds:
+        rows = np.flatnonzero(is_kind)[np.argsort(-severity[is_kind], kind="stable")]
         # One of each pair of classes, so that the pictures differ.
         _, first = np.unique(np.c_[labels[rows], answers[rows]], axis=0, return_index=True)
         lists.append(rows[np.sort(first)][:_PICTURES].tolist())
@@ -127,7 +127,7 @@ def _picture(truth: Annotations, arrays: Arrays, row: int) -> Image.Image | None
     """The box in its surroundings, if its image can be found."""
     index = arrays["images"][row]
     for source in _sources(truth, index):
-        with contextlib.suppress(InputError, OSError):  # A picture is no reason to lose figures.
+        with contextlib.suppress(InputError, OSError):  # A missing picture must not fail the run.
             image = load_image(source, white_level=BRIGHTEST)
             size = truth.sizes[index]
             scale = np.array(image.size) / size if np.isfinite(size).all() else np.ones(2)

@@ -25,8 +25,8 @@ from hierjax.io.splits import split_of
 IMAGE_IDS = {"ids": "the ground truth's ids", "names": "file names"}
 CATEGORY_IDS = {
     "ids": "the ground truth's ids",
-    "from0": "their place in the list of classes, from 0",
-    "from1": "their place in the list of classes, from 1",
+    "from0": "their position in the list of classes, from 0",
+    "from1": "their position in the list of classes, from 1",
     "names": "name",
     "ids-1": "the ground truth's ids minus 1",
     "ids+1": "the ground truth's ids plus 1",
@@ -45,7 +45,7 @@ class ResultsSpec(Spec):
 
 
 class Reading(NamedTuple):
-    """Every detection of a file, in its order. A label is a place in `names`, or -1 for none."""
+    """Every detection of a file, in its order. A label is an index into `names`, or -1 for none."""
 
     found: ScoredBoxes
     names: list[str]  # The ground truth's classes, and then the detector's others.
@@ -58,7 +58,7 @@ class ResultsReader:
       source: The results.
       truth: Their ground truth.
       index: The taxonomy's, which tells when two names are one class.
-      classes: The detector's own list of classes, if that is not the ground truth's.
+      classes: The detector's list of classes, if that is not the ground truth's.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class ResultsReader:
         labels, names = self._labels(spec.results_format, spec.category_ids)
         return Reading(ScoredBoxes(images, labels, xywh, written.scores), names)
 
-    def own_class(self, name: str) -> int | None:
+    def true_class(self, name: str) -> int | None:
         """The ground truth's class that a name means, if it has one."""
         nodes = self.index.candidates(name) or self.index.candidates(name.rstrip("."))
         return self._class_of.get(self.index.node(name) if nodes[1:] else (*nodes, -1)[0])
@@ -98,8 +98,8 @@ class ResultsReader:
         if way == "names":
             return {text: text for text in _classes(written, way)}
         if way.startswith("from"):
-            return {str(place): name for place, name in enumerate(listed, int(way[-1]))}
-        if self.truth.format != "coco":  # The ids of the other formats are our own numbering.
+            return {str(index): name for index, name in enumerate(listed, int(way[-1]))}
+        if self.truth.format != "coco":  # The ids of the other formats are not in their files.
             return {}
         ids = dict.fromkeys(map(whole, self.truth.placeholders), "")
         ids |= {whole(category["id"]): category["name"] for category in self.truth.categories}
@@ -107,7 +107,7 @@ class ResultsReader:
             return ids
         return {str(int(x) + int(way[-2:])): name for x, name in ids.items() if x.isdecimal()}
 
-    def stray(self, written: Written, way: str) -> str:
+    def unknown_class(self, written: Written, way: str) -> str:
         """Says which written class has no meaning in this way, or is "" if each has one."""
         meanings = self.meanings(written, way)
         for text in dict.fromkeys(_classes(written, way)):
@@ -124,20 +124,20 @@ class ResultsReader:
         written = self.written(format)
         if "" in written.classes:
             raise InputError(f"{written.where(written.classes.index(''))} has no class.")
-        if problem := self.stray(written, way):
+        if problem := self.unknown_class(written, way):
             raise InputError(
                 f"{problem} Give the detector's own list of classes as --classes FILE."
             )
-        places = {name: place for place, name in enumerate(self.truth.names)}
+        by_name = {name: index for index, name in enumerate(self.truth.names)}
         meanings, label_of = self.meanings(written, way), {}
         for text in dict.fromkeys(_classes(written, way)):
             if text == NO_LABEL or not (name := meanings[text]):
                 label_of[text] = -1
-            elif name not in places and (own := self.own_class(name)) is not None:
-                label_of[text] = own
+            elif name not in by_name and (label := self.true_class(name)) is not None:
+                label_of[text] = label
             else:
-                label_of[text] = places.setdefault(name, len(places))
-        return np.array([label_of[text] for text in _classes(written, way)], int), list(places)
+                label_of[text] = by_name.setdefault(name, len(by_name))
+        return np.array([label_of[text] for text in _classes(written, way)], int), list(by_name)
 
     def _find_images(self, format: str, way: str) -> np.ndarray:
         written, truth = self.written(format), self.truth
@@ -148,8 +148,8 @@ class ResultsReader:
         ids = ids or names or []
         images = np.array([rows.get(image_id, -1) for image_id in ids], int)
         if (images < 0).any():
-            place = int(images.argmin())
-            raise _no_image(written.where(place), ids[place], truth)
+            index = int(images.argmin())
+            raise _no_image(written.where(index), ids[index], truth)
         return images
 
 
@@ -168,37 +168,37 @@ def _classes(written: Written, way: str) -> Sequence[str]:
     return written.class_names if way == "names" and written.class_names else written.classes
 
 
-def _require(written: Written, is_fine: np.ndarray, problem: str) -> None:
-    if not is_fine.all():
-        place = int(is_fine.all(axis=1).argmin())
+def _require(written: Written, is_valid: np.ndarray, problem: str) -> None:
+    if not is_valid.all():
+        index = int(is_valid.all(axis=1).argmin())
         raise InputError(
-            f"{written.where(place)}: the box {written.boxes[place].tolist()} {problem}."
+            f"{written.where(index)}: the box {written.boxes[index].tolist()} {problem}."
         )
 
 
 def _rows_by_name(names: Sequence[str], truth: Annotations, where: Where) -> np.ndarray:
-    """The images that these paths, file names, stems or numbers in place of stems mean."""
-    own = [
+    """The images that these paths, file names, stems or numbers that replace stems mean."""
+    paths = [
         as_written(str(picture if isinstance(picture, os.PathLike) and picture.name else image_id))
         for image_id, picture in zip(truth.image_ids, truth.pictures, strict=True)
     ]
-    by_stem = grouped(range(len(own)), lambda row: stem_key(str(own[row])))
+    by_stem = grouped(range(len(paths)), lambda row: stem_key(str(paths[row])))
     rows: dict[str, int] = {}
     named: dict[int, PurePosixPath] = {}
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         if name in rows:
             continue
         path = as_written(name)
-        fits = {row: _likeness(path, own[row]) for row in by_stem.get(stem_key(name), ())}
+        fits = {row: _likeness(path, paths[row]) for row in by_stem.get(stem_key(name), ())}
         best = [row for row, fit in fits.items() if fit and fit == max(fits.values())]
         if not best:
-            raise _no_image(where(place), name, truth)
+            raise _no_image(where(index), name, truth)
         if len(best) > 1:
-            raise InputError(f"{where(place)}: {name} may be {own[best[0]]} or {own[best[1]]}.")
+            raise InputError(f"{where(index)}: {name} may be {paths[best[0]]} or {paths[best[1]]}.")
         if (other := named.setdefault(best[0], path)) != path:
             raise InputError(
-                f"{where(place)}: {other} and {path} would both be the image {own[best[0]]}. Keep "
-                f"only the results for {truth.source}."
+                f"{where(index)}: {other} and {path} would both be the image {paths[best[0]]}. "
+                f"Keep only the results for {truth.source}."
             )
         rows[name] = best[0]
     return np.array([rows[name] for name in names], int)
@@ -208,16 +208,16 @@ def _stem(path: PurePosixPath) -> str:
     return path.stem if is_image(path) else path.name
 
 
-def _likeness(path: PurePosixPath, own: PurePosixPath) -> tuple[int, ...]:
+def _likeness(path: PurePosixPath, true: PurePosixPath) -> tuple[int, ...]:
     """How well two paths of one stem agree, or () if they lie in different splits."""
     ours, theirs = (
         {split_of(folder.name) for folder in x.parents[:2] if is_part(folder)} - {""}
-        for x in (path, own)
+        for x in (path, true)
     )
     if ours and theirs and not ours & theirs:
         return ()
-    folders = shared_start(path.parent.parts[::-1], own.parent.parts[::-1])
-    return folders, _stem(path) == _stem(own), path.name == own.name
+    folders = shared_start(path.parent.parts[::-1], true.parent.parts[::-1])
+    return folders, _stem(path) == _stem(true), path.name == true.name
 
 
 def _no_image(where: str, name: str, truth: Annotations) -> InputError:

@@ -1,7 +1,7 @@
 """Evidence that one reading of a detector's results is wrong, since another finds the objects.
 
-A bad detector is bad in every reading, so a low score is no evidence. A reading is refuted in two
-ways: the other is flawless, or it mends more of the surest detections' mistakes than luck could.
+A bad detector is bad in every reading, so a low score is no evidence. A reading is refuted if the
+other has no mistake, or corrects significantly many mistakes of the most confident detections.
 """
 
 from collections.abc import Iterator
@@ -19,27 +19,27 @@ _MAX_DETECTIONS, _MAX_PAIRS = 500, 100_000
 
 
 def lies_inside(found: ScoredBoxes, truth: Annotations) -> bool:
-    """Whether each box lies in its image, and they are not all mere dots in its corner."""
+    """Whether each box lies in its image, and they are not fractions taken for pixels."""
     corners, sizes = to_corners(found.xywh), np.tile(truth.sizes[found.images], 2)
     is_inside = (corners >= -2 * _ROUNDING) & (corners <= sizes + 2 * _ROUNDING)
-    return bool(is_inside.all()) and not are_dots(found, truth)
+    return bool(is_inside.all()) and not are_fractions(found, truth)
 
 
-def are_dots(found: ScoredBoxes, truth: Annotations) -> bool:
-    """Whether these are fractions that were taken for pixels."""
+def are_fractions(found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether the boxes are fractions that were taken for pixels."""
     return bool(found.xywh.any() and found.xywh.max() < MAX_FRACTION <= truth.xywh.max(initial=0))
 
 
-def is_absurd(found: ScoredBoxes, truth: Annotations) -> bool:
-    """Whether these are dots, or the centre of a box lies beyond its image."""
+def is_implausible(found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether the boxes are misread fractions, or the centre of one lies beyond its image."""
     centres = found.xywh[:, :2] + found.xywh[:, 2:] / 2
-    return are_dots(found, truth) or bool((centres > truth.sizes[found.images]).any())
+    return are_fractions(found, truth) or bool((centres > truth.sizes[found.images]).any())
 
 
-class Witnesses:
-    """The surest detections of a reading, each paired with every object in its image.
+class TopDetections:
+    """The most confident detections of a reading, each paired with every object in its image.
 
-    An image gives as many detections as it has objects, so that a flood of boxes gains nothing.
+    An image gives as many detections as it has objects, so that extra boxes gain nothing.
     """
 
     def __init__(self, found: ScoredBoxes, truth: Annotations) -> None:
@@ -55,16 +55,16 @@ class Witnesses:
         self.rows = rows[np.cumsum(counts) - counts < _MAX_PAIRS]
 
     def overlaps(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
-        """In some reading, each witness's highest IoU with an object, and that object or -1."""
-        witnesses, objects = self._pairs(found)
-        ious = _iou(found.xywh[self.rows[witnesses]], self._truth.xywh[objects])
-        best = _best_of_each(witnesses, ious)
+        """In some reading, each detection's highest IoU with an object, and that object or -1."""
+        detections, objects = self._pairs(found)
+        ious = _iou(found.xywh[self.rows[detections]], self._truth.xywh[objects])
+        best = _best_of_each(detections, ious)
         highest, nearest = np.zeros(len(self.rows)), np.full(len(self.rows), -1)
-        highest[witnesses[best]], nearest[witnesses[best]] = ious[best], objects[best]
+        highest[detections[best]], nearest[detections[best]] = ious[best], objects[best]
         return highest, nearest
 
     def coincide(self, found: ScoredBoxes) -> bool:
-        """Whether every witness is the box of an object, but for rounding."""
+        """Whether every detection is the box of an object, but for rounding."""
         _, objects = self.overlaps(found)
         if not len(objects) or objects.min() < 0:
             return False
@@ -81,9 +81,9 @@ class Witnesses:
         if self.coincide(rival) and (not is_fitted or rival.xywh[self.rows].all(axis=1).any()):
             margin = 1 - _CLOSE if is_fitted else _STEP
             return not self.coincide(found) and bool((theirs - ours > margin).any())
-        mended = objects[theirs - ours >= _HIT]
-        count = len(np.unique(self._truth.xywh[mended], axis=0) if is_fitted else mended)
-        return _is_most(count, int(np.sum((ours < _HIT) | (theirs - ours <= -_HIT))))
+        corrected = objects[theirs - ours >= _HIT]
+        count = len(np.unique(self._truth.xywh[corrected], axis=0) if is_fitted else corrected)
+        return _is_significant(count, int(np.sum((ours < _HIT) | (theirs - ours <= -_HIT))))
 
     def refute_labels(
         self, found: ScoredBoxes, rival: np.ndarray, *, is_fitted: bool = False
@@ -91,26 +91,26 @@ class Witnesses:
         """Whether the labels `rival` show those of `found` to be misread.
 
         One class alone is no evidence: a detector may take every cat for a dog. If the rival
-        `is_fitted` to the objects, the first that it mends of each class is none either.
+        `is_fitted` to the objects, its first correction in each class is no evidence either.
         """
         rows, true = self.hits(found)
         was_right, is_right = found.labels[rows] == true, rival[rows] == true
-        mended = true[is_right & ~was_right]
-        if (classes := len(np.unique(mended))) < 2:
+        corrected = true[is_right & ~was_right]
+        if (classes := len(np.unique(corrected))) < 2:
             return False
         if is_right.all() and not is_fitted:
             return True
         free = classes if is_fitted else 0
-        return _is_most(len(mended) - free, int(np.sum(~was_right | ~is_right)) - free)
+        return _is_significant(len(corrected) - free, int(np.sum(~was_right | ~is_right)) - free)
 
     def hits(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
-        """The witnesses with a label that lie closely on an object, and those objects' labels."""
+        """The detections with a label that lie closely on an object, and those objects' labels."""
         ious, objects = self.overlaps(found)
         is_hit = (ious >= _CLOSE) & (found.labels[self.rows] >= 0)
         return self.rows[is_hit], self._truth.labels[objects[is_hit]]
 
     def renaming(self, found: ScoredBoxes) -> dict[int, int]:
-        """The one-to-one change of labels that makes most witnesses right."""
+        """The one-to-one change of labels that makes most detections right."""
         rows, true = self.hits(found)
         ours, row_of = np.unique(found.labels[rows], return_inverse=True)
         theirs, column_of = np.unique(true, return_inverse=True)
@@ -126,8 +126,8 @@ class Witnesses:
 
         Noise blurs that estimate, so the round sizes near it come too, marked with True.
         """
-        witnesses, objects = self._pairs(found)
-        boxes, true = found.xywh[self.rows[witnesses]], self._truth.xywh[objects]
+        detections, objects = self._pairs(found)
+        boxes, true = found.xywh[self.rows[detections]], self._truth.xywh[objects]
         sizes = self._truth.sizes[self._truth.images[objects]]
         is_long = np.arange(2) == sizes.argmax(axis=1, keepdims=True)
         for resizing in RESIZINGS:
@@ -138,7 +138,7 @@ class Witnesses:
                 values = suggested = suggested if resizing == "{}x{}" else suggested[is_long, None]
                 for _ in range(2):
                     ious = _iou(undo_resizing(boxes, resizing, values, sizes), true)
-                    best = _best_of_each(witnesses, np.nan_to_num(ious))
+                    best = _best_of_each(detections, np.nan_to_num(ious))
                     values = np.median(suggested[best], axis=0) if len(best) else np.zeros(1)
             if np.isfinite(values).all() and (values > 0).all():
                 steps = (0.05, 0.001) if resizing == "scale:{}" else (32, 100, 1)
@@ -149,18 +149,18 @@ class Witnesses:
     def _pairs(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
         images = found.images[self.rows]
         counts, starts = self._counts[images], (np.cumsum(self._counts) - self._counts)[images]
-        witnesses = np.repeat(np.arange(len(images)), counts)
-        places = np.arange(len(witnesses)) - (np.cumsum(counts) - counts)[witnesses]
-        return witnesses, self._objects[starts[witnesses] + places]
+        detections = np.repeat(np.arange(len(images)), counts)
+        offsets = np.arange(len(detections)) - (np.cumsum(counts) - counts)[detections]
+        return detections, self._objects[starts[detections] + offsets]
 
 
-def _is_most(successes: int, trials: int) -> bool:
+def _is_significant(successes: int, trials: int) -> bool:
     """The exact sign test: whether so many successes are too many for a fair coin."""
     return successes > 0 and bool(special.bdtrc(successes - 1, trials, 0.5) < _SIGNIFICANCE)
 
 
 def _best_of_each(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The place of the highest value for each key."""
+    """The index of the highest value for each key."""
     order = np.lexsort([-values, keys])
     return order[np.diff(keys[order], prepend=-1) != 0]
 

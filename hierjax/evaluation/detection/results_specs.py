@@ -1,7 +1,7 @@
 """The specs that fit a detector's results, and the one that is accepted.
 
-What a format leaves open, the ground truth may settle. What it states is kept, and evidence against
-that ends the run, with the arguments of both readings.
+The ground truth may settle what a format leaves open. What a format states is never overruled: if
+the evidence is against it, the file is refused with the arguments of both readings.
 """
 
 import contextlib
@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hierjax.errors import InputError, listing
-from hierjax.evaluation.detection import checks
-from hierjax.evaluation.detection.checks import Witnesses
-from hierjax.evaluation.detection.pairing import (
+from hierjax.evaluation.detection import evidence
+from hierjax.evaluation.detection.evidence import TopDetections
+from hierjax.evaluation.detection.results_reader import (
     CATEGORY_IDS,
     IMAGE_IDS,
     Reading,
@@ -28,7 +28,7 @@ from hierjax.io.boxes.conventions import BOX_FORMATS
 from hierjax.io.boxes.results import RESULT_FORMATS, Written
 from hierjax.io.resolve import ambiguous, resolve
 
-_HEAD_START = 0.02  # In mean IoU, for a plainer reading to be the one that a refusal offers.
+_PLAIN_BONUS = 0.02  # In mean IoU, for a plainer reading to be the one that a refusal offers.
 
 Readings = dict[ResultsSpec, Reading]
 
@@ -40,7 +40,7 @@ def read_results(reader: ResultsReader, given: ResultsSpec) -> tuple[ResultsSpec
 
     def doubt(spec: ResultsSpec, reading: Reading) -> str:
         others = (other for key, other in valid.items() if key != spec)
-        if any(_outdoes(other, reading, reader) for other in others):
+        if any(_fits_better(other, reading, reader) for other in others):
             return "another reading fits the images or their objects better"
         is_alone = all(other.category_ids == spec.category_ids for other in valid)
         return "" if given.category_ids else _doubt_of_numbers(spec, reader, is_alone=is_alone)
@@ -65,19 +65,19 @@ def _candidates(reader: ResultsReader, given: ResultsSpec) -> Iterator[ResultsSp
         species = set(reader.written(formats[0]).classes) - set(reader.written(formats[1]).classes)
         formats = formats[:1] if any(map(reader.index.knows, species)) else formats[1:]
     for format in formats:
-        own = RESULT_FORMATS[format]
+        defaults = RESULT_FORMATS[format]
         spec = dataclasses.replace(
             given,
             results_format=format,
-            box_format=given.box_format or own.box_format,
-            box_units=given.box_units or own.box_units,
+            box_format=given.box_format or defaults.box_format,
+            box_units=given.box_units or defaults.box_units,
         )
         try:
             written = reader.written(format)
         except InputError:
             yield spec  # The resolver reports the fault, unless another format fits.
             continue
-        numberings = _category_ids(written, own.category_ids, reader)
+        numberings = _category_ids(written, defaults.category_ids, reader)
         for images in [given.image_ids] if given.image_ids else _image_ids(written, reader):
             for classes in [given.category_ids] if given.category_ids else numberings:
                 yield dataclasses.replace(spec, image_ids=images, category_ids=classes)
@@ -97,8 +97,8 @@ def _image_ids(written: Written, reader: ResultsReader) -> list[str]:
 
 
 def _category_ids(written: Written, usual: str, reader: ResultsReader) -> list[str]:
-    """The format's own way to give classes if it fits, or else each way that does."""
-    fitting = [way for way in CATEGORY_IDS if not reader.stray(written, way)]
+    """The format's default way to give classes if it fits, or else each way that does."""
+    fitting = [way for way in CATEGORY_IDS if not reader.unknown_class(written, way)]
     if reader.classes:  # The detector's numbers count through that list.
         fitting = [way for way in fitting if not way.startswith("ids")]
     elif written.class_names:
@@ -106,9 +106,9 @@ def _category_ids(written: Written, usual: str, reader: ResultsReader) -> list[s
             reader.meanings(written, "ids"),
             {*zip(written.classes, written.class_names, strict=True)},
         )
-        own = [(text, at) for text, name in pairs if (at := reader.own_class(name)) is not None]
-        differ = any(ids.get(text) != reader.truth.names[label] for text, label in own)
-        if own and (differ or "ids" not in fitting):
+        known = [(text, at) for text, name in pairs if (at := reader.true_class(name)) is not None]
+        differ = any(ids.get(text) != reader.truth.names[label] for text, label in known)
+        if known and (differ or "ids" not in fitting):
             return ["names"]
     listed = set(reader.classes or reader.truth.names)
     if usual != "names" and not all(is_name(text, listed) for text in set(written.classes)):
@@ -121,19 +121,19 @@ def _category_ids(written: Written, usual: str, reader: ResultsReader) -> list[s
 
 
 def _doubt_of_numbers(spec: ResultsSpec, reader: ResultsReader, *, is_alone: bool) -> str:
-    """Why a numbering that fits still needs the user's word, or ""."""
+    """Why the user must confirm a numbering that fits, or ""."""
     written, way = reader.written(spec.results_format), spec.category_ids
     if way in ("ids", "names") or reader.classes or not written.classes:
         return ""
     advice = "If the detector has a list of its own, give it as --classes FILE"
     if reader.truth.format == "voc":
         return f"VOC does not number its classes, so this is their sorted order. {advice}"
-    # Where the ids start at 0 themselves, nothing shows that these numbers count places.
+    # Where the ids start at 0 themselves, nothing shows that these numbers are indices.
     is_guess = way == "from0" and is_alone and "0" in reader.meanings(written, "ids")
     is_guess |= way in ("ids-1", "ids+1")
     is_usual = way == RESULT_FORMATS[spec.results_format].category_ids
-    stray = reader.stray(written, "ids") if is_guess and not is_usual else ""
-    return f"{stray} {advice}" if stray else ""
+    problem = reader.unknown_class(written, "ids") if is_guess and not is_usual else ""
+    return f"{problem} {advice}" if problem else ""
 
 
 def _valid(reader: ResultsReader, specs: Iterable[ResultsSpec]) -> Readings:
@@ -144,17 +144,17 @@ def _valid(reader: ResultsReader, specs: Iterable[ResultsSpec]) -> Readings:
     return readings
 
 
-def _outdoes(rival: Reading, reading: Reading, reader: ResultsReader) -> bool:
-    """Whether the objects, or else the edges of the images, speak for one of two candidates."""
+def _fits_better(rival: Reading, reading: Reading, reader: ResultsReader) -> bool:
+    """Whether the objects, or else the edges of the images, favour the rival reading."""
     ours, theirs, truth = reading.found, rival.found, reader.truth
-    witnesses = Witnesses(theirs, truth)
+    top = TopDetections(theirs, truth)
     if np.array_equal(ours.xywh, theirs.xywh) and np.array_equal(ours.images, theirs.images):
-        return witnesses.refute_labels(ours, theirs.labels)
-    if Witnesses(ours, truth).refute_boxes(theirs, ours):
+        return top.refute_labels(ours, theirs.labels)
+    if TopDetections(ours, truth).refute_boxes(theirs, ours):
         return False
-    is_tidier = checks.lies_inside(theirs, truth) and not checks.lies_inside(ours, truth)
-    is_tidier &= np.array_equal(ours.images, theirs.images)
-    return is_tidier or witnesses.refute_boxes(ours, theirs)
+    is_more_inside = evidence.lies_inside(theirs, truth) and not evidence.lies_inside(ours, truth)
+    is_more_inside &= np.array_equal(ours.images, theirs.images)
+    return is_more_inside or top.refute_boxes(ours, theirs)
 
 
 def _refuse_if_refuted(
@@ -173,7 +173,7 @@ def _refuse_if_refuted(
             (spec, f"Read as the format says, {_preview(reading, reader)}"),
         ]
         raise ambiguous(f"The ground truth fits {name} only if {' and '.join(causes)}", ways)
-    if checks.are_dots(reading.found, reader.truth) and not given.box_units:
+    if evidence.are_fractions(reading.found, reader.truth) and not given.box_units:
         raise InputError(
             f"The boxes of {name} are fractions of images of unknown size. Write pixels."
         )
@@ -193,7 +193,7 @@ def _other_images(
         return None
     found = reader.read(spec).found
     for rival, reading in _valid(reader, [dataclasses.replace(spec, image_ids="names")]).items():
-        if Witnesses(reading.found, reader.truth).refute_boxes(found, reading.found):
+        if TopDetections(reading.found, reader.truth).refute_boxes(found, reading.found):
             return rival, "the image ids are the numbers in file names"
     return None
 
@@ -202,8 +202,8 @@ def _other_boxes(
     spec: ResultsSpec, reader: ResultsReader, given: ResultsSpec
 ) -> tuple[ResultsSpec, str] | None:
     found, truth = reader.read(spec).found, reader.truth
-    witnesses = Witnesses(found, truth)
-    if witnesses.coincide(found):
+    top = TopDetections(found, truth)
+    if top.coincide(found):
         return None
     formats = [given.box_format] if given.box_format else [spec.box_format, *BOX_FORMATS]
     units = [given.box_units] if given.box_units else ["pixels", "fractions"]
@@ -212,17 +212,17 @@ def _other_boxes(
     is_round = dict.fromkeys(plain, True)
     for rival, reading in plain.items():
         if rival.box_units == "pixels" and not given.box_units:
-            for size, flag in witnesses.image_sizes(reading.found):
+            for size, flag in top.image_sizes(reading.found):
                 is_round.setdefault(dataclasses.replace(rival, box_units=size), flag)
-    is_absurd, hits, fits = checks.is_absurd(found, truth), len(witnesses.hits(found)[0]), {}
+    is_implausible, hits, fits = evidence.is_implausible(found, truth), len(top.hits(found)[0]), {}
     for rival in is_round:
         for boxes, _ in _valid(reader, [rival]).values():
-            is_sensible = is_absurd and rival in plain and checks.lies_inside(boxes, truth)
-            is_sensible = is_sensible and len(witnesses.hits(boxes)[0]) >= hits
-            if is_sensible or witnesses.refute_boxes(found, boxes, is_fitted=rival not in plain):
-                mean_iou = witnesses.overlaps(boxes)[0].sum() / max(len(witnesses.rows), 1)
-                lead = _HEAD_START * (is_round[rival] + (rival in plain))
-                fits[rival] = (witnesses.coincide(boxes), round(mean_iou + lead, 6))
+            is_sensible = is_implausible and rival in plain and evidence.lies_inside(boxes, truth)
+            is_sensible = is_sensible and len(top.hits(boxes)[0]) >= hits
+            if is_sensible or top.refute_boxes(found, boxes, is_fitted=rival not in plain):
+                mean_iou = top.overlaps(boxes)[0].sum() / max(len(top.rows), 1)
+                bonus = _PLAIN_BONUS * (is_round[rival] + (rival in plain))
+                fits[rival] = (top.coincide(boxes), round(mean_iou + bonus, 6))
     if not fits:
         return None
     best = max(fits, key=fits.__getitem__)
@@ -234,13 +234,13 @@ def _other_classes(
     spec: ResultsSpec, reader: ResultsReader, given: ResultsSpec
 ) -> tuple[ResultsSpec, str] | None:
     found = reader.read(spec).found
-    witnesses = Witnesses(found, reader.truth)
-    rows, true = witnesses.hits(found)
+    top = TopDetections(found, reader.truth)
+    rows, true = top.hits(found)
     specs = [dataclasses.replace(spec, category_ids=way) for way in CATEGORY_IDS]
     fits = {
         rival: np.sum(reading.found.labels[rows] == true)
         for rival, reading in _valid(reader, [] if given.category_ids else specs).items()
-        if witnesses.refute_labels(found, reading.found.labels)
+        if top.refute_labels(found, reading.found.labels)
     }
     if not fits:
         return None
@@ -256,12 +256,12 @@ def _renamed(reading: Reading, reader: ResultsReader) -> str:
     is_related = is_known & (np.arange(len(is_known)) >= count)
     labels = np.where(is_related[reading.found.labels], -1, reading.found.labels)
     found = reading.found._replace(labels=labels)
-    witnesses = Witnesses(found, reader.truth)
-    renaming = witnesses.renaming(found)
+    top = TopDetections(found, reader.truth)
+    renaming = top.renaming(found)
     renamed = np.array([renaming.get(label, label) for label in range(len(names))] + [-1])
     is_shift = {b - a for a, b in renaming.items()} in ({1}, {-1})
-    if not witnesses.refute_labels(found, renamed[labels], is_fitted=not is_shift):
-        # A name that nothing knows is a synonym, if its objects' own name is never used.
+    if not top.refute_labels(found, renamed[labels], is_fitted=not is_shift):
+        # A name that nothing knows is a synonym, if its objects' true name is never used.
         renaming = {a: b for a, b in renaming.items() if not is_known[a] and b not in labels}
     return listing([f"{names[b]!r} as {names[a]!r}" for a, b in renaming.items()])
 
@@ -270,6 +270,6 @@ def _preview(reading: Reading, reader: ResultsReader) -> str:
     """The first detection. Without any, all readings agree."""
     image, label, xywh, score = (column[0] for column in reading.found)
     name = repr(reading.names[label]) if label >= 0 else "of no class"
-    place = ", ".join(f"{key} {value:.4g}" for key, value in zip("xywh", xywh, strict=True))
+    position = ", ".join(f"{key} {value:.4g}" for key, value in zip("xywh", xywh, strict=True))
     image_id = reader.truth.image_ids[image]
-    return f"the first box is {name} ({score:.2g}) in image {image_id}, at {place}"
+    return f"the first box is {name} ({score:.2g}) in image {image_id}, at {position}"

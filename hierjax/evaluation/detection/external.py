@@ -1,4 +1,4 @@
-"""Scoring any detector's results."""
+"""Scoring the finished results of any detector."""
 
 import dataclasses
 import itertools
@@ -10,18 +10,18 @@ import numpy as np
 
 from hierjax.errors import InputError, check_choice, listing, suggest, warn
 from hierjax.evaluation.detection.coco_files import ScoredLevel
-from hierjax.evaluation.detection.evaluator import as_results, score_levels, with_own_ids
-from hierjax.evaluation.detection.levels import LevelMap, best_of_each, merge_and_suppress
+from hierjax.evaluation.detection.coco_metrics import COCO_CAP, LVIS_CAP
+from hierjax.evaluation.detection.evaluator import as_results, score_levels, with_original_ids
+from hierjax.evaluation.detection.level_map import LevelMap, best_of_each, merge_and_suppress
 from hierjax.evaluation.detection.mistakes import with_pictures_in
-from hierjax.evaluation.detection.pairing import (
+from hierjax.evaluation.detection.results_reader import (
     CATEGORY_IDS,
     IMAGE_IDS,
     Reading,
     ResultsReader,
     ResultsSpec,
 )
-from hierjax.evaluation.detection.readings import read_results
-from hierjax.evaluation.detection.scores import COCO_CAP, LVIS_CAP
+from hierjax.evaluation.detection.results_specs import read_results
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.hierarchy.matching import whole
@@ -73,7 +73,7 @@ def evaluate_detections(
     """Scores a detector's results at every level of a hierarchy.
 
     Level 0 is scored untouched. Above it, detections map to their groups, those of one image, group
-    and box merge by union, and NMS runs again at IoU 0.5. LVIS is scored by its own rules.
+    and box merge by union, and NMS runs again at IoU 0.5. LVIS is scored by the LVIS rules.
 
     Args:
       ground_truth: A COCO or LVIS file or its parsed JSON, a VOC or YOLO folder, or YOLO's YAML.
@@ -87,7 +87,7 @@ def evaluate_detections(
         `box_format`, `box_units`, `classes` and `images`, which act as the flags of `hierjax eval`.
 
     Returns:
-      For each level, COCO's twelve figures ("AP", "AP50", ..., NaN where there is no ground truth),
+      For each level, COCO's twelve metrics ("AP", "AP50", ..., NaN where there is no ground truth),
       "AP_per_group", "tide" (the AP50 that each kind of error costs), "tide_counts", the number of
       "detections" and of "groups", and whether the level is "approximate".
 
@@ -162,8 +162,8 @@ class _Scoring:
         )
         left_out = list(written.left_out)
         if unscored := len(written.scores) - len(found.scores):
-            place = " or in an image that is left out" if truth.unboxed else ""
-            left_out.append(f"{unscored:,} detection(s) of no class{place}")
+            reason = " or in an image that is left out" if truth.unboxed else ""
+            left_out.append(f"{unscored:,} detection(s) of no class{reason}")
         report_reading(name, how, left_out)
 
         hierarchy, nodes = self.taxonomy.for_labels(truth.names, cut=self.cut)
@@ -191,13 +191,13 @@ class _Scoring:
             levels.append(
                 (level_map.ground_truth(truth), merge_and_suppress(mapped) if index else mapped)
             )
-        levels[0] = with_own_ids(levels[0], truth, nodes)
+        levels[0] = with_original_ids(levels[0], truth, nodes)
         return hierarchy, levels, notes
 
     def _scored(self, reading: Reading) -> tuple[Annotations, ScoredBoxes]:
         """The images and detections that count, with the detector's further classes.
 
-        Such a class counts in no figure at level 0, but its detections do in the groups above it.
+        Such a class counts in no metric at level 0, but its detections do in the groups above it.
         """
         truth, (found, names) = self.truth, reading
         is_known = np.array([*map(self.index.knows, names), False])

@@ -10,7 +10,7 @@ from hierjax.io.boxes.annotations import Annotations, Federation, ScoredBoxes, n
 from hierjax.kernels import sets
 
 _IOU_THRESHOLD = 0.5
-_LARGE_CONTEST = 500
+_LARGE_SEGMENT = 500
 
 
 class LevelMap:
@@ -86,22 +86,22 @@ def merge_and_suppress(found: ScoredBoxes) -> ScoredBoxes:
 
 
 def best_of_each(keys: np.ndarray, found: ScoredBoxes, cap: int) -> ScoredBoxes:
-    """The `cap` best detections with each key, in their own order."""
+    """The `cap` best detections with each key, in their original order."""
     order = np.lexsort([-found.scores, keys])
     ranks = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
     return found.take(np.sort(order[ranks < cap]))
 
 
-def _greedy(boxes: np.ndarray, contests: np.ndarray) -> np.ndarray:
-    """The rows that NMS keeps. Each contest is a run of rows, best first."""
-    sizes, kept = np.bincount(contests), np.zeros(len(boxes), bool)
-    for contest in np.flatnonzero(sizes > _LARGE_CONTEST):
-        rows = slice(*np.searchsorted(contests, [contest, contest + 1]))
+def _greedy(boxes: np.ndarray, segments: np.ndarray) -> np.ndarray:
+    """The rows that NMS keeps. Rows of one image and group share a segment, and come best first."""
+    sizes, kept = np.bincount(segments), np.zeros(len(boxes), bool)
+    for segment in np.flatnonzero(sizes > _LARGE_SEGMENT):
+        rows = slice(*np.searchsorted(segments, [segment, segment + 1]))
         kept[rows] = _greedy_among_neighbours(boxes[rows])
-    # The small contests all run at once, a winner at a time.
-    alive = np.flatnonzero(sizes[contests] <= _LARGE_CONTEST)
+    # All small segments are processed together, one kept box at a time.
+    alive = np.flatnonzero(sizes[segments] <= _LARGE_SEGMENT)
     while len(alive):
-        is_best = np.diff(contests[alive], prepend=-1) != 0
+        is_best = np.diff(segments[alive], prepend=-1) != 0
         best = alive[is_best][np.cumsum(is_best) - 1]
         kept[best] = True
         alive = alive[~is_best & ~_overlap(boxes[alive], boxes[best])]

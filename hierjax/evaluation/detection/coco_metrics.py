@@ -1,4 +1,4 @@
-"""COCO's figures and TIDE's errors for one level, by hotcoco."""
+"""COCO's metrics and TIDE's errors for one level, by hotcoco."""
 
 import math
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ import hotcoco
 import numpy as np
 
 from hierjax.evaluation.detection.coco_files import lvis_lists
-from hierjax.evaluation.detection.levels import best_of_each
+from hierjax.evaluation.detection.level_map import best_of_each
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
 
 TIDE_ERRORS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")
 COCO_CAP = 100
 LVIS_CAP = 300
 
-_SIZES = {"s": 1, "m": 2, "l": 3}  # Their places among COCO's area ranges. All areas is 0.
+_SIZES = {"s": 1, "m": 2, "l": 3}  # Their indices among COCO's area ranges. All areas is 0.
 _IOU_50, _IOU_75 = 0, 5
 _ALL_AREAS = {"areaRng": [[0, 1e10]], "areaRngLbl": ["all"]}
 _GROUPS_PER_BLOCK = 256
@@ -31,8 +31,8 @@ class CocoMatches(NamedTuple):
 
 
 def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> dict[str, Any]:
-    """The twelve figures, AP per group and TIDE. A figure without ground truth is NaN."""
-    # hotcoco's own summary assumes COCO's cap, so the means are taken here.
+    """The twelve metrics, AP per group and TIDE. A metric without ground truth is NaN."""
+    # hotcoco's summary assumes COCO's cap, so the means are taken here.
     caps = sorted({1, 10, COCO_CAP, max(max_detections, COCO_CAP)})
     evaluation = _evaluation(truth, _best_of_each_group(found, caps[-1]))
     precisions, recalls = [], []
@@ -93,7 +93,7 @@ def _best_of_each_group(found: ScoredBoxes, cap: int) -> ScoredBoxes:
 
 
 def _in_blocks(
-    evaluation: hotcoco.COCOeval, truth: Annotations, **params: Any
+    evaluation: hotcoco.COCOeval, truth: Annotations, **params: object
 ) -> Iterator[hotcoco.COCOeval]:
     """Evaluates a few groups at a time, since the curves of each take 400 kB."""
     groups = range(len(truth.categories))
@@ -102,7 +102,7 @@ def _in_blocks(
         yield evaluation
 
 
-def _evaluate(evaluation: hotcoco.COCOeval, **params: Any) -> None:
+def _evaluate(evaluation: hotcoco.COCOeval, **params: object) -> None:
     for name, value in params.items():
         setattr(evaluation.params, name, value)
     evaluation.evaluate()
