@@ -202,6 +202,9 @@ UNAIDED = {
         "group,class~A,other~A,x~B,other",
         "Level 1,Level 2~A,other~A,x~B,other",
     ],
+    "Rot(Wet rot, early Dry rot) Rust(Red rust)": [
+        "A00     Rot~A000    Wet rot, early~A001    Dry rot~A01     Rust~A010    Red rust"
+    ],
     "top(tank top shirt) shoe(boot)": ["top,tank top~top,shirt~shoe,boot"],
     "a(b(id c)) d(e)": ["a/b/id~a/b/c~d/e"],
     "label(id cod) pet(cat)": ["parent,child~label,id~label,cod~pet,cat"],
@@ -306,6 +309,7 @@ def test_refused_with_flags_that_work(write, tree, content):
         (PETS, "Pets~" + pets("{0},{1}") + "~Source: a field guide"),
         (PETS, "fish,cod~bird,crow~bird,owl"),
         (PETS, "bird,fish~crow,cod~owl"),
+        (LIFE, life("{0},{1},{2}") + "~animal,bird,other~animal,fish,other"),
         ("a(crow) b(owl) c(cod)", "Gruppe,Art~a,crow~b,owl~c,cod"),
         (LIFE, "Oberbegriff,Begriff~" + links("{0},{1}")),
         (PETS, "crow,bird~owl,bird~cod,fish~eel,fish~eel,long"),

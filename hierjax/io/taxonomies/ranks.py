@@ -145,12 +145,13 @@ def rank_orders(ranks: Ranks, *, is_top_first: bool) -> tuple[list[Ranks], str]:
         return grouping + renamed, ""
     if nested:
         return nested, ""
-    # Only the classes repeat their names, or else the last column is no rank.
+    # Only the classes repeat their names, or else the last column is no rank or a higher one.
     chains = [_chain_above(column, ranks) for column in ranks[:20]]
     chains = [chain for chain in chains if len(chain) > 1]
     upper = [way for way in ways if _nests(way[:-1]) and (len(way) == 2 or _groups(way[:-1]))]
     if upper:
-        return upper + [way[:-1] for way in upper if len(way) > 2] + chains, ""
+        moved = [chain for chain in chains if any(way[-1] in chain[:-1] for way in upper)]
+        return upper + [way[:-1] for way in upper if len(way) > 2] + moved, ""
     ways.sort(key=_widens, reverse=True)
     return [ways[0], *sorted(chains, key=len, reverse=True)[:5], ways[1]], _clash(ways[0])
 

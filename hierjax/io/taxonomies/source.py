@@ -38,6 +38,7 @@ _IS_A = r"\s(?:is[ _-]an?|_hypernym)\s"
 _MARKS = (_ARROW, _ABOVE, r"(?<=\S):\s", r"\s=\s", _IS_A, r"(?<=\D)\s[-\u2013]\s(?!.*[\t,;|])")
 _ASIDES = re.compile(r"^[-*•]\s+|\s#\s\D.*")  # A bullet, or a comment.
 _LABEL = re.compile(r"(?:^|\s\s+|\t)([a-zA-Z][\w-]*): ")
+_CODE_FIRST = re.compile(r"([A-Z]?\d[\w.-]*) +(?!\S*\d\S*$)[^\t]+")  # As in "A00.1 Cholera".
 _ID_FIRST = re.compile(r"(\d+|\S*\d(?=\s+[-:\u2013]|,))(?:\s+[-:\u2013]\s+|[,:]\s*|\s+)(.+)")
 
 
@@ -158,18 +159,26 @@ def _text_grid(path: str, lines: Lines, format: str) -> tuple[Grid, str]:
             is_joint and joint != "/" and _are_paths(texts, mark)
         ):
             return _typed_grid(path, lines, mark), mark
+    coded = match_all(_CODE_FIRST, texts)
+    steps = itertools.pairwise(match[1] for match in coded)
+    if coded and (format == "codes" or any(b != a and b.startswith(a) for a, b in steps)):
+        rows = [
+            Row(n, text.split(None, 1) if _CODE_FIRST.fullmatch(text) else [text])
+            for n, text in lines
+        ]
+        return Grid(path, lambda: rows), ""
     is_path_list = joint not in (None, ";", "|") and _are_paths(texts, re.escape(joint or ""))
     if any(re.search("[,;|]", text) for text in texts) or all("\t" in text for text in texts):
         return (grid.by_lines() if is_path_list else grid), ""
     spaced = grid.by_spaces()
-    rows = [row.cells for row in spaced.rows if row.cells[0][:2] != "# "]
-    words = [word for cells in rows for word in cells]
-    is_even = len({len(cells) for cells in rows[len(rows) > 2 :]}) == 1 < len(rows[-1])
+    cells = [row.cells for row in spaced.rows if row.cells[0][:2] != "# "]
+    words = [word for row in cells for word in row]
+    is_even = len({len(row) for row in cells[len(cells) > 2 :]}) == 1 < len(cells[-1])
     is_linked = format or len(set(words)) < len(words) or "-1" in words  # A list of names is not.
-    are_ids = all(word.startswith("/") for word in rows[-1])  # As in "/m/01 /m/02".
+    are_ids = all(word.startswith("/") for word in cells[-1])  # As in "/m/01 /m/02".
     if is_even and is_linked and (are_ids or not is_path_list):
         return spaced, ""
-    if not has_cells and (format == "children" or are_families(rows)):
+    if not has_cells and (format == "children" or are_families(cells)):
         return spaced, ""
     return (grid if has_cells else grid.by_lines()), ""
 
