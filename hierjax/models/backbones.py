@@ -15,7 +15,7 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.io.vit import ViTSpec, read_vit_spec, read_vit_tensors
 from hierjax.models.convnets import ConvNorm, ResNet, SmallCNN
 from hierjax.models.pretrained import load_timm_weights, weights_source
-from hierjax.models.vit import VisionTransformer
+from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import ModelDef, freeze, set_weights, weights_of
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

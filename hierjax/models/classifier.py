@@ -23,7 +23,7 @@ from hierjax.models.backbones import (
     transformer_spec,
 )
 from hierjax.models.convnets import feature_width
-from hierjax.models.vit import VisionTransformer
+from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import Frozen
 
 

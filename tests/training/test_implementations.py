@@ -11,7 +11,7 @@ from hierjax import InputError, devices
 from hierjax.config.losses import ClassificationLossConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.models.weights import ModelDef
-from hierjax.training import load_config, train
+from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
 from hierjax.training.task import create_task
 from tests.boxes import tiny_config, write_boxes
@@ -85,3 +85,14 @@ def test_a_loss_with_one_implementation_refuses_the_setting(vectors, tmp_path, n
 def test_a_config_without_a_built_in_loss_refuses_the_setting(name):
     with pytest.raises(InputError, match="loss"):
         load_config(name, ["--config.loss.implementation=reference"])
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_a_run_can_be_resumed_with_the_other_implementation(vectors, tmp_path):
+    train(tiny_head(vectors, "leaf_focused", steps=2), tmp_path)
+    train(
+        tiny_head(vectors, "leaf_focused", steps=4, **{"loss.implementation": "reference"}),
+        tmp_path,
+    )
+    assert load_run(tmp_path).config.loss.implementation == "reference"
+    assert read_log(tmp_path)[-1]["step"] == 4
