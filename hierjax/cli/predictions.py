@@ -72,6 +72,12 @@ def add_reading(flags: argparse._ArgumentGroup, *, short_format: bool) -> None:
             help=f"the column or array of the {name}s, or a column for each rank or level",
         )
     flags.add_argument(
+        "--skip-columns",
+        type=split_names,
+        metavar="A[,B]",
+        help="columns of numbers that are no class's scores",
+    )
+    flags.add_argument(
         "--pair-by",
         type=split_names,
         metavar="A[,B]",

@@ -13,7 +13,7 @@ from hierjax.evaluation import examples
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.cells import is_file_name
-from hierjax.io.predictions.columns import as_texts, integer
+from hierjax.io.predictions.columns import as_texts, blocks, integer
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.loading import Paired
 from hierjax.io.predictions.readers import Reading
@@ -39,6 +39,8 @@ def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
     # Beside predicted labels, a "class" may be one more thing that was predicted.
     carried = file.plain("true") or (file.plain("label") if found.has_scores else {})
     columns = list(carried.values()) if len(carried) == 1 else []
+    if columns and not file.plain("true") and _are_best_classes(columns[0], found, vocabulary):
+        columns = []
     for cells in file.plain().values() if pairing.is_by_position else ():
         folders = [["", *re.split(r"[/\\]", cell)][-2] for cell in cells if is_file_name(cells[0])]
         if len(set(folders)) > 1 and all(map(vocabulary.nodes, set(folders))):
@@ -67,6 +69,13 @@ def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
                     f"{names[node]!r}, from {labels.file.where(pairing.rows[row])}. Check that the "
                     f"files list the same examples. {_TRUST}"
                 )
+
+
+def _are_best_classes(cells: list[str], found: Reading, vocabulary: Vocabulary) -> bool:
+    """Whether a column beside scores only says which of them is the highest."""
+    best = np.concatenate([block.argmax(axis=1) for _, block in blocks(found.values)]).tolist()
+    pairs, nodes = set(zip(cells, best, strict=True)), vocabulary.nodes
+    return all(integer(cell) == k or nodes(cell) == nodes(found.classes[k]) for cell, k in pairs)
 
 
 def check_not_the_truth(found: Reading, answers: np.ndarray, labels: np.ndarray) -> None:

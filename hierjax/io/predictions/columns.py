@@ -146,7 +146,10 @@ def as_texts(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "SU":
         values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
         return np.char.strip(values).astype(object)
-    return values if values.dtype == object else np.asarray(values + 0).astype(str).astype(object)
+    if values.dtype == object:
+        return values
+    numbers, places = np.unique(values + 0, return_inverse=True)  # Few numbers, and many rows.
+    return numbers.astype(str).astype(object)[places].reshape(values.shape)
 
 
 def parse_cell(cell: str) -> Any:
@@ -157,7 +160,7 @@ def parse_cell(cell: str) -> Any:
     """
     text = _PRINTED_TYPE.sub(r"\1", cell) if "(" in cell else cell
     if text[:1] + text[-1:] not in ("[]", "()", "{}"):
-        return cell
+        return text.strip("'") if _PRINTED_TYPE.fullmatch(cell) else cell
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     if "," not in _PRINTED_ITEM.sub("", text):  # NumPy separates items by spaces.

@@ -21,7 +21,8 @@ from hierjax.io.images.sources import FileImages
 from hierjax.io.paths import as_path, suffix_of
 from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, is_score_mapping, padded
 from hierjax.io.predictions.headings import role_of
-from hierjax.io.predictions.tables import Opening, from_grid, from_parquet, from_text
+from hierjax.io.predictions.opening import Opening
+from hierjax.io.predictions.tables import from_grid, from_parquet, from_text
 from hierjax.io.rows import SAMPLE_ROWS, Row
 from hierjax.io.table import Grid
 from hierjax.io.text import read_text

@@ -2,8 +2,9 @@
 
 import collections
 import functools
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from hierjax.io.cells import column_key
 
@@ -11,15 +12,17 @@ _ENDING = "(e?s|ids?|idx|index|names?)?"
 _NOUN = f"((label|class|category|species|classification){_ENDING})"
 _TRUE = "(true|truth|groundtruth|gt|gold|actual|target)"
 _PREDICTED = "(pred|predicted|prediction|top1|hat)"
+_LEVEL = r"((l|lvl|level)\d+|coarse|fine|leaf|group|genus|family|taxon)"
 _SPLIT = "(test|val|valid|eval)"
 _SCORE = "(logit|prob|proba|probabilit(y|ie)|softmax|score|conf|confidence|similarit(y|ie))s?"
 _ROLES = {
-    "true": f"{_TRUE}({_NOUN}|{_ENDING})|(y|{_NOUN}){_TRUE}|y{_SPLIT}?|{_SPLIT}(label|target)s?",
-    "predicted": f"{_PREDICTED}({_NOUN}|{_ENDING})|(y|{_NOUN}){_PREDICTED}s?",
+    "true": f"{_TRUE}({_NOUN}|{_LEVEL}|{_ENDING})|(y|{_NOUN}){_TRUE}"
+    f"|y{_SPLIT}?|{_SPLIT}(label|target)s?",
+    "predicted": f"{_PREDICTED}({_NOUN}|{_LEVEL}|{_ENDING})|(y|{_NOUN}){_PREDICTED}s?",
     "label": _NOUN,  # True or predicted.
     "id": "(image|img|photo|file|sample|example|row|input)(s|ids?|idx|index|names?|paths?|url)?"
     "|ids?|idx|index|paths?|url|fname|uuid|unnamed0",
-    "score": f"(y|max|topk?|{_PREDICTED})?{_SCORE}|values|p",
+    "score": f"(y|max|top(k|[0-9]+)?|{_PREDICTED})?{_SCORE}|values|p",
     "output": "y?outputs?",  # Scores or a predicted label.
     "rank": "rank",
     "remark": "entropy|margin|loss|correct|fold|epoch|seed|weight",
@@ -86,6 +89,20 @@ def is_ranked(stem: str) -> bool:
 
 def only_counts(headings: Sequence[str]) -> bool:
     """Whether headings run 0, 1, 2, ... or V1, V2, ..., as in data frames without names."""
-    stem = headings[0].rstrip("0123456789") if headings else ""
-    counts = ([f"{stem}{n}" for n in range(start, start + len(headings))] for start in (0, 1))
-    return bool(headings) and list(headings) in counts
+    if not headings or not (first := re.fullmatch(r"(\D*)([01])(\D*)", headings[0])):
+        return False
+    numbers = range(int(first[2]), int(first[2]) + len(headings))
+    return list(headings) == [f"{first[1]}{number}{first[3]}" for number in numbers]
+
+
+def without_affixes(headings: Sequence[str], knows: Callable[[str], bool]) -> list[str]:
+    """Reads "prob_cat" or "P(cat)" as "cat", if that makes known names of the headings."""
+    names = [heading.strip() for heading in headings]
+    marks = list(re.finditer(r"[\W_]", names[0])) if names else []
+    starts = ["", *(names[0][: mark.end()] for mark in marks)]
+    for start, end in itertools.product(starts, ["", *(names[0][x.start() :] for x in marks)]):
+        bare = [name.removeprefix(start).removesuffix(end) for name in names]
+        is_shared = all(name.startswith(start) and name.endswith(end) for name in names)
+        if is_shared and sum(map(knows, bare)) > 1 and not only_counts(bare):
+            return bare
+    return names

@@ -12,12 +12,12 @@ from hierjax.io.cells import column_key
 from hierjax.io.predictions import readers
 from hierjax.io.predictions.columns import Columns, blocks, integer
 from hierjax.io.predictions.containers import open_columns
-from hierjax.io.predictions.headings import role_of
+from hierjax.io.predictions.headings import role_of, without_affixes
+from hierjax.io.predictions.opening import Opening
 from hierjax.io.predictions.options import HEADERS, FlagSpec, Options
 from hierjax.io.predictions.pairing import Pairing, id_columns, pair_rows
 from hierjax.io.predictions.proposals import Proposer
 from hierjax.io.predictions.readers import Reading
-from hierjax.io.predictions.tables import Opening, without_affixes
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import report_reading, resolve
 from hierjax.io.rows import SAMPLE_ROWS
@@ -36,6 +36,7 @@ class Loader:
 
     def __init__(self, options: Options) -> None:
         self.options, self.vocabulary = options, Vocabulary(options)
+        self._ids = functools.cache(functools.partial(id_columns, knows=self.vocabulary.knows))
 
     def paired(self, paths: Sequence[str]) -> list[Paired]:
         """Each file of predictions with the labels, which may lie in one of them."""
@@ -73,7 +74,7 @@ class Loader:
             self._report([reading, labels] if reading is shared else [reading])
         if not shared:
             self._report([labels])
-        return [Paired(x, labels, pair_rows(x, labels, vocabulary.knows, options)) for x in found]
+        return [Paired(x, labels, pair_rows(x, labels, self._ids, options)) for x in found]
 
     def unlabelled(self, path: str) -> Reading:
         """The predictions for examples that have no labels."""
@@ -84,7 +85,7 @@ class Loader:
 
     def example_ids(self, reading: Reading) -> list[str]:
         """The column that names the examples, if there is one. A name says more than a number."""
-        columns = (ids.cells for ids in id_columns(reading, self.vocabulary.knows))
+        columns = (ids.cells for ids in self._ids(reading, ()))
         return min(columns, key=lambda ids: (-len(set(ids)), ids[0].isdecimal()), default=[])
 
     def _open(self, predictions: Sequence[str], labels: str | None = None) -> dict[str, Columns]:
@@ -97,7 +98,9 @@ class Loader:
             has_header = options.headers in ("both", f"{given.noun}s") if options.headers else None
             if path == labels and given.is_predicted and options.headers:
                 has_header = options.headers != "none"
-            ways[path] = open_columns(path, Opening(given, has_header, named, vocabulary))
+            ways[path] = open_columns(
+                path, Opening(given, has_header, named, options.skip_columns or (), vocabulary)
+            )
 
         def flag(files: Sequence[Columns]) -> FlagSpec:
             heads = [
@@ -139,18 +142,18 @@ class Loader:
         taken = [*taken, *(key for name in named for key in file.find(name))]
         given = options.given(is_predicted=is_predicted)
         count = len(file.order or listed or vocabulary.selection.listed)
-        specs, doubt = Proposer(
-            file, vocabulary, given, taken, count, bool(options.classes)
-        ).specs()
-        read = functools.partial(readers.read, file, vocabulary=vocabulary, listed=listed)
-        return resolve(
+        proposer = Proposer(
+            file, vocabulary, given, taken=taken, count=count, has_list=bool(options.classes)
+        )
+        _, reading = resolve(
             file.path,
-            specs,
-            read,
+            proposer.specs(),
+            functools.partial(readers.read, file, vocabulary=vocabulary, listed=listed),
             preview=self._preview,
             meaning=self._meaning,
-            doubt=lambda *_: doubt,
-        )[1]
+            doubt=lambda *_: proposer.doubt,
+        )
+        return reading
 
     def _meaning(self, reading: Reading, count: int | None = None) -> list[Any]:
         """Each example's set of labels, or else its best one."""
@@ -170,7 +173,7 @@ class Loader:
     def _report(self, readings: Sequence[Reading]) -> None:
         file, how = readings[0].file, [reading.how for reading in readings]
         used = [key for reading in readings for key in reading.used]
-        columns = id_columns(readings[0], self.vocabulary.knows, self.options.pair_by or ())
+        columns = self._ids(readings[0], tuple(self.options.pair_by or ()))
         ids = [x.heading for x in columns if x.heading not in used]
         if ids := [key for key in ids if role_of(key)] or ids:
             how.append("ids in " + ", ".join(map(repr, ids)))

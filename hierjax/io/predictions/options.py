@@ -88,6 +88,7 @@ class Options:
     scores: str | None = None
     rank_order: str | None = None
     no_answer: Sequence[str] = ()
+    skip_columns: Sequence[str] | None = None
     pair_by: Sequence[str] | None = None
     subset: bool = False
     trust_order: bool = False

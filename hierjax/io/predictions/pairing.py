@@ -3,7 +3,7 @@
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,10 @@ class Ids(NamedTuple):
         return len(set(self.cells)) == len(self.cells)
 
 
-def id_columns(reading: Reading, knows: Knows, named: Sequence[str] = ()) -> list[Ids]:
+IdFinder = Callable[[Reading, tuple[str, ...]], list[Ids]]
+
+
+def id_columns(reading: Reading, named: Sequence[str], knows: Knows) -> list[Ids]:
     """The columns that the user named, or those headed as ids or with a value for each row."""
     file, cells = reading.file, reading.file.plain()
 
@@ -65,7 +68,7 @@ def id_columns(reading: Reading, knows: Knows, named: Sequence[str] = ()) -> lis
     return [Ids.of(file, key, cells[key]) for key in keys]
 
 
-def pair_rows(predictions: Reading, labels: Reading, knows: Knows, options: Options) -> Pairing:
+def pair_rows(predictions: Reading, labels: Reading, ids_of: IdFinder, options: Options) -> Pairing:
     first, second, names = predictions.file, labels.file, list(options.pair_by or ())
     if first.path == second.path or names == [POSITION]:
         return _by_position(first, second, [])._replace(is_by_position=False)
@@ -75,7 +78,7 @@ def pair_rows(predictions: Reading, labels: Reading, knows: Knows, options: Opti
     if names and names[0] != POSITION and not first.find(names[0]):
         names.reverse()  # Of two names, the first is for the predictions.
     ours, theirs = (
-        [] if name == [POSITION] else id_columns(reading, knows, name)
+        [] if name == [POSITION] else list(ids_of(reading, tuple(name)))
         for reading, name in [(predictions, names[:1]), (labels, names[-1:])]
     )
     # hierjax predict names a table's row by its file and line.

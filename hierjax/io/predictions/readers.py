@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.hierarchy.label_index import Label
+from hierjax.hierarchy.label_index import Label, LabelIndex
 from hierjax.io.predictions.columns import (
     UNNAMED,
     Columns,
@@ -17,10 +17,9 @@ from hierjax.io.predictions.columns import (
     padded,
     read_numbers,
 )
-from hierjax.io.predictions.headings import only_counts, role_of, series
+from hierjax.io.predictions.headings import only_counts, role_of, series, without_affixes
 from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.speciesnet import read_taxa
-from hierjax.io.predictions.tables import without_affixes
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN, Vocabulary
 from hierjax.io.specs import argument
 
@@ -110,8 +109,8 @@ def _column_classes(
 ) -> Sequence[str]:
     """The class of each column of a matrix."""
     path, index, nodes = file.path, vocabulary.selection.labels, vocabulary.nodes
-    header = file.headers.get(spec.columns[0]) or (spec.columns if spec.columns[1:] else ())
-    header = [] if file.has_header is False else without_affixes(header, vocabulary.knows)
+    headings = file.headers.get(spec.columns[0]) or (spec.columns if spec.columns[1:] else ())
+    header = [] if file.has_header is False else without_affixes(headings, vocabulary.knows)
     if only_counts(header) and header != list(listed):
         # Only the names of all the classes, and no others, are more than a count.
         named = sorted(node for name in header for node in nodes(name))
@@ -124,7 +123,7 @@ def _column_classes(
                 "classes or only number the columns, and --classes gives another order. Drop the "
                 "header or --classes."
             )
-    header = header or list(file.order)
+    is_table, header = bool(header), header or list(file.order)
     if not (classes := header or listed):
         raise InputError(f"{path} does not say which class each column is. {_GIVE_CLASSES}")
     if len(classes) != values.shape[1]:
@@ -133,7 +132,12 @@ def _column_classes(
             f"{path} has {values.shape[1]:,} columns for {len(classes):,} classes."
             + (hint if len(classes) == len(values) else "")
         )
-    index.nodes([name for name in header if not nodes(name)], lambda _: f"The header of {path}")
+    if unknown := [place for place, name in enumerate(header) if not nodes(name)]:
+        skip = argument(
+            tuple(headings[i].strip() for i in unknown if is_table), flag="--skip-columns"
+        )
+        advice = f" To leave out columns that are no classes, give {skip}"
+        _refuse(index, header[unknown[0]], f"The header of {path}", advice if is_table else "")
     if (
         spec.is_predicted
         and header
@@ -283,14 +287,19 @@ def _nodes(
             advice = f" If it stands for no answer, give {argument(label, flag='--no-answer')}"
         elif are_columns:
             advice = " Write -1 for no label."
-        try:
-            index.node(label)
-        except InputError as error:
-            raise InputError(f"{file.where(row)}: {error}{advice}") from None
+        _refuse(index, label, file.where(row), advice)
     if (nodes == NONE).all():
         raise InputError(f"{file.path} holds no label.")
     index.nodes(label for label in found if len(index.candidates(label)) == 1)  # Logs spellings.
     return nodes
+
+
+def _refuse(index: LabelIndex, label: Label, where: str, advice: str) -> None:
+    """Raises the index's own account of why a label has no single node."""
+    try:
+        index.node(label)
+    except InputError as error:
+        raise InputError(f"{where}: {error}{advice}") from None
 
 
 def _found_in(headings: Sequence[str]) -> str:

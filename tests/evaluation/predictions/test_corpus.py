@@ -132,6 +132,20 @@ SCORES = {
     "paths as headings": ("p.csv", csv(FRAME, header=joined(CLASSES, " > ")), ""),
     "capitals and a title": ("p.tsv", "Scores\n\n" + csv(WITH_IDS, sep="\t").upper(), ""),
     "beside the top five": ("p.npz", {"logits": LOGITS, "top5": ORDER}, LISTED),
+    "numbered by class": ("p.csv", csv(pd.DataFrame(PROBS).add_prefix("class_")), LISTED),
+    "a suffix, beside other numbers": (
+        "p.csv",
+        csv(FRAME.add_suffix("_prob").assign(seconds=0.5)),
+        "",
+    ),
+    "logits and probabilities": (
+        "p.csv",
+        csv(
+            pd.DataFrame(LOGITS, columns=CLASSES).add_prefix("logit_").join(FRAME.add_prefix("p_"))
+        ),
+        "",
+    ),
+    "a skipped column": ("p.csv", csv(FRAME.assign(width=640)), "--skip-columns width"),
     "beside all ranks": ("p.npz", {"probs": PROBS, "ranks": ARGSORT}, LISTED),
 }
 LABEL_FILES = {
@@ -245,6 +259,18 @@ RANKINGS = {
         pd.DataFrame({"id": IDS, "label": list(TOP), "score": list(TOP_PROBS)}),
     ),
     "JSON lines of lists": ("p.jsonl", lines(map(json.dumps, TOP.tolist()))),
+    "names and scores in turn": (
+        "p.csv",
+        with_ids(
+            **{
+                f"top{n + 1}_{k}": x[:, n]
+                for n in range(5)
+                for k, x in [("name", TOP), ("prob", TOP_PROBS)]
+            }
+        ),
+    ),
+    "a list beside its first": ("p.csv", with_ids(pred=BEST, top5=TOP.tolist())),
+    "tensors in cells": ("p.csv", with_ids(pred=[f"tensor({row})" for row in ORDER.tolist()])),
     "a zero-shot pipeline's": ("p.json", [{"labels": a, "scores": b} for a, b in SCORED]),
 }
 ANSWERS = {
@@ -278,6 +304,25 @@ ANSWERS = {
     "paths": ({"p.csv": with_ids(label=joined(BEST, "/")), **NAMED}, ""),
     "a name and its number": (
         {"p.csv": with_ids(pred_id=ARGSORT[:, 0] + 9, pred_name=BEST), **NAMED},
+        "",
+    ),
+    "levels of both": (
+        {
+            "p.csv": with_ids(
+                true_l1=levels(NAMES)[:, 0], true_l2=NAMES, pred_l1=levels(BEST)[:, 0], pred_l2=BEST
+            )
+        },
+        "",
+    ),
+    "a number and its score, without a header": (
+        {
+            "p.csv": csv(pd.DataFrame({"a": IDS, "b": ARGSORT[:, 0], "c": 0.5}), header=False),
+            **NAMED,
+        },
+        LISTED,
+    ),
+    "a heading's word in a cell": (
+        {"p.csv": csv(pd.DataFrame({"guess": BEST, "status": ["ok", "error"] * 30})), **NAMED},
         "",
     ),
     "one Parquet file": ({"p.parquet": TRUTH.assign(prediction=BEST)}, ""),
@@ -444,6 +489,18 @@ AMBIGUOUS = {
         LISTED,
         "--prediction-column output",
         right(1),
+    ),
+    "features beside predictions": (
+        {"p.csv": csv(pd.DataFrame(-LOGITS).add_prefix("x").assign(y_pred=BEST)), **NAMED},
+        LISTED,
+        "--prediction-format labels --prediction-column y_pred",
+        right(1),
+    ),
+    "numbers beside unknown names": (
+        {"p.csv": csv(FRAME), "y.csv": with_ids(code=LABELS, finding="emu")},
+        "",
+        "--label-column code",
+        right(6),
     ),
     "two opinions": (
         {"p.csv": csv(FRAME), "y.npz": {"a": NAMES, "b": BEST}},

@@ -104,6 +104,8 @@ REFUSALS = {
         "",
     ),
     "'crow' does not lie under 'fish'": ({"p.txt": "owl\nfish > crow", "y.txt": "owl\nowl"}, ""),
+    "no 'width'.* --skip-columns width$": ({"p.csv": csv(FRAME.assign(width=640)), **NAMED}, ""),
+    "no 'crwo'": ({"p.csv": csv(FRAME.add_prefix("p_")).replace("crow", "crwo"), **NAMED}, ""),
     "sums to 1, so these are no logits": ({"p.npy": PROBS, **NAMED}, f"--scores logits {LISTED}"),
     "Cannot tell which column": (
         {"p.csv": csv(pd.DataFrame({"id": IDS, "loss": 0.5})), **NAMED},

@@ -59,6 +59,10 @@ def test_wide_scores_go_to_disk(name, is_listed):
     np.testing.assert_array_equal(values, logits)
 
 
+def test_a_label_beside_scores_may_be_their_best_class():
+    assert_right(score({"p.csv": csv(FRAME.assign(label=BEST)), "y.npy": NAMES}))
+
+
 def test_an_answer_that_abstains_is_true_but_vague():
     files = {"p.csv": "id,pred\na,owl\nb,Unassigned\nc,\nd,oak", "y.txt": "owl\nowl\ncod\ncod"}
     metrics = score(files, "--no-answer Unassigned --no-answer ''").metrics

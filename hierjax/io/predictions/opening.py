@@ -1,0 +1,137 @@
+"""Where a table's cells and its header lie, going by which cells are labels."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+from hierjax.io.cells import as_cell, as_number, column_key
+from hierjax.io.label_lists import separators, split_labels
+from hierjax.io.predictions.columns import integer, kind_of_cell, parse_cell
+from hierjax.io.predictions.headings import only_counts, role_of
+from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.speciesnet import is_taxon
+from hierjax.io.predictions.vocabulary import Vocabulary
+from hierjax.io.rows import Row
+from hierjax.io.table import Grid, Header, Table, is_comment
+
+
+@dataclasses.dataclass(frozen=True)
+class Opening:
+    """What is known before a file is opened.
+
+    Attributes:
+      has_header: What the user said of that, if anything.
+      named: The keys of the headings that the user named in any flag.
+      skipped: The headings of numbers that are no scores.
+    """
+
+    given: FileSpec
+    has_header: bool | None
+    named: frozenset[str]
+    skipped: Sequence[str]
+    vocabulary: Vocabulary
+
+    def knows(self, cell: str) -> bool:
+        return self.vocabulary.knows(cell)
+
+    def is_label(self, cell: str) -> bool:
+        return integer(cell) is not None or self.knows(cell)
+
+    def parse(self, cells: Iterable[str]) -> dict[str, object]:
+        """Each distinct cell of a column as it is, or as the list or the mapping that it prints."""
+        values: dict[str, object] = {}
+        for cell in dict.fromkeys(cells):
+            is_name = self.knows(cell) and not set(cell) & set("'\"")
+            values[cell] = cell if is_name else parse_cell(cell)
+        texts = [cell for cell in values if cell == values[cell] and as_number(cell) is None]
+        separator = separators(texts, self.is_label)[0]
+        if separator and not all(map(is_taxon, filter(None, texts))):
+            values |= {cell: list(split_labels(cell, separator, self.is_label)) for cell in texts}
+        return values
+
+    def kinds(self, cells: Iterable[str]) -> set[str]:
+        """The kinds of these cells. A list has the kind of its first item."""
+        values = self.parse(filter(None, cells)).values()
+        firsts = [as_cell(x[0] if isinstance(x, list) and x else x) for x in values]
+        numbered = {"name" for first in firsts if self.knows(first)}  # A class may be called 007.
+        return {kind_of_cell(first, self.knows) for first in firsts} | numbered
+
+    def split_lines(self, grid: Grid) -> Grid:
+        """The grid by its separator, by whole lines if those are labels or lists, or by spaces."""
+        if not grid.is_text:
+            return grid
+        lines = grid.by_lines()
+        texts = [row.cells[0] for row in lines.top if not is_comment(row)]
+        names = [text for text in texts if kind_of_cell(text, self.knows) == "name"]
+        # A name may hold a separator, as ImageNet's "tench, Tinca tinca" does.
+        parts = (part for name in names for part in re.split("[;|]", name))
+        are_whole = "," in "".join(names) or not all(map(self.knows, parts))
+        if are_whole or not texts or texts[-1][0] + texts[-1][-1] == "[]":
+            return lines
+        first, *rest = (row.cells for row in grid.top if not is_comment(row))
+        if any(len(cells) != len(first) for cells in rest):
+            is_label = self.is_label if self.given.format == "lists" else self.knows
+            cells = itertools.chain(first if first[1:] else (), *rest)
+            return lines if all(map(is_label, cells)) else grid
+        if first[1:]:
+            return grid
+        *words, last = texts[-1].split()
+        if words and not names and kind_of_cell(last, self.knows) != "text":
+            spaced = grid.by_spaces()
+            return dataclasses.replace(spaced, stream=lambda: map(_split_comment, spaced.stream()))
+        # pandas writes a missing value as a pair of quotes, which is otherwise a blank row.
+        return lines if any(row.cells == ['""'] for row in lines.rows) else grid
+
+    def headers(self, grid: Grid) -> list[Header]:
+        """The row that may be the header, and None if the table may start with an example."""
+        rows = [row for row in grid.headers() if row is not None]
+        if all(len(row.cells) == 1 for row in grid.top):  # Here a title is as wide as the header.
+            top = (row.cells for row in grid.top)
+            words = itertools.takewhile(lambda cells: self.kinds(cells) == {"text"}, top)
+            rows += [row for row, cells in enumerate(words) if self._is_header(cells, grid)]
+        certain = [row for row in rows if self._is_header(grid.table(row).header, grid)]
+        header = max(certain or rows or [0])
+        if self.has_header is not None:
+            return [header if self.has_header else None]
+        if certain:
+            return [header]
+        table = grid.table(header)
+        headings = list(filter(None, table.header))
+        counts = only_counts(headings) and headings != ["1"]  # As pandas heads unnamed columns.
+        is_indexed = counts and not table.header[0]
+        if self._starts_with_example(grid.table(None)) and not is_indexed:
+            may_head = counts or any(map(role_of, headings))  # A class may be called "label".
+            return [None, header] if may_head and table.sample else [None]
+        # Headings are no numbers, unless they count the columns or name classes.
+        values = [cell for cell in headings if as_number(cell) is not None]
+        are_counts = counts or (len(values) > 1 and only_counts(values))
+        return [header if are_counts or all(map(self.knows, values)) else None]
+
+    def _is_header(self, cells: list[str], grid: Grid) -> bool:
+        """Whether a row has a heading with a role, or names classes above their numbers."""
+        last = grid.top[-1].cells
+        roles = [
+            x for x in cells if column_key(x) in self.named or (role_of(x) and not self.knows(x))
+        ]
+        classes = [
+            cell
+            for cell, below in zip(cells, last, strict=False)
+            if kind_of_cell(cell, self.knows) == "name" and not self.knows(below)
+            if kind_of_cell(below, self.knows) != "text"
+        ]
+        return len(classes) > 1 or (bool(roles) and len(cells) >= min(len(last), 2))
+
+    def _starts_with_example(self, table: Table) -> bool:
+        """Whether each cell of the first row is of a kind that its column has further down."""
+        for place in range(table.width):
+            first, *rest = table.column(place, table.sample)
+            if first and (below := self.kinds(rest)) and below.isdisjoint(self.kinds([first])):
+                return False
+        return True
+
+
+def _split_comment(row: Row) -> Row:
+    """`numpy.savetxt` writes its header as a comment."""
+    is_header = row.line == 1 and is_comment(row)
+    return Row(1, re.split(r"(?<!^#)\s+", row.cells[0])) if is_header else row
