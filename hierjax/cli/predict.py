@@ -187,7 +187,8 @@ def _of_scores(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]
         raise InputError("--calibrate-on and --labels go with --accuracy, such as 0.95.")
     if len(args.files) > 1 or len(args.classes) > 1:
         raise InputError("Give one file of scores at a time, and --classes at most once.")
-    flags = vars(args) | {"images": None, "accuracy": None}
+    flags = vars(args).copy()
+    flags.update(images=None, accuracy=None)
     options = Options(**{flag.name: flags[flag.name] for flag in dataclasses.fields(Options)})
     loader, is_several = Loader(options), bool(args.multilabel)
     new = loader.unlabelled(args.files[0])

@@ -167,8 +167,8 @@ class ClassificationEvaluator:
         labels = [x.decode() if isinstance(x, bytes) else x for x in values.flat]
         labels = [None if _is_missing(label) else label for label in labels]
         if all(label is None or isinstance(label, numbers.Number) for label in labels):
-            ids = [-1 if label is None else label for label in labels]
-            return np.array(ids, None if ids else int).reshape(values.shape)
+            given = [-1 if label is None else label for label in labels]
+            return np.array(given, None if given else int).reshape(values.shape)
         shape = values.shape
         if values.ndim == 2 and name != "ranking":
             rows = np.array(labels, object).reshape(shape).tolist()

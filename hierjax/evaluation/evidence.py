@@ -156,8 +156,8 @@ def _renamed(
             (weights[chosen], (predicted[chosen], labels[chosen])), (count, count)
         )
         renamed[judged] = _best_order(confusions)[predicted[judged]]
-        hits = (answers[judged] == labels[judged] for answers in (renamed, predicted))
-        verdicts.append(_is_clearly_better(*hits, weights=weights[judged]))
+        other, own = (answers[judged] == labels[judged] for answers in (renamed, predicted))
+        verdicts.append(_is_clearly_better(other, own, weights[judged]))
     return renamed, all(verdicts)
 
 

@@ -163,12 +163,13 @@ def parse_cell(cell: str) -> Any:
         return text.strip("'") if _PRINTED_TYPE.fullmatch(cell) else cell
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
+    items = list(map("".join, _PRINTED_ITEM.findall(text[1:-1])))
     if "," not in _PRINTED_ITEM.sub("", text):  # NumPy separates items by spaces.
-        return list(map("".join, _PRINTED_ITEM.findall(text[1:-1]))) if text[0] == "[" else cell
+        return items if text[0] == "[" else cell
     failures = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
     with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
         return json.loads(json.dumps(ast.literal_eval(text), default=list))
-    return [item.strip() for item in text[1:-1].split(",")]
+    return items if text[1] in "'\"" else [item.strip() for item in text[1:-1].split(",")]
 
 
 def read_numbers(

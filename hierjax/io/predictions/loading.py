@@ -129,7 +129,8 @@ class Loader:
         knows = self.vocabulary.knows
         headers = [without_affixes(names, knows) for names in file.headers.values()]
         texts = [values.ravel() for values in file.fields.values() if values.dtype == object]
-        for column in [*headers, file.order, *texts]:
+        columns: list[Any] = [*headers, file.order, *texts]
+        for column in columns:
             if any(map(knows, column[:SAMPLE_ROWS])):
                 yield from (name for name in dict.fromkeys(column) if integer(name) is None)
 

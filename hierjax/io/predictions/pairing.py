@@ -88,14 +88,16 @@ def pair_rows(predictions: Reading, labels: Reading, ids_of: IdFinder, options: 
         FlagSpec(pair_by=tuple(dict.fromkeys(ids.heading for ids in pair)) or (POSITION,)): pair
         for pair in _propose(first, second, ours, theirs, is_given=bool(names))
     }
+
+    def read(spec: FlagSpec) -> Pairing:
+        if pair := pairs[spec]:
+            return _by_ids(pair[0], pair[1], options.subset)
+        return _by_position(first, second, ours + theirs)
+
     _, pairing = resolve(
         f"The pairing of {first.path} with {second.path}",
         pairs,
-        lambda x: (
-            _by_ids(*pairs[x], options.subset)
-            if pairs[x]
-            else _by_position(first, second, ours + theirs)
-        ),
+        read,
         preview=lambda x: (
             f"The first predictions get the labels in rows {(x.rows[:5] + 1).tolist()}"
         ),

@@ -204,8 +204,10 @@ class Proposer:
 
     def _runs(self, fields: Sequence[Field]) -> list[Field]:
         """The series among these columns. Without a header, the first column may hold ids."""
-        runs = []
-        for stem, keys in series(x.keys[0] for x in fields if x.width == 1).items():
+        runs, whole = [], series(x.keys[0] for x in self.free if x.width == 1)
+        for stem, some in series(x.keys[0] for x in fields if x.width == 1).items():
+            # A faulty column must not drop out of a series, or the second best would be the best.
+            keys = some if stem == "column" else whole.get(stem, some)
             if is_ranked(stem) or role_of(stem) == "score" or scores_beside(self.file, keys):
                 runs.append(self.field(*keys))
             first = self.field(keys[0])

@@ -63,7 +63,7 @@ class Reading:
 
 def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence[str]) -> Reading:
     """Reads a file. Where it does not name the classes of its numbers, they are the `listed`."""
-    used, rolled_up = spec.columns, {}
+    used, rolled_up = spec.columns, dict[str, str]()
     how = f"{'predicted' if spec.is_predicted else 'true'} labels{_found_in(used)}"
     if spec.format == "scores":
         values = file.numbers(used)

@@ -90,7 +90,9 @@ def _floats(columns: Sequence[object], path: str) -> np.ndarray:
     """Arrow's columns of numbers, or its one column of lists, as a matrix."""
     try:
         values = [np.asarray(column) for column in columns]
-        return (np.stack(values, axis=1) if values[1:] else np.stack(values[0])).astype(np.float64)
+        return (np.stack(values, axis=1) if values[1:] else np.stack([*values[0]])).astype(
+            np.float64
+        )
     except (ValueError, TypeError):
         raise InputError(f"{path}: its scores must be as many numbers in every row.") from None
 
@@ -187,9 +189,10 @@ def _class_columns(
 def _series(kinds: Mapping[str, set[str]]) -> dict[str, Sequence[str]]:
     """The numbered columns that hold fractions, or that are too many to keep as text."""
     found: dict[str, Sequence[str]] = {}
-    for stem, run in series(key for key in kinds if "text" not in kinds[key]).items():
+    for stem, run in series(kinds).items():
         fractional = tuple(key for key in run if "fraction" in kinds[key])
-        if fractional[1:] or len(run) > _WIDE:
+        has_gaps = any("text" in kinds[key] for key in run)  # As beside short top-k lists.
+        if (fractional[1:] and not has_gaps) or len(run) > _WIDE:
             has_ids = run[0] == "column 1" and fractional == run[1:]
             found[UNNAMED if stem in ("", "column") else f"{stem}*"] = run[1:] if has_ids else run
     return found
@@ -197,7 +200,7 @@ def _series(kinds: Mapping[str, set[str]]) -> dict[str, Sequence[str]]:
 
 def _holds_vectors(cells: Sequence[str]) -> bool:
     """Whether every cell is a long list of as many numbers."""
-    rows = [parse_cell(cell) for cell in cells] if len(cells[0]) > 2 * _WIDE else [None]
+    rows = [parse_cell(cell) for cell in cells] if len(cells[0]) > 2 * _WIDE else [""]
     if not all(isinstance(row, list) and len(row) == len(rows[0]) > _WIDE for row in rows):
         return False
     return all(as_number(as_cell(item)) is not None for item in rows[0])

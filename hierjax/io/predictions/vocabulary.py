@@ -51,7 +51,7 @@ class Vocabulary:
             for x in dict.fromkeys(self._options.classes)
             if x not in ("sorted", "file")
         }
-        self.selection = self.source.select(next(iter(lists.values()), None) or list(labels))
+        self.selection = self.source.select(next(iter(lists.values())) if lists else list(labels))
         count = len(self.selection.listed)
         self.class_lists = [
             lists.get(x) or self.selection.choose(x).names[:count] for x in self._options.classes

@@ -106,6 +106,14 @@ REFUSALS = {
     "'crow' does not lie under 'fish'": ({"p.txt": "owl\nfish > crow", "y.txt": "owl\nowl"}, ""),
     "no 'width'.* --skip-columns width$": ({"p.csv": csv(FRAME.assign(width=640)), **NAMED}, ""),
     "no 'crwo'": ({"p.csv": csv(FRAME.add_prefix("p_")).replace("crow", "crwo"), **NAMED}, ""),
+    "line 2: .* no 'emu'": (
+        {"p.csv": "top1,top2,top3\nemu,owl,cod\nkiwi,cod,oak", "y.txt": "owl\ncod"},
+        "",
+    ),
+    "line 4, column 'column 3'": (
+        {"p.csv": csv(FRAME.assign(cod=[0.1, 0.1, 0.1, "?"] * 15), header=False), **NAMED},
+        LISTED,
+    ),
     "sums to 1, so these are no logits": ({"p.npy": PROBS, **NAMED}, f"--scores logits {LISTED}"),
     "Cannot tell which column": (
         {"p.csv": csv(pd.DataFrame({"id": IDS, "loss": 0.5})), **NAMED},
