@@ -58,14 +58,9 @@ class Loader:
         orders = [order for order in [*(x.classes for x in found), *lists] if order]
         file, taken = (shared.file, shared.used) if shared else (files[options.labels], ())
         labels = self._read(file, next(iter(orders), []), is_predicted=False, taken=taken)
-        is_numbered = labels.spec.numbers.startswith("columns") or (
-            labels.spec.format.endswith("-hot") and not labels.file.headers
-        )
-        if (
-            is_numbered
-            and not file.order
-            and len({tuple(map(vocabulary.nodes, x)) for x in orders}) > 1
-        ):
+        are_marks = labels.spec.format.endswith("-hot") and not file.headers
+        is_numbered = (are_marks or labels.spec.numbers.startswith("columns")) and not file.order
+        if is_numbered and len({tuple(map(vocabulary.nodes, order)) for order in orders}) > 1:
             raise InputError(
                 f"{file.path} holds column numbers, but the headers and --classes give different "
                 "orders of columns. Write the labels as names."
@@ -98,29 +93,23 @@ class Loader:
             has_header = options.headers in ("both", f"{given.noun}s") if options.headers else None
             if path == labels and given.is_predicted and options.headers:
                 has_header = options.headers != "none"
-            ways[path] = open_columns(
-                path, Opening(given, has_header, named, options.skip_columns or (), vocabulary)
-            )
+            opening = Opening(given, has_header, named, options.skip_columns or (), vocabulary)
+            ways[path] = open_columns(path, opening)
 
         def flag(files: Sequence[Columns]) -> FlagSpec:
-            heads = [
-                any(x.has_header for x in files if x.path in paths)
-                for paths in (predictions, [labels])
-            ]
-            return FlagSpec(headers=HEADERS[heads[0] + 2 * heads[1]])
+            headed = {file.path for file in files if file.has_header}
+            return FlagSpec(headers=HEADERS[bool(headed & {*predictions}) + 2 * (labels in headed)])
+
+        def preview(files: Sequence[Columns]) -> str:
+            tops = ["below a header" if file.has_header else "no header" for file in files]
+            return "; ".join(
+                f"{x.path}: {len(x):,} examples, {top}" for x, top in zip(files, tops, strict=True)
+            )
 
         choices = list(itertools.product(*ways.values()))
         choices = [files for files in choices if len(set(map(len, files))) == 1] or choices
         by_flag = {flag(files): files for files in choices}
-        _, files = resolve(
-            " with ".join(ways),
-            by_flag,
-            by_flag.__getitem__,
-            preview=lambda files: " and ".join(
-                f"{len(x):,} examples in {x.path}" + (", below a header" if x.has_header else "")
-                for x in files
-            ),
-        )
+        _, files = resolve(" with ".join(ways), by_flag, by_flag.__getitem__, preview=preview)
         vocabulary.settle(name for file in files for name in self._names_in(file))
         return dict(zip(ways, files, strict=True))
 

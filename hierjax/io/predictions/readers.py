@@ -71,10 +71,8 @@ def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence
         how = f"scores for {len(classes):,} classes{_found_in(used)}"
         return Reading(file, spec, used, how, values, classes)
     if spec.format in ("one-hot", "multi-hot"):
-        labels, how = (
-            _marked(file, spec, vocabulary, listed),
-            f"{spec.format} labels{_found_in(used)}",
-        )
+        labels = _marked(file, spec, vocabulary, listed)
+        how = f"{spec.format} labels{_found_in(used)}"
     elif spec.format == "ranking":
         labels, used, how = _ranked(file, spec)
     elif spec.format == "row-per-rank":
@@ -82,9 +80,8 @@ def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence
     elif spec.format == "lists":
         labels, how = as_texts(file.values(used)), f"lists of labels{_found_in(used)}"
     elif spec.format == "paths":
-        labels = padded(
-            re.split(r"[/\\]", path)[-2:-1] for path in as_texts(file.values(used))[:, 0]
-        )
+        paths = as_texts(file.values(used))[:, 0]
+        labels = padded(re.split(r"[/\\]", path)[-2:-1] for path in paths)
         used, how = (), "files, labelled by their folders"  # They are ids as well.
     elif spec.format == "speciesnet":
         labels, rolled_up, remark = read_taxa(file, spec, vocabulary)
@@ -99,9 +96,8 @@ def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence
     if spec.numbers.startswith("columns"):
         how += f", as columns counted from {int(spec.numbers != 'columns')}"
     order = file.order or listed
-    return Reading(
-        file, spec, used, how, _nodes(labels, file, spec, vocabulary, order), order, rolled_up
-    )
+    nodes = _nodes(labels, file, spec, vocabulary, order)
+    return Reading(file, spec, used, how, nodes, order, rolled_up)
 
 
 def _column_classes(
@@ -279,6 +275,7 @@ def _nodes(
 
     found = {label: node_of(label) for label in dict.fromkeys(labels.flat)}
     nodes = np.array([found[label] for label in labels.flat], np.int32).reshape(labels.shape)
+    nodes[:, 1:][labels[:, 1:] == ""] = NONE  # Padding, even with --no-answer ''.
     for row, column in np.argwhere(nodes[:, : 1 if spec.is_predicted else None] == UNKNOWN)[:1]:
         label, advice = labels[row, column], ""
         if are_columns and integer(label) == len(order) and 0 not in map(integer, found):

@@ -38,85 +38,106 @@ def which_kind(cause: str, *kinds: str) -> Ambiguous:
     return ambiguous(cause, [(FlagSpec(scores=kind), KINDS[kind]) for kind in kinds])
 
 
+class _Rows:
+    """The least, the greatest and the sum of each row of scores, and what they allow.
+
+    Attributes:
+      total: What a row should add up to: 100 for percentages, the number of voters, or else 1.
+    """
+
+    def __init__(self, scores: Reading) -> None:
+        self.where = scores.file.where
+        self.lows, self.highs, self.sums = lows, highs, sums = np.empty((3, len(scores.values)))
+        self.lowest = np.empty(len(lows), int)
+        for rows, block in blocks(scores.values):
+            self.lowest[rows], highs[rows] = block.argmin(axis=1), block.max(axis=1)
+            lows[rows] = block[np.arange(len(block)), self.lowest[rows]]
+            with np.errstate(invalid="ignore", over="ignore"):
+                sums[rows] = block.sum(axis=1, dtype=np.float64)
+        # A logit of -inf masks its class, which is fine as long as another is left.
+        if (broken := ~(np.abs(highs) <= np.finfo(np.float32).max)).any():
+            raise InputError(f"{self.where(int(broken.argmax()))} has a NaN or infinite score.")
+        self.is_zero = (lows == 0) & (highs == 0)
+        filled = sums[~self.is_zero]
+        are_votes = len(filled) > 2 and lows.min() >= 0 and np.ptp(filled) == 0 == filled[0] % 1
+        totals = [1, 100, *(filled[:1] if are_votes else ())]
+        self.total = max(totals, key=lambda total: self.add_up_to(total).sum())
+        self.total = self.total if highs.max() > 1 + _SLACK else 1
+        self.spread = f"between {filled.min(initial=sums.max()):.2f} and {sums.max():.2f}"
+
+    def lie_within(self, low: float, high: float) -> np.ndarray:
+        return (self.lows >= low * (1 + _SLACK)) & (self.highs <= high * (1 + _SLACK))
+
+    def add_up_to(self, total: float) -> np.ndarray:
+        is_near = np.abs(self.sums / total - 1) <= _ROUNDING
+        return self.is_zero | (self.lie_within(0, total) & is_near)
+
+
 def kind_of(scores: Reading, stated: str | None, *, is_several: bool = False) -> ScoreKind:
     """The kind of the scores, judged on every row. With several labels, logits are a sigmoid's."""
-    path, where = scores.file.path, scores.file.where
-    lows, highs, sums = np.empty((3, len(scores.values)))
-    lowest = np.empty(len(lows), int)
-    for rows, block in blocks(scores.values):
-        lowest[rows], highs[rows] = block.argmin(axis=1), block.max(axis=1)
-        lows[rows] = block[np.arange(len(block)), lowest[rows]]
-        with np.errstate(invalid="ignore", over="ignore"):
-            sums[rows] = block.sum(axis=1, dtype=np.float64)
-    # A logit of -inf masks its class, which is fine as long as another is left.
-    if (broken := ~(np.abs(highs) <= np.finfo(np.float32).max)).any():
-        raise InputError(f"{where(int(broken.argmax()))} has a NaN or infinite score.")
-
-    is_zero = (lows == 0) & (highs == 0)
-    total = 1 if stated == "sigmoid" else _total(lows[~is_zero], sums[~is_zero])
-    in_range = (lows >= 0) & (highs <= total * (1 + _SLACK))
-    adds_up = is_zero | (in_range & (np.abs(sums / total - 1) <= _ROUNDING))
-    spread = f"between {sums[~is_zero].min(initial=sums.max()):.2f} and {sums.max():.2f}"
-    span = f"run from {lows.min():.3g} to {highs.max():.3g}"
-    kind, notes = stated, []
-    if kind is None:
-        if adds_up.all():
-            kind, reason = "softmax", f"each row sums to {total:g}"
-        elif not in_range.all() and np.median(adds_up[~is_zero]) == 1:
-            raise InputError(
-                f"{where(int(adds_up.argmin()))} does not hold probabilities that sum to "
-                f"{total:g}, though most rows do. Correct it, or give --scores logits."
-            )
-        elif total == 1 and not (lows.min() >= -1 - _SLACK and highs.max() <= 1 + _SLACK):
-            kind, reason = "logits", f"they {span}"
-        elif not in_range.all():
-            raise which_kind(
-                f"The scores of {path} {span}, as cosines do", "similarities", "logits"
-            )
-        elif total != 1 or (sums.max() <= 1 + _ROUNDING and not is_several):
-            others = ("logits",) if total != 1 else ("sigmoid", "similarities")
-            raise which_kind(f"The rows of {path} sum to {spread}", "softmax", *others)
-        elif not lows.min() < 0.5 < highs.max():
-            # A sigmoid accepts some classes and rejects others.
-            raise which_kind(f"The scores of {path} only {span}", "similarities", "sigmoid")
-        else:
-            kind, reason = "sigmoid", f"they lie in 0 to 1, and rows sum to {spread}"
-        head = "sigmoid" if is_several else "softmax"
-        what = f"logits of a {head}" if kind == "logits" else f"{kind} probabilities"
-        what = what if total == 1 else "percentages" if total == 100 else "votes"
-        notes.append(f"The scores were taken for {what}, as {reason}. --scores overrides that.")
-    elif kind == "logits" and adds_up.all() and total == 1:
-        raise InputError(
-            f"Each row of {path} sums to 1, so these are no logits. Give --scores softmax."
-        )
-    elif kind in ("softmax", "sigmoid") and not in_range.all():
-        raise InputError(
-            f"{where(int(in_range.argmin()))} has a score outside 0 to {total:g}, so these are no "
-            f"{kind} probabilities. For logits or log-probabilities, give --scores logits; "
-            "logits of a sigmoid need the sigmoid applied first."
-        )
-    elif kind == "softmax" and not adds_up.all():
-        if sums.max() > total * (1 + 5 * _ROUNDING):
-            raise InputError(
-                f"{where(int(sums.argmax()))} sums to {sums.max():.3g}, so it is no softmax. For "
-                "scores that are independent of one another, give --scores sigmoid."
-            )
-        notes.append(f"Rows sum to {spread}, and were scaled to 1.")
+    path, rows, notes = scores.file.path, _Rows(scores), []
+    if kind := stated:
+        _check_stated(rows, kind, path)
+        if kind == "softmax" and not rows.add_up_to(rows.total).all():
+            notes.append(f"Rows sum to {rows.spread}, and were scaled to 1.")
+    else:
+        span = f"run from {rows.lows.min():.3g} to {rows.highs.max():.3g}"
+        kind, *others = _fitting_kinds(rows, is_several)
+        if others:
+            cause = f"The scores of {path} {span}, and their rows sum to {rows.spread}"
+            raise which_kind(cause, kind, *others)
+        shares = {1: "softmax probabilities", 100: "percentages"}.get(rows.total, "votes")
+        taken_for = {
+            "softmax": f"{shares}, as each row sums to {rows.total:g}",
+            "sigmoid": f"sigmoid probabilities, as they {span} and rows sum to {rows.spread}",
+            "logits": f"logits of a {'sigmoid' if is_several else 'softmax'}, as they {span}",
+        }
+        notes.append(f"The scores were taken for {taken_for[kind]}. --scores overrides that.")
     if is_several and kind not in ("logits", "sigmoid"):
         raise InputError(
             f"{path} holds {'a softmax' if kind == 'softmax' else kind}, which cannot say several "
             "labels per example. If its scores are independent after all, give --scores sigmoid."
         )
-    return ScoreKind(kind, is_zero & (kind == "softmax"), lowest, notes)
+    return ScoreKind(kind, rows.is_zero & (kind == "softmax"), rows.lowest, notes)
 
 
-def _total(lows: np.ndarray, sums: np.ndarray) -> float:
-    """What a row adds up to: 100 for percentages, the number of voters for votes, or else 1."""
-    if not len(sums) or np.median(lows) < 0:
-        return 1
-    if abs(np.median(sums) / 100 - 1) <= _ROUNDING:
-        return 100
-    return float(sums[0]) if len(sums) > 2 and np.ptp(sums) == 0 and sums[0].is_integer() else 1
+def _fitting_kinds(rows: _Rows, is_several: bool) -> list[str]:
+    """The kinds whose signature every row has."""
+    if (adds_up := rows.add_up_to(rows.total)).all():
+        return ["softmax"]
+    if rows.lie_within(0, 1).all():
+        if rows.sums.max() <= 1 + _ROUNDING and not is_several:  # Some classes may be left out.
+            return ["softmax", "sigmoid", "similarities"]
+        # A sigmoid accepts some classes and rejects others.
+        is_decisive = rows.lows.min() < 0.5 < rows.highs.max()
+        return ["sigmoid"] if is_decisive else ["similarities", "sigmoid"]
+    if adds_up[~rows.is_zero].mean() > 0.5:  # Faulty rows must not turn probabilities into logits.
+        raise InputError(
+            f"{rows.where(int(adds_up.argmin()))} does not hold probabilities that sum to "
+            f"{rows.total:g}, though most rows do. Correct it, or give --scores softmax or "
+            "--scores logits."
+        )
+    return ["similarities", "logits"] if rows.lie_within(-1, 1).all() else ["logits"]
+
+
+def _check_stated(rows: _Rows, kind: str, path: str) -> None:
+    """Refuses a kind that the numbers cannot be."""
+    total = 1 if kind == "sigmoid" else rows.total
+    if kind == "logits" and rows.add_up_to(1).all():
+        raise InputError(
+            f"Each row of {path} sums to 1, so these are no logits. Give --scores softmax."
+        )
+    if kind in ("softmax", "sigmoid") and not (in_range := rows.lie_within(0, total)).all():
+        raise InputError(
+            f"{rows.where(int(in_range.argmin()))} has a score outside 0 to {total:g}, so these are "
+            f"no {kind} probabilities. For logits or log-probabilities, give --scores logits; "
+            "logits of a sigmoid need the sigmoid applied first."
+        )
+    if kind == "softmax" and rows.sums.max() > total * (1 + 5 * _ROUNDING):
+        raise InputError(
+            f"{rows.where(int(rows.sums.argmax()))} sums to {rows.sums.max():.3g}, so it is no "
+            "softmax. For scores that are independent of one another, give --scores sigmoid."
+        )
 
 
 def as_batch(block: np.ndarray, kind: str) -> dict[str, np.ndarray]:

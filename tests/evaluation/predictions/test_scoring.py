@@ -63,6 +63,13 @@ def test_a_label_beside_scores_may_be_their_best_class():
     assert_right(score({"p.csv": csv(FRAME.assign(label=BEST)), "y.npy": NAMES}))
 
 
+def test_votes_are_shares():
+    votes = np.random.default_rng(0).multinomial(500, PROBS)
+    found, shares = (score({"p.npy": x, "y.npy": NAMES}, LISTED) for x in (votes, votes / 500))
+    assert "taken for votes" in found.notes[0]
+    assert found.metrics == pytest.approx(shares.metrics, nan_ok=True)
+
+
 def test_an_answer_that_abstains_is_true_but_vague():
     files = {"p.csv": "id,pred\na,owl\nb,Unassigned\nc,\nd,oak", "y.txt": "owl\nowl\ncod\ncod"}
     metrics = score(files, "--no-answer Unassigned --no-answer ''").metrics
