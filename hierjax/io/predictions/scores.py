@@ -129,8 +129,8 @@ def _check_stated(rows: _Rows, kind: str, path: str) -> None:
         )
     if kind in ("softmax", "sigmoid") and not (in_range := rows.lie_within(0, total)).all():
         raise InputError(
-            f"{rows.where(int(in_range.argmin()))} has a score outside 0 to {total:g}, so these are "
-            f"no {kind} probabilities. For logits or log-probabilities, give --scores logits; "
+            f"{rows.where(int(in_range.argmin()))} has a score outside 0 to {total:g}, so these "
+            f"are no {kind} probabilities. For logits or log-probabilities, give --scores logits; "
             "logits of a sigmoid need the sigmoid applied first."
         )
     if kind == "softmax" and rows.sums.max() > total * (1 + 5 * _ROUNDING):

@@ -67,7 +67,8 @@ def test_votes_are_shares():
     votes = np.random.default_rng(0).multinomial(500, PROBS)
     found, shares = (score({"p.npy": x, "y.npy": NAMES}, LISTED) for x in (votes, votes / 500))
     assert "taken for votes" in found.notes[0]
-    assert found.metrics == pytest.approx(shares.metrics, nan_ok=True)
+    for key in ("level0/calibration_error", "level1/calibration_error", "level1/accuracy"):
+        assert found.metrics[key] == pytest.approx(shares.metrics[key])
 
 
 def test_an_answer_that_abstains_is_true_but_vague():

@@ -35,18 +35,18 @@ UNKNOWN = "u9" + ";no cv result" * 6
 
 
 def outcomes(results):
-    kinds = np.array(["right", "vague", "wrong"])
+    kinds = np.array(["exact", "vague", "wrong"])
     return kinds[np.argmax([results.arrays[f"answers/{kind}"] for kind in kinds], axis=0)].tolist()
 
 
 @pytest.mark.parametrize("taxonomy", ["its own", "common names"])
 def test_speciesnet(taxonomy):
     cases = [
-        (TAXA["crow"], "crow", "right"),
+        (TAXA["crow"], "crow", "exact"),
         (TAXA["jay"], "crow", "wrong"),
         (TAXA["bird"], "jay", "vague"),
         (TAXA["bird"], "fox", "wrong"),
-        (TAXA["bird"], "bird", "right"),
+        (TAXA["bird"], "bird", "exact"),
         (f"{CORVID.replace('u1', 'u7')};;;corvidae family", "jay", "vague"),
         (TAXA["blank"], "fox", "wrong"),
         ("u8;;;;;;animal", "fox", "vague"),
@@ -95,7 +95,7 @@ def test_speciesnets_taxa_that_the_taxonomy_lacks(caplog):
         "families.csv": "class,family\naves,corvidae\naves,paridae\nmammalia,canidae",
         "few.txt": "\n".join(taxon for name, taxon in TAXA.items() if name != "crow"),
     }
-    assert outcomes(score(files, "--hierarchy families.csv")) == ["right"]
+    assert outcomes(score(files, "--hierarchy families.csv")) == ["exact"]
     assert "'crow' as 'corvidae'" in caplog.text
     # To take the crow for "some corvid" would make a mistake true.
     files["y.json"] = {"a.jpg": "jay"}
