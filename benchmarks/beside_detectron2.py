@@ -31,9 +31,9 @@ def our_calls(folder: Path, detector: str) -> dict[str, Callable[[], Any]]:
     task = create_task(folder, detector, "timed")
     config, model_def = task.config, ModelDef(task.create_model)
     config.optimizer.learning_rate = 0.0  # So that every round does the same work.
-    weights = model_def.zeros() | task.weights_from_data()
+    weights = model_def.zeros() | task.starting_weights()[0]
     state = devices.replicate(jax.device_get(create_train_state(model_def, weights, config)))
-    batch = task.train_examples.load(BatchRequest(np.arange(2)))
+    batch = task.data.train.load(BatchRequest(np.arange(2)))
     batch, stop = devices.shard(batch | {"place": np.arange(2)}), StopRequest().flag
     update = make_train_step(task, model_def, config)
 

@@ -17,7 +17,7 @@ from benchmarks.harness import describe_machine
 from hierjax.cli.messages import plain_messages
 from hierjax.report.sweep_summary import Summary, print_summary
 from hierjax.training import load_config, sweep
-from hierjax.training.classification import ClassificationTask
+from hierjax.training.tasks.classification import ClassificationTask
 
 
 def dinov2(workdir: Path, **options: Any) -> Summary:
@@ -29,7 +29,7 @@ def coarse(workdir: Path, overrides: list[str], seeds: int) -> Summary:
     """The first photo of each species keeps its label. The others get only their family's."""
     config = load_config("image_folder:dinov2", [*overrides, "--config.data.eval_split=test"])
     task = ClassificationTask(config)
-    train, test, names = task.train_examples, task.eval_examples, np.array(task.hierarchy.names)
+    train, test, names = task.data.train, task.data.evaluation, np.array(task.hierarchy.names)
     first = np.unique(train.labels, return_index=True)[1]
     families = np.array([task.hierarchy.parents(label)[0] for label in train.labels])
     families[first] = train.labels[first]

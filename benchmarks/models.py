@@ -25,7 +25,7 @@ from benchmarks.harness import describe_machine
 from hierjax import devices
 from hierjax.config.parsing import load_config
 from hierjax.models.weights import ModelDef, weights_of
-from hierjax.training.task import create_task
+from hierjax.training.tasks.create import create_task
 from hierjax.training.train_step import create_train_state, make_train_step
 
 CONFIGS = ("inaturalist19", "retinanet_coco", "faster_rcnn_coco")

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.harness import describe_machine
 from hierjax.evaluation.intervals import interval_of
 from hierjax.training import load_config
-from hierjax.training.tables import TableTask
+from hierjax.training.tasks.tables import TableTask
 
 # The largest is last, so that the peak of memory is each one's own.
 PUBLISHED = {"Enron_corr": 0.756, "ImCLEF07A": 0.956, "cellcycle_FUN": 0.255, "cellcycle_GO": 0.413}

@@ -32,7 +32,7 @@ from hierjax.io.images.sources import FileImages
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_config
 from hierjax.training.logs import read_log
-from hierjax.training.task import create_task
+from hierjax.training.tasks.create import create_task
 from hierjax.training.train_step import create_train_state, make_train_step
 from hierjax.training.trainer import train
 
@@ -53,7 +53,7 @@ def with_optax_loss(task: Any) -> Any:
 
 def first_batch(task: Any) -> Batch:
     with training_batches(
-        task.train_examples, task.config.batch_size, seed=0, steps=range(1)
+        task.data.train, task.config.batch_size, seed=0, steps=range(1)
     ) as batches:
         return next(batches)
 
@@ -62,7 +62,7 @@ def bare_step(task: Any, batch: Batch) -> Callable[[], Any]:
     """A call that takes one more step, on a batch that is already on the devices."""
     config, model_def = task.config, ModelDef(task.create_model)
     create = functools.partial(task.create_model, pretrained=True)
-    weights = initial_weights(create, 0, task.weights_from_data())
+    weights = initial_weights(create, 0, task.starting_weights()[0])
     state = devices.replicate(create_train_state(model_def, weights, config))
     step = make_train_step(task, model_def, config)
     batch, go_on = devices.shard(batch), devices.replicate(np.float32(0))

@@ -33,7 +33,7 @@ from hierjax.io.data_specs import read_labelled
 from hierjax.io.labelled_rows import read_like
 from hierjax.outcomes import possible_answers
 from hierjax.training import load_config
-from hierjax.training.classification import ClassificationTask
+from hierjax.training.tasks.classification import ClassificationTask
 
 SEEDS, RESAMPLES = 3, 500
 ACCURACY, FINE_SHARE = 0.95, 0.1
@@ -54,7 +54,7 @@ def image_features(name: str, folder: Path, taxonomy: str) -> Data:
     config.data.path, config.data.eval_split = str(folder), "test"
     config.hierarchy.source, config.data.keep_copies = taxonomy, True
     task = ClassificationTask(config)
-    names, splits = np.array(task.hierarchy.classes), (task.train_examples, task.eval_examples)
+    names, splits = np.array(task.hierarchy.classes), (task.data.train, task.data.evaluation)
     return Data(task.hierarchy, *((x.features, names[x.labels]) for x in splits))
 
 

@@ -78,7 +78,7 @@ def _check_output(args: argparse.Namespace, names: Sequence[str], *, is_changed:
 
 def _evaluate_weights(args: argparse.Namespace) -> None:
     from hierjax.config.parsing import load_config
-    from hierjax.training.detection import evaluate_weights
+    from hierjax.training.tasks.detection import evaluate_weights
 
     if args.accuracy is not None or args.temperature != 1:
         raise InputError("--accuracy and --temperature are for a classifier's --workdir or scores.")

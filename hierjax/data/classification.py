@@ -1,85 +1,213 @@
-"""A classifier's examples, from whichever `data` part its config holds."""
+"""A classifier's examples and its hierarchy, from whichever `data` part its config holds."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hierjax.config.classification import ImageDataConfig
+from hierjax.config.common import HierarchyConfig
 from hierjax.config.parts import Part, call_part
-from hierjax.data.batches import relabel
+from hierjax.data.balance import DrawnExamples, balance_classes, balance_coarse
+from hierjax.data.batches import Examples, relabel
+from hierjax.data.features import FeatureExtractor
 from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.data.images import ImageExamples, partition_images, read_images
-from hierjax.data.sources import SourceExamples, own_sources
+from hierjax.data.sources import InputSpec, checked_sources
+from hierjax.data.taxonomy import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.io.images.layouts import challenge_file
+from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
+
+_log = logging.getLogger("hierjax")
 
 
-class ClassificationData:
-    """Calls the part when its examples are first needed, and divides them as `past` asks."""
-
-    def __init__(
-        self, part: Part, past: Past, taxonomy: Callable[[], TaxonomySource | None] = lambda: None
-    ) -> None:
-        self._part, self._past, self._taxonomy = part, past, taxonomy
-
-    @functools.cached_property
-    def sources(self) -> tuple[Any, Any]:
-        """The built-in images, which load a batch at a time, or else checked `OwnSource`s."""
-        if type(self._part) is ImageDataConfig:  # Called, it would draw as for a new run.
-            train, evaluation = read_images(self._part, self._taxonomy())
-            return train, evaluation or train
-        sources = call_part("data", self._part)
-        is_pair = isinstance(sources, tuple | list) and len(sources) == 2
-        if is_pair and all(isinstance(source, ImageExamples) for source in sources):
-            return sources
-        return own_sources(sources)
+class Source(Protocol):
+    """Labelled examples: the built-in images, or a user's source once it has been checked."""
 
     @property
-    def is_own(self) -> bool:
-        return not isinstance(self.sources[0], ImageExamples)
+    def classes(self) -> Sequence[str]: ...
+
+    @property
+    def kind(self) -> str:
+        """The kind of label: "classification", "multilabel" or "segmentation"."""
+
+    @property
+    def spec(self) -> InputSpec | None: ...
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """Each example's index into `classes`, or None if each has several labels."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        """Each example's file, relative to the data's folder, if it has one."""
+
+    @property
+    def advice(self) -> str:
+        """What to add to the error on classes that the taxonomy lacks."""
+
+    def examples(self, indices: np.ndarray, node_ids: np.ndarray, num_classes: int) -> Any:
+        """Batches of these examples. `node_ids` has the node of each of the `classes`."""
+
+
+class Sources(NamedTuple):
+    """The two sources, how they are divided, and a taxonomy that came with them."""
+
+    train: Source
+    evaluation: Source
+    divide: Callable[[Past], Partition]
+    taxonomy: Callable[[], Any] = lambda: None
+
+
+def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> Sources:
+    """Calls the `data` part. The `taxonomy` helps to settle how a folder of images is read."""
+    if type(part) is ImageDataConfig:  # Called, it would draw its hold-out as for a new run.
+        train, given = read_images(part, taxonomy())
+        return _image_sources(train, given or train, is_drawn=given is None)
+    pair = call_part("data", part)
+    if isinstance(pair, tuple | list) and [*map(type, pair)] == [ImageExamples] * 2:
+        train, evaluation = pair
+        is_part = evaluation.source is train.source and len(evaluation) < len(train.source)
+        return _image_sources(train, evaluation, is_drawn=is_part or evaluation is train)
+    first, second = checked_sources(pair)
+    return Sources(
+        first, second, functools.partial(partition, first.split, second.split, Rules.of(part))
+    )
+
+
+def _image_sources(train: ImageExamples, evaluation: ImageExamples, *, is_drawn: bool) -> Sources:
+    divide = functools.partial(partition_images, train, None if is_drawn else evaluation)
+    return Sources(train, evaluation, divide, functools.partial(challenge_file, train.config))
+
+
+@dataclasses.dataclass
+class ClassificationData:
+    """Opens the sources when they are first needed, and divides them as `past` asks.
+
+    Attributes:
+      part: `config.data`.
+      settings: `config.hierarchy`.
+      past: What the run has seen before.
+      stored_hierarchy: A restored run's hierarchy. Without it, one is fitted to the labels.
+      extractor: Gives the frozen backbone that turns images into features, if there is one.
+      node_classes: Whether lists of labels get a class for each inner node.
+      balance_classes: Whether every class is drawn equally often.
+      balance_coarse: Whether a branch's fine labels are drawn as often as its coarse ones.
+    """
+
+    part: Part
+    settings: HierarchyConfig
+    past: Past
+    stored_hierarchy: Hierarchy | None
+    extractor: Callable[[], FeatureExtractor | None]
+    node_classes: bool
+    balance_classes: bool
+    balance_coarse: bool
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        return open_sources(self.part, lambda: self._taxonomy)
 
     @functools.cached_property
     def partition(self) -> Partition:
-        train, evaluation = self.sources
-        if self.is_own:
-            return partition(train.split, evaluation.split, Rules.of(self._part), self._past)
-        is_drawn = evaluation is train or (
-            evaluation.source is train.source and len(evaluation) < len(train.source)
-        )
-        return partition_images(train, None if is_drawn else evaluation, self._past)
+        return self.sources.divide(self.past)
 
-    def training(self, node_ids: np.ndarray, hierarchy: Hierarchy) -> Any:
-        """The examples to train on. `node_ids` has the node of each of their source's classes."""
-        return self._examples(self.sources[0], self.partition.train, node_ids, hierarchy)
+    @property
+    def hierarchy(self) -> Hierarchy:
+        return self._fitted[0] if self.stored_hierarchy is None else self.stored_hierarchy
 
-    def training_labels(self, node_ids: np.ndarray) -> np.ndarray | None:
-        """The node of each example to train on, or None if each has several."""
-        source = self.sources[0]
-        labels = source.labels if self.is_own else source.source.all_labels()
-        return None if labels is None else relabel(labels[self.partition.train], node_ids)
+    @property
+    def coarse_labels(self) -> np.ndarray:
+        """The inner nodes that training labels name. A restored run does not look for them."""
+        if self.stored_hierarchy is not None:
+            return np.zeros(0, np.int32)
+        hierarchy, node_ids = self._fitted
+        return node_ids[node_ids >= hierarchy.num_classes]
 
-    def evaluation(self, hierarchy: Hierarchy) -> Any:
-        """The examples to score, with their classes matched by name."""
-        source, indices = self.sources[1], self.partition.evaluation
+    @functools.cached_property
+    def train(self) -> Examples:
+        """The examples to train on, some of which may be drawn more often than others."""
+        is_uneven = self.balance_classes or (self.balance_coarse and self.coarse_labels.size)
+        labels = self.sources.train.labels if is_uneven else None
+        if labels is None:
+            if self.balance_classes:
+                raise InputError("config.balance_classes needs one label per example.")
+            return self.unweighted
+        labels = relabel(labels[self.partition.train], self._fitted[1])
+        weights = np.ones(len(labels))
+        if self.balance_coarse:
+            weights = balance_coarse(labels, self.hierarchy)
+        if np.ptp(weights):
+            _log.info(
+                "Where most of a branch's labels are coarse, its finer ones are drawn more often."
+            )
+        if self.balance_classes:
+            weights = balance_classes(labels, self.hierarchy.num_classes, weights)
+        return DrawnExamples(self.unweighted, weights) if np.ptp(weights) else self.unweighted
+
+    @functools.cached_property
+    def unweighted(self) -> Any:
+        """Each training example once."""
+        hierarchy, node_ids = self._fitted
+        source, indices = self.sources.train, self.partition.train
+        return self._encoded(source.examples(indices, node_ids, hierarchy.num_classes))
+
+    @functools.cached_property
+    def evaluation(self) -> Examples:
+        return self._encoded(self.evaluation_inputs)
+
+    @functools.cached_property
+    def evaluation_inputs(self) -> Any:
+        """The examples to score, before any frozen backbone. Their classes are matched by name."""
+        source, indices = self.sources.evaluation, self.partition.evaluation
         used = np.arange(len(source.classes))
-        if self.partition.is_held_out:  # Its source may have gained classes since.
-            used = np.intersect1d(used, source.source.all_labels()[indices])
+        if self.partition.is_held_out and source.labels is not None:
+            used = np.intersect1d(used, source.labels[indices])  # It may have gained classes.
         node_ids = np.full(len(source.classes), -1)
         try:
-            node_ids[used] = index_of(hierarchy).nodes([source.classes[place] for place in used])
+            node_ids[used] = index_of(self.hierarchy).nodes(
+                source.classes[i] for i in used.tolist()
+            )
         except InputError as error:
             raise InputError(
                 f"The evaluation data of config.data have a class that training lacks. {error}"
             ) from None
-        return self._examples(source, indices, node_ids, hierarchy)
+        return source.examples(indices, node_ids, self.hierarchy.num_classes)
 
-    def _examples(
-        self, source: Any, indices: np.ndarray, node_ids: np.ndarray, hierarchy: Hierarchy
-    ) -> Any:
-        if self.is_own:
-            return SourceExamples(source, indices, node_ids, hierarchy.num_classes)
-        return dataclasses.replace(source, indices=indices, node_ids=node_ids)
+    @property
+    def evaluation_files(self) -> Sequence[str]:
+        return self.sources.evaluation.files
+
+    @functools.cached_property
+    def _taxonomy(self) -> TaxonomySource | None:
+        if self.stored_hierarchy is not None:
+            return TaxonomySource(self.stored_hierarchy)
+        return open_taxonomy(self.settings) if self.settings.source else None
+
+    @functools.cached_property
+    def _fitted(self) -> tuple[Hierarchy, np.ndarray]:
+        """The hierarchy over the labels, and the node of each class of the training source."""
+        train, evaluation, _, bundled = self.sources
+        taxonomy = self._taxonomy or open_taxonomy(self.settings, bundled())
+        names, inner_labels = list(train.classes), self.settings.inner_labels
+        if train.kind == "multilabel":
+            # One label among several stands for no other, and most labels are rare.
+            names, inner_labels = list(dict.fromkeys([*names, *evaluation.classes])), "class"
+        try:
+            hierarchy, node_ids = taxonomy.for_labels(
+                names, cut=self.settings.cut or None, inner_labels=inner_labels
+            )
+        except InputError as error:
+            raise InputError(f"{error}{train.advice}") from None
+        if train.kind == "multilabel" and self.node_classes:
+            hierarchy = with_node_classes(hierarchy)
+        return hierarchy, node_ids[: len(train.classes)]
+
+    def _encoded(self, examples: Examples) -> Examples:
+        extractor = self.extractor()
+        return examples if extractor is None else extractor.examples(examples)

@@ -37,6 +37,7 @@ class ImageExamples:
     node_ids: np.ndarray
     config: ImageDataConfig
     groups = None
+    kind, advice = "classification", ""
 
     @classmethod
     def whole(cls, source: ImageSource, config: ImageDataConfig) -> "ImageExamples":
@@ -45,6 +46,18 @@ class ImageExamples:
     @property
     def classes(self) -> Sequence[str]:
         return self.source.names
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Of the whole `source`, as `files` is."""
+        return self.source.all_labels()
+
+    @property
+    def files(self) -> Sequence[str]:
+        return identities.relative_names(getattr(self.source, "paths", ()), self.config.path)
+
+    def examples(self, indices: np.ndarray, node_ids: np.ndarray, _: int) -> "ImageExamples":
+        return dataclasses.replace(self, indices=indices, node_ids=node_ids)
 
     @property
     def has_pictures(self) -> bool:
@@ -82,8 +95,8 @@ class ImageExamples:
         if request.training and (count := self.config.rand_augment):
             # Another seed, so that these draws do not repeat those of the crops.
             draws = dataclasses.replace(request, seed=request.seed + 2**32).uniform(count)
-            for row, own in enumerate(draws):
-                images[row] = rand_augment(images[row], own, self.config.rand_magnitude)
+            for row, numbers in enumerate(draws):
+                images[row] = rand_augment(images[row], numbers, self.config.rand_magnitude)
         return {"inputs": images, "labels": relabel(labels, self.node_ids)}
 
     def _needs_no_crop(self, source: ArrayImages, training: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A data source of the user's own: anything with `len` whose `[i]` is `(input, label)`."""
+"""A custom data source: anything with `len` whose `[i]` is `(input, label)`."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ def shapes_of(spec: InputSpec) -> str:
     )
 
 
-class OwnSource:
+class CheckedSource:
     """A checked source, whose labels become places in `classes`.
 
     Attributes:
@@ -59,6 +59,8 @@ class OwnSource:
       split: Its examples as a hold-out sees them.
       labels: The place in `classes` of each example's label, unless it has several.
     """
+
+    files: Sequence[str] = ()
 
     def __init__(self, source: Any, purpose: str) -> None:
         self._source, self._where = source, f"The {purpose} source of config.data"
@@ -81,6 +83,23 @@ class OwnSource:
 
     def __len__(self) -> int:
         return len(self._source)
+
+    @property
+    def kind(self) -> str:
+        if self.label_form == "names":
+            return "multilabel"
+        return "segmentation" if self._label_shape else "classification"
+
+    @property
+    def advice(self) -> str:
+        if not self.names_are_numbers:
+            return ""
+        return " The labels of config.data are numbers, so name them in its `classes`."
+
+    def examples(
+        self, indices: np.ndarray, node_ids: np.ndarray, num_classes: int
+    ) -> "SourceExamples":
+        return SourceExamples(self, indices, node_ids, num_classes)
 
     def read(self, index: int) -> tuple[Any, np.ndarray]:
         """An input, and the places of its label in `classes`, with -1 for no label."""
@@ -190,15 +209,15 @@ class OwnSource:
         return numbers
 
 
-def own_sources(sources: Any) -> tuple[OwnSource, OwnSource]:
+def checked_sources(sources: Any) -> tuple[CheckedSource, CheckedSource]:
     """What `config.data` gave, checked."""
     if not isinstance(sources, tuple | list) or len(sources) != 2:
         raise InputError(
             "config.data must give two sources, one to train on and one to evaluate on, but "
             f"gives {sources!r:.80}."
         )
-    train = OwnSource(sources[0], "training")
-    evaluation = train if sources[1] is sources[0] else OwnSource(sources[1], "evaluation")
+    train = CheckedSource(sources[0], "training")
+    evaluation = train if sources[1] is sources[0] else CheckedSource(sources[1], "evaluation")
     if not evaluation.split.is_steady:
         raise InputError(
             "The evaluation source of config.data gives another input each time it is read, so "
@@ -262,7 +281,7 @@ def _hash(inputs: Any) -> int:
 class SourceExamples:
     """Batches of `source` at `indices`. `node_ids` has the node of each of its classes."""
 
-    source: OwnSource
+    source: CheckedSource
     indices: np.ndarray
     node_ids: np.ndarray
     num_classes: int

@@ -28,21 +28,26 @@ def check_custom_metrics(
 
 
 class WithCustomMetrics:
-    """An evaluator, made for the first batch, whose results also hold the mean of each metric."""
+    """An evaluator whose results also hold the mean of each metric.
+
+    `check` is given the probabilities of the first batch.
+    """
 
     def __init__(
         self,
-        create: Callable[[Outputs], Evaluator],
+        evaluator: Evaluator,
         metrics: Mapping[str, Part],
         hierarchy: Hierarchy,
+        check: Callable[[np.ndarray], None],
     ) -> None:
-        self._create, self._metrics, self._hierarchy = create, metrics, hierarchy
+        self._evaluator, self._metrics, self._hierarchy = evaluator, metrics, hierarchy
+        self._check = check
         self._indices: list[np.ndarray] = []
         self._totals: dict[str, list[np.ndarray]] = {name: [] for name in metrics}
 
     def add(self, indices: np.ndarray, outputs: Outputs) -> None:
         if not self._indices:
-            self._evaluator = self._create(outputs)
+            self._check(outputs["probs"])
         self._evaluator.add(indices, outputs)
         self._indices.append(indices)
         for name, metric in self._metrics.items():

@@ -122,7 +122,7 @@ class LabelIndex:
 
     def _named(self, name: str) -> Sequence[int]:
         """The best of the nodes with this name: classes first, and then names before the others."""
-        entries = self._exact.get(name) or self._loose.get(_spelling(name), ())
+        entries = self._exact.get(name) or self._loose.get(_spelling(name), [])
         if len(entries) < 2:
             return [node for _, node in entries]
         best = min(rank for rank, _ in entries)
@@ -174,7 +174,7 @@ class LabelIndex:
     def _any_named(self, name: str) -> set[int]:
         """Every node that a step of a path may mean."""
         key = _spelling(name)
-        entries = self._exact.get(name) or self._loose.get(key, ())
+        entries = self._exact.get(name) or self._loose.get(key, [])
         return {*(node for _, node in entries), *self._bare.get(key, ())}
 
     @functools.cached_property
@@ -195,7 +195,7 @@ class LabelIndex:
 
     @functools.cached_property
     def _loose(self) -> dict[str, list[tuple[int, int]]]:
-        table = collections.defaultdict(list)
+        table: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
         for name, entries in self._exact.items():
             table[_spelling(name)] += entries
         return table

@@ -11,7 +11,7 @@ from hierjax.errors import listing
 NO_LABEL = "-100"
 """The label of an example that has none, as PyTorch users write it."""
 
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)|-?\d\.\d+e\+\d\d")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)|-?\d(?:\.\d+)?[eE]\+\d\d")
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]\d\d)?")
 _DIGIT_OR_DOT = re.compile(r"[\d.]")
 _SHORTEST_WORD = 3

@@ -80,7 +80,7 @@ class Selection:
         is_coarse &= inner_labels == "coarse"
         _, firsts, of_node = np.unique(nodes, return_index=True, return_inverse=True)
         is_class = ~is_coarse & (firsts[of_node] == np.arange(len(nodes)))
-        names = [self._class_name(labels[i], nodes[i]) for i in np.flatnonzero(is_class)]
+        names = [self._class_name(labels[i], nodes[i]) for i in np.flatnonzero(is_class).tolist()]
         graph, new_ids = self.keep(nodes[is_class], names, named=nodes[is_coarse])
         ids = np.where(is_coarse, new_ids[nodes], (np.cumsum(is_class) - 1)[firsts[of_node]])
         return graph, ids.astype(np.int32)

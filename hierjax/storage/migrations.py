@@ -32,10 +32,13 @@ def _run_2(run: Document, folder: Any) -> Document:
         config["data"]["keep_copies"] = True  # A data set by name has published splits.
     if run.get("task") == "detection" and config.get("data", {}).get("max_objects") == 100:
         config["data"]["max_objects"] = 0
-    has_several = is_multilabel or (results.exists() and read_json(results)["kind"] == "multilabel")
+    kind = run["task"] if run.get("task") in ("detection", "hcoc") else "classification"
+    # Results were taken for multi-label ones if a custom metric was called "incoherent".
+    if kind == "classification" and results.exists() and "metrics.incoherent" not in parts:
+        kind = read_json(results)["kind"]
     run.pop("started_with", None)
-    added = {"sources": {}, "accepted_changes": [], "readings": {}}
-    return run | added | {"several_labels": has_several}
+    added: Document = {"sources": {}, "accepted_changes": [], "readings": {}}
+    return run | added | {"kind": "multilabel" if is_multilabel else kind, "scores": ""}
 
 
 def _hcoc_1(model: Document, folder: Any) -> Document:

@@ -77,7 +77,7 @@ def answers_from(
     scores: str = "softmax",
 ) -> list[Answer]:
     """One answer per name, from its row of class probabilities. Further rows are padding."""
-    probs = rescaled(probs, decision.temperature, scores)
+    probs = rescaled(np.asarray(probs), decision.temperature, scores)
     nodes = np.asarray(confident_node(probs, hierarchy, decision.threshold, scores=scores))
     node_probs = np.minimum(np.asarray(node_probabilities(probs, hierarchy, scores=scores)), 1)
     shares = as_distribution(jnp.asarray(probs), scores)

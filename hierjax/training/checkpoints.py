@@ -18,7 +18,7 @@ from hierjax.storage.migrations import with_schedule_state
 from hierjax.training.logs import out_of_patience, read_log
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import DifferentRunError, StoredRun
-from hierjax.training.task import Task
+from hierjax.training.tasks.base import Donor, Task
 from hierjax.training.train_step import TrainState, create_train_state
 
 _log = logging.getLogger("hierjax")
@@ -29,7 +29,7 @@ def to_checkpoint(state: TrainState, unlogged: dict[str, float], task: Task) -> 
     return {
         "state": {name: array for name, array in _flatten(state).items() if array.size},
         "unlogged": np.frombuffer(json.dumps(unlogged).encode(), np.uint8),
-        "examples": {"train": len(task.train_examples), "eval": len(task.eval_examples)},
+        "examples": {"train": len(task.data.train), "eval": len(task.data.evaluation)},
     }
 
 
@@ -80,18 +80,18 @@ def starting_point(
         step, checkpoint = folder.checkpoints.load_latest() or (0, {})
         steps_left = has_steps_left(config, folder, step)
         if checkpoint:
-            if task.partition.is_held_out and not folder.holds_record():
+            if task.data.partition.is_held_out and not folder.holds_record():
                 _check_sizes(task, folder, checkpoint, steps_left=steps_left)
             state = from_checkpoint(state, checkpoint)
             _log.info("Resuming %s at step %d of %d.", folder.name, step, config.steps)
         else:
-            given = task.weights_from_data() | _borrowed_weights(config, task, model_def)
+            given = _starting_weights(config.init_from, task, model_def)
             create = functools.partial(task.create_model, pretrained=True)
             weights = initial_weights(create, config.seed, given)
             state = jax.device_get(create_train_state(model_def, weights, config))
         task.check_restored(state.weights)
         with folder.describing(
-            stored, task.hierarchy, task.partition.record if steps_left else None
+            stored, task.hierarchy, task.data.partition.record if steps_left else None
         ):
             folder.checkpoints.tidy(step)
         return json.loads(checkpoint["unlogged"].tobytes()) if checkpoint else {}
@@ -102,7 +102,7 @@ def starting_point(
 
 def _check_sizes(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left: bool) -> None:
     """A hold-out without a record is drawn again, which takes the very same examples."""
-    sizes = len(task.train_examples), len(task.eval_examples) + task.partition.left_out
+    sizes = len(task.data.train), len(task.data.evaluation) + task.data.partition.left_out
     before = tuple(int(checkpoint["examples"][split]) for split in ("train", "eval"))
     if before != sizes:
         raise DifferentRunError(
@@ -118,23 +118,19 @@ def _check_sizes(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left:
         )
 
 
-def _borrowed_weights(config: GradientConfig, task: Task, model_def: ModelDef) -> Weights:
-    """The weights of the run `init_from` that fit. Class layers fit only the same class order."""
-    if not config.init_from:
-        return {}
-    donor = RunFolder(config.init_from)
-    latest = donor.checkpoints.load_latest()
-    if latest is None:
-        raise InputError(f"config.init_from names {donor.name}, which has no checkpoint.")
-    same_classes = donor.read_hierarchy().classes == task.hierarchy.classes
+def _starting_weights(init_from: str, task: Task, model_def: ModelDef) -> Weights:
+    """The weights that are not drawn at random, with those of the run `init_from` that fit."""
+    if not init_from:
+        return task.starting_weights()[0]
+    folder = RunFolder(init_from)
+    if (latest := folder.checkpoints.load_latest()) is None:
+        raise InputError(f"config.init_from names {folder.name}, which has no checkpoint.")
+    settings = folder.read_run().config.get("model", {})
+    donor = Donor(stored_weights(latest[1]), folder.read_hierarchy().classes, settings)
+    given, offered = task.starting_weights(donor)
     shapes = {name: shape.shape for name, shape in model_def.shapes.items()}
-    borrowed = {
-        name: array
-        for name, array in stored_weights(latest[1]).items()
-        if shapes.get(name) == array.shape
-        and (same_classes or not task.depends_on_classes(name, array.shape))
-    }
+    borrowed = {name: array for name, array in offered.items() if shapes.get(name) == array.shape}
     if not borrowed.keys() & model_def.trained:
-        raise InputError(f"No weight of {donor.name} fits this model. Check config.init_from.")
-    _log.info("Starting from %d of %d arrays of %s.", len(borrowed), len(shapes), donor.name)
-    return borrowed
+        raise InputError(f"No weight of {folder.name} fits this model. Check config.init_from.")
+    _log.info("Starting from %d of %d arrays of %s.", len(borrowed), len(shapes), folder.name)
+    return given | borrowed

@@ -11,11 +11,11 @@ from hierjax.config.common import GradientConfig
 from hierjax.data.batches import evaluation_batches
 from hierjax.data.holdout.partition import Partition
 from hierjax.evaluation.guarantee import add_guarantee
-from hierjax.evaluation.results import Results
+from hierjax.evaluation.results import Evaluator, Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.preemption import StopRequest
-from hierjax.training.task import Evaluator, Task
+from hierjax.training.tasks.base import Task
 from hierjax.training.train_step import make_eval_step
 
 _NOTABLE_SHARE = 0.001
@@ -41,14 +41,14 @@ class EvalLoop:
             if stopped:
                 return None
             evaluator.add(indices, _first_rows(outputs, len(indices)))
-        results = with_partition(evaluator.result(), self._task.partition)
-        if "ids" in results.arrays and (files := getattr(self._task, "eval_files", None)):
+        results = with_partition(evaluator.result(), self._task.data.partition)
+        if "ids" in results.arrays and (files := self._task.data.evaluation_files):
             results.arrays["ids"] = np.array(files)[results.arrays["ids"]]
         return results
 
     def _predictions(self, weights: Weights, stop: StopRequest) -> Iterator[tuple[np.ndarray, Any]]:
         """Yields each batch once the next is under way, so that the devices never wait."""
-        examples = self._task.eval_examples
+        examples = self._task.data.evaluation
         hidden = not devices.is_main_host()
         under_way = []
         with (

@@ -24,7 +24,7 @@ def export_run(run: Any, output: PathLike) -> list[str]:
     EXPORT.check_writable(output, "--output")
     if any("\n" in name or "\r" in name for name in run.hierarchy.classes):
         raise InputError("A class name holds a line break, so classes.txt cannot list it.")
-    if run.config.task == "table" or getattr(run, "trained_on", {}).get("kinds"):
+    if run.config.task == "table" or getattr(run.predictor, "trained_on", {}).get("kinds"):
         raise InputError(
             "A run of the table config, or on categories or text, has no export. Its model/ folder "
             "stands alone, and opens with the estimator's `load`."
@@ -44,7 +44,7 @@ def export_run(run: Any, output: PathLike) -> list[str]:
 
 def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     config = run.config
-    weights = {name: np.asarray(array) for name, array in run.weights.items()}
+    weights = {name: np.asarray(array) for name, array in run.predictor.weights.items()}
     backbone = getattr(config.model, "backbone", None)
     is_built_in = config.task == "detection" or isinstance(config.model, ClassifierConfig)
     is_resnet = is_built_in and isinstance(backbone, str) and backbone.startswith("resnet")
@@ -60,12 +60,14 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
             "max_long_side": config.data.max_long_side,
             "interpolation": "bilinear",
         }
-    elif isinstance(config.data, ImageDataConfig) and run.task.input_spec is None:
-        preprocessing = _centre_crop(run.task.crops.image_size, run.task.crops.eval_crop)
-        if run.task.crops.stretch:
+    elif isinstance(config.data, ImageDataConfig) and run.predictor.task.signature.inputs is None:
+        preprocessing = _centre_crop(
+            run.predictor.task.crops.image_size, run.predictor.task.crops.eval_crop
+        )
+        if run.predictor.task.crops.stretch:
             preprocessing |= {"crop_mode": "squash", "interpolation": "bilinear"}
     else:
-        preprocessing = {"inputs": run.task.input_spec}
+        preprocessing = {"inputs": run.predictor.task.signature.inputs}
     if white_level := getattr(config.data, "white_level", 0):
         preprocessing["white_level"] = white_level
     if is_built_in and backbone == "vit":
@@ -80,12 +82,12 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     if config.task == "classification":
         if config.probabilities is not None:
             model["probabilities"] = "config.probabilities"
-        elif run.task.head.num_outputs(run.hierarchy) != run.hierarchy.num_classes:
+        elif run.predictor.task.head.num_outputs(run.hierarchy) != run.hierarchy.num_classes:
             model["probabilities"] = "exp(hierjax.conditional_log_softmax)"
         else:
-            model["probabilities"] = run.task.scores
+            model["probabilities"] = run.predictor.task.signature.scores
     if not is_resnet:
-        extractor = getattr(run.task, "extractor", None)
+        extractor = getattr(run.predictor.task, "extractor", None)
         return (
             weights | _prefixed("backbone.", extractor.weights if extractor else {}),
             model,
@@ -101,7 +103,7 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
         return weights | _prefixed("backbone.", as_timm_tensors(inner)), model, preprocessing
     kernel, bias = weights["head.kernel"].astype(np.float64), weights["head.bias"]
     if config.model.frozen:  # The head takes over the scaling of its features.
-        inner = run.task.extractor.weights
+        inner = run.predictor.task.extractor.weights
         kernel = kernel / weights["feature_std"][:, None]
         bias = bias - weights["feature_mean"] @ kernel
     head = {"fc.weight": kernel.T.astype(np.float32), "fc.bias": bias.astype(np.float32)}
@@ -113,7 +115,7 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
 
 def _of_hcoc(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     """Each node's layers, with the classes of its outputs and its clusters."""
-    run.check_backbone()
+    run.predictor.check_backbone()
     encoding, nodes = run.model._encoding.arrays, []
     if "projection" in encoding:
         raise InputError("A run on sparse rows has no export. Its model/ folder stands alone.")
@@ -135,10 +137,12 @@ def _of_hcoc(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     preprocessing["gaps"] = "fill in gaps.medians; append 1 or 0 for each of gaps.flagged"
     images = run.config.data.images
     if images.backbone:
-        tensors |= _prefixed("backbone.", as_timm_tensors(run.task.data.extractor.weights))
+        tensors |= _prefixed(
+            "backbone.", as_timm_tensors(run.predictor.task.data.extractor.weights)
+        )
         preprocessing |= _centre_crop(images.image_size, images.crop) | _normalisation()
     else:
-        preprocessing["columns"] = run.trained_on["columns"]
+        preprocessing["columns"] = run.predictor.trained_on["columns"]
     return tensors, {"nodes": nodes}, preprocessing
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from etils import epath
 
 from hierjax import devices
+from hierjax.evaluation.registry import Metric
 from hierjax.io import is_remote, write_bytes, write_text
-from hierjax.training.task import Task
 
 Row = dict[str, Any]
 
@@ -33,15 +33,15 @@ def read_log(folder: epath.Path) -> list[Row]:
     return [row for row in rows if isinstance(row, dict) and "step" in row]
 
 
-def best_step(task: Task, rows: list[Row], among: Collection[int]) -> int | None:
+def best_step(metric: Metric, rows: list[Row], among: Collection[int]) -> int | None:
     """Of the steps `among`, the one that was evaluated best. The later wins a tie."""
-    scores = [(score, step) for step, score in _scores(task, rows).items() if step in among]
+    scores = [(score, step) for step, score in _scores(metric, rows).items() if step in among]
     return max(scores)[1] if scores else None
 
 
-def count_stalled(task: Task, rows: list[Row], newest: Row) -> int:
+def count_stalled(metric: Metric, rows: list[Row], newest: Row) -> int:
     """How many evaluations have followed the first that reached the best score."""
-    scores = list(_scores(task, [*rows, newest]).values())
+    scores = list(_scores(metric, [*rows, newest]).values())
     count = len(scores) - 1 - scores.index(max(scores)) if scores else 0
     return devices.ask_main_host(lambda: count)  # All hosts must stop together.
 
@@ -51,17 +51,10 @@ def out_of_patience(rows: list[Row], step: int, patience: int) -> bool:
     return any(row["step"] == step and row.get(STALLED, 0) >= patience > 0 for row in rows)
 
 
-def _scores(task: Task, rows: list[Row]) -> dict[int, float]:
-    scores = {}
-    for row in rows:
-        metrics = {
-            key.removeprefix("eval/"): math.nan if value is None else value
-            for key, value in row.items()
-            if key.startswith("eval/")
-        }
-        if metrics and not math.isnan(score := task.score(metrics)[1]):
-            scores[row["step"]] = score
-    return scores
+def _scores(metric: Metric, rows: list[Row]) -> dict[int, float]:
+    """By step, the values of the metric that are defined, signed so that higher is better."""
+    values = ((row["step"], row.get(f"eval/{metric.name}")) for row in rows)
+    return {step: metric.sign * x for step, x in values if x is not None and not math.isnan(x)}
 
 
 class Log:

@@ -26,7 +26,7 @@ from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.logs import STALLED, Log, best_step, count_stalled
 from hierjax.training.preemption import Interrupted, StopRequest
 from hierjax.training.run_folder import RunFolder
-from hierjax.training.task import Task
+from hierjax.training.tasks.base import Task
 from hierjax.training.train_step import Metrics, TrainState, make_train_step
 
 # A step's metrics are read once this many later steps are queued, so the devices never wait.
@@ -56,8 +56,9 @@ def train_loop(
     """
     step = start = int(state.step)
     is_finished = not devices.ask_main_host(lambda: has_steps_left(config, folder, step))
-    steps_per_epoch = math.ceil(len(task.train_examples) / config.batch_size)
+    steps_per_epoch = math.ceil(len(task.data.train) / config.batch_size)
     eval_every = config.eval_every or (steps_per_epoch if config.patience else config.steps)
+    metric = task.signature.primary_metric
     train_step = make_train_step(task, model_def, config)
     evaluate = EvalLoop(task, model_def, config)
     state, stop = devices.replicate(state), StopRequest()
@@ -69,7 +70,7 @@ def train_loop(
         _progress_bar(start, config.steps) as bar,
         contextlib.ExitStack() as profiler,
         training_batches(
-            task.train_examples,
+            task.data.train,
             config.batch_size,
             seed=config.seed,
             steps=range(start, start if is_finished else config.steps),
@@ -90,12 +91,12 @@ def train_loop(
                     break
                 row = {f"eval/{name}": value for name, value in results.metrics.items()}
                 if config.patience and not is_finished:
-                    row[STALLED] = count_stalled(task, log.rows, {"step": step, **row})
+                    row[STALLED] = count_stalled(metric, log.rows, {"step": step, **row})
                     is_finished = row[STALLED] >= config.patience
                 if not is_logged:
                     log.write(step, means | row)
                 if step < config.steps:
-                    _show_score(task, step, results)
+                    _show_score(metric.name, step, results)
                 if is_finished or step == config.steps:
                     log.flush()
                     return results, step
@@ -216,7 +217,7 @@ def _save(
         folder.check_claim()
         log.flush()
         folder.checkpoints.wait()
-        best = best_step(task, log.rows, folder.checkpoints.steps())
+        best = best_step(task.signature.primary_metric, log.rows, folder.checkpoints.steps())
         folder.checkpoints.save(
             step,
             to_checkpoint(state, meter.sums, task),
@@ -226,8 +227,7 @@ def _save(
     meter.saved_step = step
 
 
-def _show_score(task: Task, step: int, results: Results) -> None:
-    name, _ = task.score(results.metrics)
+def _show_score(name: str, step: int, results: Results) -> None:
     with tqdm.external_write_mode(sys.stderr):
         _log.info("Step %d: %s is %.4f.", step, name, results.metrics[name])
 

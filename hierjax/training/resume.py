@@ -21,7 +21,8 @@ from hierjax.training.stored_run import (
     refuse,
     refuse_unless_accepted,
 )
-from hierjax.training.task import Task, create_task
+from hierjax.training.tasks.base import Task
+from hierjax.training.tasks.create import create_task
 
 _log = logging.getLogger("hierjax")
 
@@ -36,10 +37,7 @@ def start_or_resume(
             task, stored = _start(config)
         else:
             task, stored = _resume(folder, config, step, accept_changes)
-        several = task.has_several_labels
-    return task, dataclasses.replace(
-        stored, inputs=task.input_spec, several_labels=several, readings=readings
-    )
+    return task, dataclasses.replace(stored, readings=readings)
 
 
 def _start(config: GradientConfig) -> tuple[Task, StoredRun]:
@@ -50,7 +48,7 @@ def _start(config: GradientConfig) -> tuple[Task, StoredRun]:
         past = Past(donor=donor.read_record() or NOTHING_KNOWN)
     task = create_task(config, past=past)
     if config.epochs:
-        config.steps = config.epochs * math.ceil(len(task.partition.train) / config.batch_size)
+        config.steps = config.epochs * math.ceil(len(task.data.partition.train) / config.batch_size)
         _log.info("%d epoch(s) are %d steps.", config.epochs, config.steps)
     sources = devices.ask_main_host(lambda: _source_digests(config))
     settings = stored.config | {"steps": config.steps}
@@ -84,7 +82,9 @@ def _resume(
     task = create_task(folder.with_readable_taxonomy(config), past=past)
     refuse(name, list(hierarchy_differences(folder.read_hierarchy(), task.hierarchy)))
     is_stopped = step < before.config["steps"]
-    other_data = _other_data(name, task.partition, steps_left=steps_left, is_stopped=is_stopped)
+    other_data = _other_data(
+        name, task.data.partition, steps_left=steps_left, is_stopped=is_stopped
+    )
     if past.is_unrecorded and "data" in before.parts and steps_left:
         other_data.append("it keeps no record of how config.data divided its examples")
     refuse_unless_accepted(name, other_data, accept_changes)

@@ -1,12 +1,11 @@
 """Opening a run that was trained."""
 
-import abc
 import contextlib
+import dataclasses
 import functools
 import json
-import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,47 +13,58 @@ import numpy as np
 
 from hierjax import devices
 from hierjax.calibration import check_accuracy
-from hierjax.config.common import RunConfig
+from hierjax.config.common import GradientConfig, RunConfig
 from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override, with_absolute_paths
 from hierjax.config.parts import is_from_own_code
 from hierjax.config.stored import as_json, stored_value, to_dict
-from hierjax.data.batches import BatchRequest
 from hierjax.data.holdout.partition import Partition
 from hierjax.data.new_inputs import NewInputs
 from hierjax.errors import InputError, check_choice, warn
 from hierjax.evaluation.guarantee import add_guarantee, calibrate
 from hierjax.evaluation.results import Results
-from hierjax.evaluation.temperature import FIT, TemperatureScaling, check_temperature
+from hierjax.evaluation.temperature import FIT, check_temperature
 from hierjax.io.specs import called_by
-from hierjax.models.weights import ModelDef, check_shapes
 from hierjax.training.answers import Answer, Decision, answers_of_sets, with_failures
-from hierjax.training.checkpoints import stored_weights
-from hierjax.training.logs import best_step, read_log
-from hierjax.training.preemption import StopRequest
+from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import check_known_examples
-from hierjax.training.task import Evaluator, create_task
-
-_log = logging.getLogger("hierjax")
 
 
-class BaseRun(abc.ABC):
+class Run:
     """A trained model, as `load_run` gives it.
 
     Attributes:
       config: Its settings.
       hierarchy: Its hierarchy, with the classes in the order of the model's outputs.
+      model: The Flax NNX module in evaluation mode (above a frozen backbone, the head), or the
+        fitted estimator.
+      step: The step of the checkpoint that was loaded. An estimator has none.
       changes: How its code and, once evaluated, its data differ from those it was trained with.
     """
 
-    step: int | None = None
-
-    def __init__(self, folder: RunFolder, config: Any) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Any,
+        checkpoint: str = "latest",
+        changes: Sequence[str] = (),
+    ) -> None:
+        if not devices.ask_main_host((folder.path / "hierarchy.json").exists):
+            raise InputError(f"{folder.name} has no trained model yet. Train it first.")
         self._folder, self.config, self.hierarchy = folder, config, folder.read_hierarchy()
         self._stored, self._past = folder.read_run(), folder.read_past()
-        self.changes: list[str] = []
+        self.changes = list(changes)
         self._held_out = functools.cache(self._held_out_results)
+        self.predictor: Predictor
+        if isinstance(config, GradientConfig):
+            signature = self._stored.signature
+            if any(change.startswith("config.probabilities ") for change in changes):
+                signature = dataclasses.replace(signature, scores="")
+            self.predictor = NetworkPredictor(folder, config, self.hierarchy, signature, checkpoint)
+        else:
+            self.predictor = EstimatorPredictor(folder, config, self.hierarchy)
+        self.model, self.step = self.predictor.model, self.predictor.step
 
     @called_by("setting")
     def evaluate(self, *, accuracy: float | None = None, temperature: float | str = 1.0) -> Results:
@@ -63,9 +73,7 @@ class BaseRun(abc.ABC):
         `accuracy`, by default 0.95, is that of the "guarantee/" figures. See `predict` for both.
         """
         self._check_calibration(accuracy, temperature)
-        results, partition = (
-            self._evaluate() if temperature == 1 else self._evaluate_at(temperature)
-        )
+        results, partition = self.predictor.evaluate(temperature)
         describe_run(results, self._folder, self.config, self.step)
         if accuracy is not None:
             add_guarantee(results, accuracy)
@@ -121,23 +129,16 @@ class BaseRun(abc.ABC):
 
         `inputs` are as for `predict`. A frozen backbone is applied too.
         """
-        rows = [probs[: len(names)] for names, probs in self._probabilities(NewInputs(inputs))]
+        batches = self.predictor.probabilities(NewInputs(inputs))
+        rows = [probs[: len(names)] for names, probs in batches]
         return np.concatenate(rows or [np.zeros((0, self.hierarchy.num_classes), np.float32)])
 
-    @abc.abstractmethod
-    def _evaluate(self) -> tuple[Results, Partition]: ...
-
-    @abc.abstractmethod
-    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]: ...
-
-    @abc.abstractmethod
-    def _probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]: ...
-
-    def _evaluate_at(self, temperature: float | str) -> tuple[Results, Partition]:
-        raise InputError(
-            "This kind of run cannot be evaluated at a temperature. Save its run.probabilities, "
-            "and give them to `hierjax eval --predictions` with --temperature."
-        )
+    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+        if self._stored.kind != "multilabel":
+            yield from self.predictor.answers(inputs, decision)
+            return
+        for names, probs in self.predictor.probabilities(inputs):
+            yield from answers_of_sets(names, probs, self.hierarchy, decision)
 
     def _check_calibration(self, accuracy: float | None, temperature: float | str) -> None:
         check_temperature(temperature)
@@ -170,8 +171,9 @@ class BaseRun(abc.ABC):
 
     def _confirm_split(self, partition: Partition, results: Results | None) -> list[str]:
         """Without a record, only the run's saved figures can show that its data are unchanged."""
-        if results is None or partition.left_out or not self._is_final():
-            results = self._as_first_scored()._evaluate()[0]
+        is_final = self.step is None or self.step == self.config.steps
+        if results is None or partition.left_out or not is_final:
+            results = self._as_first_scored().predictor.evaluate()[0]
         metrics = results.metrics
         if agrees := devices.ask_main_host(lambda: self._folder.agrees_with(metrics)):
             return []
@@ -184,87 +186,12 @@ class BaseRun(abc.ABC):
             "other examples with --config.data.eval_split."
         )
 
-    def _as_first_scored(self) -> "BaseRun":
+    def _as_first_scored(self) -> "Run":
         """The run at its last step, with any copies in its hold-out."""
         config = copy_config(self.config)
         if hasattr(config.data, "keep_copies"):
             config.data.keep_copies = True
-        return type(self)(self._folder, config)
-
-    def _is_final(self) -> bool:
-        return True
-
-
-class Run(BaseRun):
-    """A trained classifier or detector.
-
-    Attributes:
-      step: The step of the checkpoint that was loaded.
-      model: The Flax NNX module, in evaluation mode. With a frozen backbone, it is the head.
-      weights: Its arrays, by name.
-    """
-
-    def __init__(self, folder: RunFolder, config: Any, checkpoint: str = "latest") -> None:
-        super().__init__(folder, config)
-        self.task = create_task(config, self.hierarchy, self._past, self._stored.inputs)
-        self._model_def = ModelDef(self.task.create_model)
-        self.weights = self._model_def.zeros()
-        self.step: int = devices.ask_main_host(lambda: self._restore(checkpoint))
-        self.weights = jax.device_put(devices.copy_from_main_host(self.weights))
-        self.model = self._model_def.merge(self.weights)
-        self._jitted = functools.cache(self._jit)
-
-    def _evaluate(self, evaluator: Evaluator | None = None) -> tuple[Results, Partition]:
-        from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
-
-        evaluate = EvalLoop(self.task, self._model_def, self.config)
-        results = evaluate(devices.replicate(self.weights), StopRequest(), evaluator)
-        assert results is not None
-        return results, self.task.partition
-
-    def _evaluate_at(self, temperature: float | str) -> tuple[Results, Partition]:
-        task: Any = self.task
-        example = task.eval_examples.load(BatchRequest(np.zeros(1, int)))
-        jax.eval_shape(self._jitted(task.predict), self.weights, example)  # Settles task.scores.
-        return self._evaluate(TemperatureScaling(task.evaluator(), temperature, scores=task.scores))
-
-    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        if not self._stored.several_labels:
-            yield from self.task.answers(self._apply, inputs, decision)
-            return
-        for names, probs in self._probabilities(inputs):
-            yield from answers_of_sets(names, probs, self.hierarchy, decision)
-
-    def _probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        if not hasattr(self.task, "batches_of_probabilities"):
-            raise InputError("A detector has probabilities for boxes, not images. Use run.predict.")
-        return self.task.batches_of_probabilities(self._apply, inputs)
-
-    def _is_final(self) -> bool:
-        return self.step == self.config.steps
-
-    def _apply(self, function: Callable[..., Any], batch: Any) -> Any:
-        return self._jitted(function)(self.weights, batch)
-
-    def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(lambda weights, batch: function(self._model_def.merge(weights), batch))
-
-    def _restore(self, which: str) -> int:
-        """Loads the weights, and gives their step."""
-        folder, checkpoints = self._folder, self._folder.checkpoints
-        if which == "latest":
-            found = checkpoints.load_latest()
-        else:
-            step = best_step(self.task, read_log(folder.path), checkpoints.steps())
-            found = None if step is None else (step, checkpoints.load(step))
-        if found is None:
-            kind = "checkpoint" if which == "latest" else "evaluated checkpoint"
-            raise InputError(f"{folder.name} has no {kind} yet. Train it further first.")
-        self.weights = stored_weights(found[1])
-        check_shapes(self._model_def.shapes, self.weights)
-        self.task.check_restored(self.weights)
-        _log.info("Restored %s at step %d.", folder.name, found[0])
-        return found[0]
+        return Run(self._folder, config)
 
 
 def describe_run(results: Results, folder: RunFolder, config: Any, step: int | None) -> None:
@@ -296,7 +223,7 @@ def load_run(
     *,
     checkpoint: str = "latest",
     overrides: Sequence[str] = (),
-) -> Any:
+) -> Run:
     """Opens a run folder. The run has `hierarchy`, `predict`, `probabilities` and `evaluate`.
 
     Args:
@@ -319,14 +246,7 @@ def load_run(
         raise InputError("A run keeps the hierarchy that it was trained with. Drop that flag.")
     config = with_absolute_paths(config)
     config.validate()
-    run: BaseRun
-    if config.task in ("hcoc", "table"):
-        from hierjax.training.tables import TableRun
-
-        run = TableRun(folder, config)
-    else:
-        run = Run(folder, config, checkpoint)
-    run.changes += changes
+    run = Run(folder, config, checkpoint, changes)
     if edited := [change for change in changes if not change.startswith("config.metrics.")]:
         warn(f"Since {folder.name} was trained, {' and '.join(edited)}.")
     return run

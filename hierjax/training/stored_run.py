@@ -31,6 +31,7 @@ from hierjax.errors import InputError, as_flag, listing
 from hierjax.hierarchy import Hierarchy
 from hierjax.storage.code_digests import digest_of_version_2
 from hierjax.storage.formats import RUN
+from hierjax.training.signature import Signature
 
 CONFIGS = {x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig)}
 _SCORING = ("scores", "probabilities")
@@ -50,8 +51,7 @@ class StoredRun:
       config: Every setting, nested as in the config.
       parts: The name and a digest of each part of the user's own.
       own_settings: The fields that a subclass of the config adds.
-      inputs: The shape and type of an input, for a run on the user's own data.
-      several_labels: Whether an example has a list of labels.
+      kind, scores, inputs: The model's `Signature`.
       sources: Digests of the weights that the run started from, by the setting that names them.
       accepted_changes: What was changed on purpose while the run was under way, in words.
       readings: How each of the user's files was read: its specs, by the file's path.
@@ -62,11 +62,16 @@ class StoredRun:
     config: dict[str, Any]
     parts: dict[str, dict[str, str]]
     own_settings: list[str]
+    kind: str = "classification"
+    scores: str = ""
     inputs: dict[str, Any] | None = None
-    several_labels: bool = False
     sources: dict[str, str] = dataclasses.field(default_factory=dict)
     accepted_changes: list[str] = dataclasses.field(default_factory=list)
     readings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.kind, self.scores, self.inputs)
 
     @classmethod
     def of(cls, config: RunConfig) -> "StoredRun":

@@ -1,5 +1,6 @@
 """`train`: from a config and a folder to a trained model and its report."""
 
+import dataclasses
 import logging
 import math
 import os
@@ -56,7 +57,8 @@ def train(
             task, stored = start_or_resume(folder, config, accept_changes=accept_changes)
             model_def = ModelDef(task.create_model)
             task.check(model_def)
-            sizes = len(task.train_examples), len(task.eval_examples)  # Bad data stop the run now.
+            stored = dataclasses.replace(stored, **vars(task.signature))
+            sizes = len(task.data.train), len(task.data.evaluation)  # Bad data stop the run now.
             _log.info(
                 "%d examples to train on and %d to evaluate on, with %s.",
                 *sizes,
@@ -77,7 +79,9 @@ def train(
             if was_finished and not devices.ask_main_host(folder.holds_record):
                 load_run(workdir, config).evaluate()  # It refuses a hold-out that is in doubt.
         else:
-            from hierjax.training.tables import train_table  # The others do without scikit-learn.
+            from hierjax.training.fit_estimator import (
+                train_table,
+            )  # The others do without scikit-learn.
 
             was_finished, results = True, train_table(config, folder)
             describe_run(results, folder, config, None)
@@ -98,13 +102,13 @@ def saved_results(
     if not (folder.path / "metrics.json").exists():
         return None
     if not isinstance(config, GradientConfig):
-        from hierjax.training.tables import score_finished
+        from hierjax.training.fit_estimator import score_finished
 
         describe_run(results := score_finished(config, folder), folder, config, None)
         return results
     step, results = folder.progress() or 0, Results.load(workdir)
     task, _ = start_or_resume(folder, config, accept_changes=accept_changes)
-    is_current = results.details.get("examples_digest") == task.partition.digest
+    is_current = results.details.get("examples_digest") == task.data.partition.digest
     is_current &= results.details.get("step") == step and results.knows_relatives
     if not is_current or has_steps_left(config, folder, step):
         return None

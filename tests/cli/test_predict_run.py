@@ -9,7 +9,7 @@ import pytest
 import hierjax as hj
 from hierjax.cli.main import main
 from hierjax.training import load_run, train
-from hierjax.training.classification import ClassificationTask
+from hierjax.training.tasks.classification import ClassificationTask
 from tests.photos import tiny_classifier, write_photos
 
 PARENTS = {"crow": "g1", "sparrow": "g1", "oak": "g2", "pine": "g2"}
@@ -69,7 +69,7 @@ def test_an_accuracy_is_calibrated_on_the_runs_saved_evaluation(photos, monkeypa
     softer = run.evaluate(temperature=2).arrays["confidence"]
     np.testing.assert_allclose(softer, probs.max(1) ** 0.5 / np.sqrt(probs).sum(1), rtol=1e-4)
 
-    monkeypatch.setattr(type(run), "_evaluate", None)
+    monkeypatch.setattr(type(run.predictor), "evaluate", None)
     new = sorted(root.glob("train/*/*.png"))
     assert run.predict(new, accuracy=0.9) == run.predict(new, threshold=threshold)
 

@@ -16,8 +16,8 @@ from hierjax.detection.anchors import sample_matches
 from hierjax.models.detection import faster_rcnn, targets
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config
-from hierjax.training.detection import DetectionTask, evaluate_weights
 from hierjax.training.preemption import StopRequest
+from hierjax.training.tasks.detection import DetectionTask, evaluate_weights
 from hierjax.training.train_step import create_train_state, make_train_step
 from tests.compare import detector_case as case
 
@@ -216,8 +216,8 @@ def detections(task, folder):
 
 def outputs(folder, detector, size, theirs):
     task = create_task(folder, detector, size)
-    weights = ModelDef(task.create_model).zeros() | task.weights_from_data()
-    batch = task.train_examples.load(BatchRequest(np.arange(len(task.train_examples))))
+    weights = ModelDef(task.create_model).zeros() | task.starting_weights()[0]
+    batch = task.data.train.load(BatchRequest(np.arange(len(task.data.train))))
     proposals = [theirs[name] for name in sorted(theirs) if name.startswith("proposals/")]
     found = stages(task, weights, batch, proposals) | detections(task, folder)
     return found | training(task, weights, batch, case.SIZES[size]["steps"])

@@ -16,7 +16,7 @@ import hierjax as hj
 from hierjax.models.backbones import normalise_pixels
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config
-from hierjax.training.detection import DetectionTask
+from hierjax.training.tasks.detection import DetectionTask
 from tests.compare import our_detectors as ours
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def converted(pickle):
     """Runs the lines that hierjax prints when it is given a pickle."""
     config = load_config("retinanet_coco", [f"--config.model.weights={pickle}"])
     with pytest.raises(hj.InputError, match="never opens") as refusal:
-        DetectionTask(config, hj.load_hierarchy("coco")).weights_from_data()
+        DetectionTask(config, hj.load_hierarchy("coco")).starting_weights()[0]
     in_their_environment(str(refusal.value).split("\n\n")[1])
     return pickle.with_suffix(".safetensors")
 
@@ -51,7 +51,7 @@ def test_a_detector_computes_what_detectron2_does(tmp_path, detector, size):
     assert len(names) == described["trained"]
 
     def read(file):
-        weights = ours.create_task(tmp_path, detector, size, file).weights_from_data()
+        weights = ours.create_task(tmp_path, detector, size, file).starting_weights()[0]
         return {name: weights[name] for name in names}
 
     for kind in ("gradients", "momentum"):
@@ -81,5 +81,5 @@ def test_both_forms_of_imagenet_backbone_give_detectron2s_features(tmp_path):
         def features(weights, model_def=model_def):
             return model_def.merge(weights).backbone(normalise_pixels(theirs["pixels"]))[-1]
 
-        found = jax.jit(features)(model_def.zeros() | task.weights_from_data())
+        found = jax.jit(features)(model_def.zeros() | task.starting_weights()[0])
         assert np.abs(found - theirs[form]).max() < 1e-5 * theirs[form].max()

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hierjax.data.images import centre_crop
 from hierjax.training import load_config
-from hierjax.training.classification import ClassificationTask
+from hierjax.training.tasks.classification import ClassificationTask
 from tests.models.test_vit import STORED, features_of, largest_difference
 from tests.models.transformer_cases import PHOTO, PUBLISHED, TINY, TINY_SIZES
 

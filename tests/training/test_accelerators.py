@@ -10,7 +10,7 @@ import pytest
 from hierjax import devices
 from hierjax.data.batches import evaluation_batches, training_batches
 from hierjax.models.weights import ModelDef
-from hierjax.training.task import create_task
+from hierjax.training.tasks.create import create_task
 from hierjax.training.train_step import create_train_state, make_eval_step, make_train_step
 from tests.boxes import tiny_config, write_boxes
 from tests.photos import tiny_classifier
@@ -33,10 +33,8 @@ def test_steps_lower_for_tpu_and_cuda(photos, boxes, kind):
     state = create_train_state(model_def, model_def.zeros(), config)
     state, stop = devices.replicate((state, np.float32(0)))
     with (
-        training_batches(
-            task.train_examples, config.batch_size, seed=0, steps=range(1)
-        ) as training,
-        evaluation_batches(task.eval_examples, config.batch_size) as evaluation,
+        training_batches(task.data.train, config.batch_size, seed=0, steps=range(1)) as training,
+        evaluation_batches(task.data.evaluation, config.batch_size) as evaluation,
     ):
         calls = [
             (make_train_step(task, model_def, config), state, next(training)),

@@ -8,8 +8,9 @@ from scipy.special import softmax
 from hierjax import InputError
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config, load_run, train
-from hierjax.training.classification import ClassificationTask
 from hierjax.training.logs import read_log
+from hierjax.training.signature import Signature
+from hierjax.training.tasks.classification import ClassificationTask
 from tests import plain
 from tests.vectors import tiny_head
 
@@ -22,7 +23,7 @@ LABELS = np.random.default_rng(1).permutation(K)
 def run(variant, hierarchy=TREE):
     """Random weights, and the mean loss and the probabilities that a task computes with them."""
     config = load_config(f"embeddings:{variant}")
-    task = ClassificationTask(config, hierarchy, input_spec={"": {"shape": [5]}})
+    task = ClassificationTask(config, hierarchy, signature=Signature(inputs={"": {"shape": [5]}}))
     model_def, rng = ModelDef(task.create_model), np.random.default_rng(2)
     weights = {
         name: rng.normal(size=x.shape) if name in model_def.trained else np.ones(x.shape)
@@ -119,7 +120,7 @@ def test_one_trains_and_opens_with_its_config(vectors, tmp_path):
         load_run(tmp_path)
     opened = load_run(tmp_path, "embeddings:bilt")
     features = np.load(vectors / "train.npz")["features"]
-    plain.assert_close(opened.weights["classifier.feature_mean"], features.mean(0))
+    plain.assert_close(opened.predictor.weights["classifier.feature_mean"], features.mean(0))
     assert [answer.label for answer in opened.predict(np.eye(4, 6)[2:])] == ["oak", "pine"]
     answers, shard = opened.predict(vectors / "val.npz"), np.load(vectors / "val.npz")
     errors = [answer.label for answer in answers] != shard["labels"]

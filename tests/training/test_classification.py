@@ -17,7 +17,7 @@ from hierjax.models.classifier import Classifier
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_run, train
-from hierjax.training.classification import ClassificationTask
+from hierjax.training.tasks.classification import ClassificationTask
 from tests.photos import TAXONOMY, tiny_classifier, write_class_folders
 
 
@@ -68,7 +68,7 @@ def test_evaluation_labels_are_matched_by_name(photos, tmp_path):
     shutil.copytree(photos / "val" / "pine", tmp_path / "val" / "Pine")
     shutil.copy(photos / "taxonomy.csv", tmp_path)
     task = ClassificationTask(tiny_classifier(tmp_path))
-    (label,) = task.eval_examples.load(BatchRequest(np.arange(1)))["labels"]
+    (label,) = task.data.evaluation.load(BatchRequest(np.arange(1)))["labels"]
     assert task.hierarchy.classes[label] == "pine"
 
 
@@ -130,7 +130,7 @@ class TestFrozenBackbone:
 
         def computes():
             calls.clear()
-            assert len(ClassificationTask(config).eval_examples) == 21
+            assert len(ClassificationTask(config).data.evaluation) == 21
             return bool(calls)
 
         assert [computes(), computes()] == [True, False]

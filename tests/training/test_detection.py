@@ -18,7 +18,7 @@ from hierjax.evaluation import evaluate_detections
 from hierjax.models.detection.targets import Objects, match_objects, pyramid_anchors, usable_anchors
 from hierjax.models.weights import ModelDef, initial_weights, weights_of
 from hierjax.training import load_run, train
-from hierjax.training.detection import DetectionTask
+from hierjax.training.tasks.detection import DetectionTask
 from tests.boxes import CLASSES, scene, tiny_config, write_boxes
 from tests.detection.plain import iou
 
@@ -126,7 +126,7 @@ class FixedOutputs:
 @pytest.mark.slow
 def test_the_flat_retinanet_loss_equals_its_definition(boxes, previous):
     task = DetectionTask(tiny_config("retinanet", boxes, "--config.loss.weighting=flat"))
-    batch = task.train_examples.load(BatchRequest(np.arange(2), training=True))
+    batch = task.data.train.load(BatchRequest(np.arange(2), training=True))
     anchors, _ = pyramid_anchors([batch["images"][:, ::8, ::8]], (8,), task.config.model.anchors)
     anchors = np.asarray(anchors)
     logits = np.random.default_rng(0).normal(size=(2, len(anchors), 4)).astype(np.float32)
@@ -156,7 +156,7 @@ def test_the_flat_retinanet_loss_equals_its_definition(boxes, previous):
 def test_bfloat16_keeps_losses_and_weights_in_float32_even_on_empty_images(boxes, detector):
     task = DetectionTask(tiny_config(detector, boxes, "--config.compute_dtype=bfloat16"))
     model_def = ModelDef(task.create_model)
-    batch = task.train_examples.load(BatchRequest(np.arange(2), training=True))
+    batch = task.data.train.load(BatchRequest(np.arange(2), training=True))
     batch["labels"][:], batch["boxes"][:] = -1, 0
 
     def loss(weights):

@@ -12,7 +12,7 @@ from hierjax.cli import main
 from hierjax.models.detection.detectron2 import read_detectron2_weights
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config
-from hierjax.training.detection import DetectionTask
+from hierjax.training.tasks.detection import DetectionTask
 from tests.compare import our_detectors as ours
 from tests.compare.detector_case import seeded_weights
 

@@ -55,7 +55,7 @@ def test_a_frozen_resnet_becomes_one_timm_model_with_the_runs_probabilities(stor
 @pytest.mark.parametrize("name", ["focal", "faster_rcnn"])
 def test_other_networks_keep_the_names_of_their_checkpoints(stored, tmp_path, name):
     tensors, _, preprocessing = export(stored / name, tmp_path)
-    chex.assert_trees_all_equal(tensors, dict(load_run(stored / name).weights))
+    chex.assert_trees_all_equal(tensors, dict(load_run(stored / name).predictor.weights))
     assert preprocessing["mean"] == [0.485, 0.456, 0.406]
 
 

@@ -16,7 +16,7 @@ from hierjax.data.features import FeatureExtractor
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import RULES
 from hierjax.training import load_config, load_run, train
-from hierjax.training.tables import TableTask
+from hierjax.training.tasks.tables import TableTask
 from tests.hcoc.problems import SMALL, planted
 from tests.photos import tiny_classifier
 

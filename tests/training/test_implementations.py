@@ -13,7 +13,7 @@ from hierjax.data.batches import BatchRequest
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
-from hierjax.training.task import create_task
+from hierjax.training.tasks.create import create_task
 from tests.boxes import tiny_config, write_boxes
 from tests.vectors import tiny_head
 
@@ -60,7 +60,7 @@ def test_the_setting_chooses_between_the_aggregator_and_the_kernel(config_of, ca
     def called_by(implementation):
         task = create_task(config_of(case, implementation))
         model_def, keys = ModelDef(task.create_model), jax.random.split(jax.random.key(0), 2)
-        batch = task.train_examples.load(BatchRequest(np.arange(2), training=True))
+        batch = task.data.train.load(BatchRequest(np.arange(2), training=True))
 
         def loss(weights):
             return task.loss(model_def.merge(weights, key=keys[0]), batch, keys)

@@ -12,10 +12,10 @@ from hierjax import Hierarchy, InputError, InputWarning, devices
 from hierjax.data.batches import BatchRequest
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config, load_run, train
-from hierjax.training.classification import ClassificationTask
 from hierjax.training.export import export_run
 from hierjax.training.logs import read_log
 from hierjax.training.run_folder import RunFolder
+from hierjax.training.tasks.classification import ClassificationTask
 from tests import plain
 from tests.models.test_vit import STORED
 from tests.photos import tiny_classifier
@@ -30,7 +30,7 @@ def with_labels(vectors, folder, labels):
 
 def drawn_shares(config):
     task = ClassificationTask(config)
-    batch = task.train_examples.load(BatchRequest(np.arange(20_000) % 100, training=True))
+    batch = task.data.train.load(BatchRequest(np.arange(20_000) % 100, training=True))
     ids, counts = np.unique(batch["labels"], return_counts=True)
     return {task.hierarchy.names[i]: n / 20_000 for i, n in zip(ids, counts, strict=True)}
 
@@ -72,7 +72,9 @@ def test_the_moving_average_is_what_a_run_evaluates_and_it_resumes(vectors, tmp_
         results = train(config, tmp_path, report=False)
     checkpoints, run = RunFolder(tmp_path).checkpoints, load_run(tmp_path)
     kernels = [checkpoints.load(step)["state"]["params.head.kernel"] for step in (1, 2, 3)]
-    plain.assert_close(run.weights["head.kernel"], np.average(kernels, 0, weights=[1, 2, 4]))
+    plain.assert_close(
+        run.predictor.weights["head.kernel"], np.average(kernels, 0, weights=[1, 2, 4])
+    )
     np.testing.assert_equal(run.evaluate().metrics, results.metrics)
 
 
@@ -111,7 +113,7 @@ def test_a_transformer_trains_predicts_and_is_exported(photos, tmp_path, frozen)
     assert train(config, tmp_path / "run", report=False).metrics["top1_error"] < 0.3
     run = load_run(tmp_path / "run")
     assert run.predict(photos / "val/pine/pine3.png")[0].label == "pine"
-    assert ("backbone.positions" in run.weights) != frozen
+    assert ("backbone.positions" in run.predictor.weights) != frozen
     export_run(run, tmp_path / "model")
     preprocessing = json.loads((tmp_path / "model/preprocessing.json").read_text())
     assert (preprocessing["input_size"], preprocessing["crop_pct"]) == ([3, 24, 24], 0.75)
@@ -119,7 +121,7 @@ def test_a_transformer_trains_predicts_and_is_exported(photos, tmp_path, frozen)
 
 def test_one_file_of_embeddings_is_a_data_set(vectors):
     task = ClassificationTask(tiny_head(vectors, **{"data.path": vectors / "train.npz"}))
-    assert (len(task.train_examples), len(task.eval_examples)) == (48, 12)
+    assert (len(task.data.train), len(task.data.evaluation)) == (48, 12)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hierjax import InputError
 from hierjax.cli import main
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.training import load_config, load_run, train
-from hierjax.training.tables import TableTask
+from hierjax.training.tasks.tables import TableTask
 from tests.estimators.problems import GROUP_OF, SETTLED, TAXONOMY, animals, tagged
 
 

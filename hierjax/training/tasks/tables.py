@@ -1,21 +1,16 @@
-"""The run of an estimator, HCOC or `HierarchicalClassifier`, on rows.
-
-It has no steps to resume, so its folder holds one saved model.
-"""
+"""Ties a config's rows to its estimator, HCOC or `HierarchicalClassifier`."""
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
-from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
+from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.tables import TableData
-from hierjax.errors import InputError, InputWarning, listing
+from hierjax.errors import InputError, listing
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.parameters import check_parameters
@@ -25,50 +20,10 @@ from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.documents import read_json, write_json
-from hierjax.io.resolve import recording
-from hierjax.training.answers import Answer, Decision, answers_from, answers_of_sets
 from hierjax.training.eval_loop import with_partition
-from hierjax.training.run import BaseRun
-from hierjax.training.run_folder import RunFolder
-from hierjax.training.stored_run import DifferentRunError, StoredRun, hierarchy_differences, refuse
 
 _SCORED = "The evaluation data"
 _ESTIMATORS: dict[str, Any] = {"hcoc": HCOCClassifier, "table": HierarchicalClassifier}
-
-
-def train_table(config: Any, folder: RunFolder) -> Results:
-    """Fits the model, saves it and evaluates it. One that is already there is only evaluated."""
-    if jax.process_count() > 1:
-        raise InputError("An estimator trains on the devices of one host. Start it on one.")
-    if (folder.path / "hierarchy.json").exists():
-        return score_finished(config, folder)
-    stored, task = StoredRun.of(config), TableTask(config)
-    with recording() as readings:
-        model, layout = task.fit(), task.data.description
-    several = bool(layout["separator"])
-    stored = dataclasses.replace(stored, several_labels=several, readings=readings)
-    with folder.describing(stored, model.hierarchy_, task.data.splits[2].record) as aside:
-        model.save(aside / "model")
-        write_json(aside / "model_inputs.json", layout)
-    return task.evaluate(model)
-
-
-def score_finished(config: Any, folder: RunFolder) -> Results:
-    """The results of the model in `folder`, if that is what `config` would train."""
-    folder.read_run().check_resumable(folder.name, config, steps_left=False)
-    run = TableRun(folder, config)
-    run.task.data.hierarchy = folder.with_readable_taxonomy(config).hierarchy
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
-        results = run.evaluate()
-    if run.changes:
-        raise DifferentRunError(
-            f"{folder.name} is finished, and its figures stay as they are. {' '.join(run.changes)} "
-            "Score it on those with `hierjax eval`, or choose another --workdir."
-        )
-    if (hierarchy := run.task.hierarchy()) is not None:
-        refuse(folder.name, list(hierarchy_differences(run.hierarchy, hierarchy)))
-    return results
 
 
 class TableTask:
@@ -168,50 +123,3 @@ class TableTask:
                 "The classes are flat. --config.hierarchy.source names a taxonomy."
             )
         return with_partition(results, divided)
-
-
-class TableRun(BaseRun):
-    """A trained estimator, which is its `model`."""
-
-    def __init__(self, folder: RunFolder, config: Any) -> None:
-        if not (folder.path / "hierarchy.json").exists():
-            raise InputError(f"{folder.name} has no trained model yet. Train it first.")
-        super().__init__(folder, config)
-        self.trained_on = read_json(folder.path / "model_inputs.json")
-        self.task = TableTask(config, self._past, self.trained_on, self.hierarchy)
-        self.model = self.task.estimator.load(folder.path / "model")
-        self.model.set_params(
-            **{name: self.task.parameters[name] for name in self.model._INFERENCE}
-        )
-
-    def _evaluate(self) -> tuple[Results, Partition]:
-        self.check_backbone()
-        return self.task.evaluate(self.model), self.task.data.splits[2]
-
-    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        for names, probs in self._probabilities(inputs):
-            if self.trained_on.get("separator"):
-                yield from answers_of_sets(names, probs, self.hierarchy, decision)
-                continue
-            # One shape compiles once.
-            padded = np.resize(probs, (max(ROWS_PER_BATCH, len(probs)), probs.shape[1]))
-            yield from answers_from(names, padded, self.hierarchy, decision)
-
-    def _probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        self.check_backbone()
-        data = self.task.data
-        if data.extractor is None:
-            batches = inputs.row_batches(data.trained_layout, data.spelling)
-        else:
-            crops = in_batches(inputs.crops(data.image_settings))
-            batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
-        for names, features in batches:
-            yield names, self.model.predict_proba(features).astype(np.float32)
-
-    def check_backbone(self) -> None:
-        extractor = self.task.data.extractor
-        if self.trained_on["backbone"] != (extractor and extractor.checksum):
-            raise InputError(
-                "The backbone in config.data.images is not the one whose features the model was "
-                "trained on. Point config.data.images.weights at those weights."
-            )

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,28 +15,25 @@ from hierjax import devices
 from hierjax.config.classification import ClassificationConfig, ClassifierConfig, ImageDataConfig
 from hierjax.config.losses import ClassificationLossConfig
 from hierjax.config.parts import call_part, is_own, running, takes
-from hierjax.data.balance import DrawnExamples, balance_classes, balance_coarse
-from hierjax.data.batches import Batch, BatchRequest, Examples
+from hierjax.data.batches import Batch, BatchRequest
 from hierjax.data.classification import ClassificationData
 from hierjax.data.features import FeatureExtractor, feature_scale, shared_extractor
-from hierjax.data.holdout.identities import relative_names
-from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
+from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.new_inputs import NewInputs, in_batches
-from hierjax.data.sources import InputSpec
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.custom_metrics import WithCustomMetrics, check_custom_metrics
 from hierjax.evaluation.multilabel import MultilabelEvaluator
+from hierjax.evaluation.results import Evaluator
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.images.layouts import challenge_file
-from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
 from hierjax.models.backbones import transformer_spec
 from hierjax.models.classifier import Separate, call_model
 from hierjax.models.weights import ModelDef, Weights
-from hierjax.training import part_checks
 from hierjax.training.answers import Answer, Decision, answers_from
-from hierjax.training.task import Apply, Evaluator, fit_hierarchy, open_taxonomy
+from hierjax.training.signature import Signature
+from hierjax.training.tasks import part_checks
+from hierjax.training.tasks.base import Apply, Donor
 
 _ROWS_TO_SCALE_BY = 50_000
 _MIXUP_STREAM = 2**30  # Beyond any that config.augment splits off.
@@ -52,21 +49,30 @@ class ClassificationTask:
         config: ClassificationConfig,
         hierarchy: Hierarchy | None = None,
         past: Past = NEW_RUN,
-        input_spec: InputSpec | None = None,
+        signature: Signature | None = None,
     ) -> None:
-        self.config, self.input_spec = config, input_spec
-        self._data = ClassificationData(_with_own_crops(config), past, lambda: self._taxonomy)
-        self._stored_hierarchy = hierarchy
+        self.config = config
         # A built-in loss says what head it needs. Any other takes a softmax over the classes.
         is_built_in = isinstance(config.loss, ClassificationLossConfig)
         self.head = config.loss if is_built_in else ClassificationLossConfig(weighting="flat")
-        self._output_shapes: Any = None  # Known once the model has been traced.
-        self._coarse_labels = np.zeros(0, np.int32)
+        self.data = ClassificationData(
+            _with_backbone_crops(config),
+            config.hierarchy,
+            past,
+            hierarchy,
+            lambda: self.extractor,
+            node_classes=self.head.name == "multilabel" and self.head.node_classes,
+            balance_classes=config.balance_classes,
+            balance_coarse=config.balance_coarse,
+        )
+        self.hierarchy = self.data.hierarchy
         if hierarchy is None:
-            hierarchy, self._train_ids = self._fit_hierarchy()
-            self._coarse_labels = self._train_ids[self._train_ids >= hierarchy.num_classes]
-            self.input_spec = getattr(self._data.sources[0], "spec", None)
-        self.hierarchy = hierarchy
+            source = self.data.sources.train
+            signature = Signature(source.kind, inputs=source.spec)
+        signature = signature or Signature()
+        scores = config.scores or (signature.scores if config.probabilities else self.head.scores)
+        self.signature = dataclasses.replace(signature, scores=scores)
+        self._output_shapes: Any = None  # Known once the model has been traced.
 
     # The step
 
@@ -100,12 +106,12 @@ class ClassificationTask:
         self._output_shapes = jax.eval_shape(lambda: outputs)
         return self._probabilities(outputs)
 
-    @functools.cached_property
-    def scores(self) -> str:
-        """What made the probabilities: "softmax", or "sigmoid" if classes are independent."""
-        if self.config.scores or self.config.probabilities is None:
-            return self.config.scores or self.head.scores
-        return part_checks.kind_of_scores(self._probabilities, self._output_shapes)
+    def _settle_scores(self) -> str:
+        """The kind of scores. Those of `config.probabilities` show once the model is traced."""
+        if not self.signature.scores:
+            scores = part_checks.kind_of_scores(self._probabilities, self._output_shapes)
+            self.signature = dataclasses.replace(self.signature, scores=scores)
+        return self.signature.scores
 
     def _outputs(self, model: Any, inputs: Any, keys: jax.Array | None = None) -> Any:
         with running("model", self.config.assemble or self.config.model):
@@ -115,7 +121,7 @@ class ClassificationTask:
         are_ids = isinstance(labels, jax.Array) and jnp.issubdtype(labels.dtype, jnp.integer)
         # No loss sees -1, which most would take for the last class.
         given = jnp.maximum(labels, 0) if are_ids else labels
-        coarse = bool(self._coarse_labels.size)
+        coarse = bool(self.data.coarse_labels.size)
         losses = call_part(
             "loss", self.config.loss, outputs, given, self.hierarchy, coarse_labels=coarse
         )
@@ -126,7 +132,7 @@ class ClassificationTask:
         if self.config.probabilities is None:
             part_checks.check_logits(outputs, self.head.num_outputs(self.hierarchy))
             logits = self.head.class_logits(outputs.astype(jnp.float32), self.hierarchy)
-            return getattr(jax.nn, self.scores)(logits)
+            return getattr(jax.nn, self.signature.scores)(logits)
         probs = call_part("probabilities", self.config.probabilities, outputs, self.hierarchy)
         part_checks.check_probabilities(probs, self.hierarchy)
         return probs.astype(jnp.float32)
@@ -134,7 +140,7 @@ class ClassificationTask:
     # The model
 
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> nnx.Module:
-        config, hierarchy, spec = self.config, self.hierarchy, self.input_spec or {}
+        config, hierarchy, spec = self.config, self.hierarchy, self.signature.inputs or {}
         usual = self.head.num_outputs(hierarchy)
 
         def model(num_outputs: int = usual, *, is_last: bool = True) -> nnx.Module:
@@ -167,7 +173,7 @@ class ClassificationTask:
     def check(self, model_def: ModelDef) -> None:
         config, hierarchy = self.config, self.hierarchy
         self.head.check(hierarchy)
-        batch = self.train_examples.load(BatchRequest(np.zeros(2, int)))
+        batch = self.data.train.load(BatchRequest(np.zeros(2, int)))
         if self.extractor is not None and config.augment is not None:
             _log.info("The backbone is frozen, so config.augment is given features, not images.")
         if getattr(config.optimizer, "backbone_lr_scale", 1) != 1 and not any(
@@ -187,30 +193,39 @@ class ClassificationTask:
             lambda w, b: self.predict(model_def.merge(w), b), model_def.shapes, shapes
         )
         labels = outputs["labels"]
-        part_checks.check_labels_fit(outputs["probs"], labels, self.scores, config)
+        part_checks.check_labels_fit(outputs["probs"], labels, self._settle_scores(), config)
         augmented = devices.eval_shape(rehearse, model_def.shapes, shapes)
-        if self._coarse_labels.size and getattr(augmented, "dtype", None) != labels.dtype:
+        if self.data.coarse_labels.size and getattr(augmented, "dtype", None) != labels.dtype:
             part_checks.check_remade_labels(
                 lambda y: self.augment(
                     _as_many(config.batch_size, batch) | {"labels": y}, jax.random.key(0)
                 ),
                 labels,
-                self._coarse_labels,
+                self.data.coarse_labels,
                 hierarchy,
             )
-        elif self._coarse_labels.size:
+        elif self.data.coarse_labels.size:
             part_checks.check_coarse_labels(
-                self._losses, self._output_shapes, labels, self._coarse_labels, hierarchy
+                self._losses, self._output_shapes, labels, self.data.coarse_labels, hierarchy
             )
-        check_custom_metrics(config.metrics, _result_kind(outputs), batch["labels"], hierarchy)
+        check_custom_metrics(config.metrics, self.signature.kind, batch["labels"], hierarchy)
 
-    def weights_from_data(self) -> Weights:
+    def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
+        offered = {} if donor is None else donor.weights
+        if donor is not None and donor.classes != self.hierarchy.classes:
+            offered = {k: x for k, x in offered.items() if not self._is_class_layer(k, x.shape)}
+        return self._feature_constants(), offered
+
+    def _feature_constants(self) -> Weights:
+        """What standardises the features of a head without a trained backbone."""
         model = self.config.model
         if self.extractor is not None:
             checksum = np.frombuffer(bytes.fromhex(self.extractor.checksum), np.uint8)
-            constants = feature_scale(self._train_inputs.features) | {"backbone_checksum": checksum}
+            constants = feature_scale(self.data.unweighted.features) | {
+                "backbone_checksum": checksum
+            }
         elif isinstance(model, ClassifierConfig) and model.backbone == "none":
-            examples = self._train_inputs
+            examples = self.data.unweighted
             rows = np.linspace(0, len(examples) - 1, min(len(examples), _ROWS_TO_SCALE_BY))
             constants = feature_scale(
                 examples.load(BatchRequest(rows.round().astype(int)))["inputs"]
@@ -228,7 +243,7 @@ class ClassificationTask:
                 "saved head was trained on. Point config.model.weights at those."
             )
 
-    def depends_on_classes(self, name: str, shape: tuple[int, ...]) -> bool:
+    def _is_class_layer(self, name: str, shape: tuple[int, ...]) -> bool:
         if not (is_own(self.config.model) or self.config.assemble):
             return name.startswith("head.")
         count, levels = self.hierarchy.num_nodes, self.hierarchy.levels
@@ -243,147 +258,61 @@ class ClassificationTask:
         )
         return shared_extractor(model.backbone, model.weights) if is_frozen else None
 
-    # The data
-
-    @functools.cached_property
-    def _taxonomy(self) -> TaxonomySource | None:
-        """The classes that settle how images are read. A restored run has its own."""
-        if self._stored_hierarchy is not None:
-            return TaxonomySource(self._stored_hierarchy)
-        return open_taxonomy(self.config.hierarchy) if self.config.hierarchy.source else None
-
-    def _fit_hierarchy(self) -> tuple[Hierarchy, np.ndarray]:
-        train, settings = self._data.sources[0], self.config.hierarchy
-        if not self._data.is_own:
-            taxonomy = self._taxonomy or open_taxonomy(settings, challenge_file(train.config))
-            cut = settings.cut or None
-            return taxonomy.for_labels(train.classes, cut=cut, inner_labels=settings.inner_labels)
-        names = train.classes
-        if train.label_form == "names":  # One label among several stands for no other.
-            settings = dataclasses.replace(settings, inner_labels="class")
-            names = list(dict.fromkeys(names + self._data.sources[1].classes))  # Most are rare.
-        try:
-            hierarchy, ids = fit_hierarchy(settings, names)
-            if (
-                train.label_form == "names"
-                and self.head.name == "multilabel"
-                and self.head.node_classes
-            ):
-                hierarchy = with_node_classes(hierarchy)
-            return hierarchy, ids[: len(train.classes)]
-        except InputError as error:
-            hint = " Its labels are numbers, so name them in its `classes`."
-            raise InputError(
-                f"Cannot fit a hierarchy to config.data. {error}{hint * train.names_are_numbers}"
-            ) from None
-
-    @property
-    def has_several_labels(self) -> bool:
-        return getattr(self._data.sources[0], "label_form", "") == "names"
-
-    @property
-    def partition(self) -> Partition:
-        return self._data.partition
-
-    @functools.cached_property
-    def train_examples(self) -> Examples:
-        config, count = self.config, self.hierarchy.num_classes
-        is_uneven = config.balance_classes or (config.balance_coarse and self._coarse_labels.size)
-        labels = self._data.training_labels(self._train_ids) if is_uneven else None
-        if labels is None:
-            if config.balance_classes:
-                raise InputError("config.balance_classes needs one label per example.")
-            return self._train_inputs
-        weights = np.ones(len(labels))
-        if config.balance_coarse:
-            weights = balance_coarse(labels, self.hierarchy)
-        if np.ptp(weights):
-            _log.info(
-                "Where most of a branch's labels are coarse, its finer ones are drawn more often."
-            )
-        if config.balance_classes:
-            weights = balance_classes(labels, count, weights)
-        return DrawnExamples(self._train_inputs, weights) if np.ptp(weights) else self._train_inputs
-
-    @functools.cached_property
-    def _train_inputs(self) -> Any:
-        return self._encoded(self._data.training(self._train_ids, self.hierarchy))
-
-    @functools.cached_property
-    def eval_examples(self) -> Examples:
-        return self._encoded(self._eval_inputs)
-
-    @functools.cached_property
-    def _eval_inputs(self) -> Any:
-        return self._data.evaluation(self.hierarchy)
-
-    @property
-    def eval_files(self) -> Sequence[str]:
-        """The names within the data of the evaluation data's files, if each example has one."""
-        if self._data.is_own:
-            return ()
-        images = self._data.sources[1]
-        return relative_names(getattr(images.source, "paths", ()), images.config.path)
-
-    def _encoded(self, examples: Examples) -> Examples:
-        return examples if self.extractor is None else self.extractor.examples(examples)
-
     # The results
 
     def evaluator(self) -> Evaluator:
-        return WithCustomMetrics(self._built_in_evaluator, self.config.metrics, self.hierarchy)
-
-    def _built_in_evaluator(self, first: Batch) -> Any:
-        part_checks.check_values(first["probs"], self.scores)
-        kind, groups = _result_kind(first), self.partition.groups
+        data, hierarchy, scores = self.data, self.hierarchy, self._settle_scores()
+        kind, groups = data.sources.evaluation.kind, data.partition.groups
+        built_in: Evaluator
         if kind == "multilabel":
-            return MultilabelEvaluator(self.hierarchy, groups=groups)
-        if kind == "segmentation":
-            return SegmentationEvaluator(self.hierarchy, scores=self.scores, groups=groups)
-        pictures = self._eval_inputs.picture if self._eval_inputs.has_pictures else None
-        return ClassificationEvaluator(self.hierarchy, scores=self.scores, image_of=pictures)
-
-    def score(self, metrics: Mapping[str, float]) -> tuple[str, float]:
-        if "top1_error" in metrics and "top1_error" not in self.config.metrics:
-            return "top1_error", -metrics["top1_error"]
-        return "auprc", metrics["auprc"]
+            built_in = MultilabelEvaluator(hierarchy, groups=groups)
+        elif kind == "segmentation":
+            built_in = SegmentationEvaluator(hierarchy, scores=scores, groups=groups)
+        else:
+            inputs = data.evaluation_inputs
+            pictures = inputs.picture if inputs.has_pictures else None
+            built_in = ClassificationEvaluator(hierarchy, scores=scores, image_of=pictures)
+        check = functools.partial(part_checks.check_values, scores=scores)
+        return WithCustomMetrics(built_in, self.config.metrics, hierarchy, check)
 
     def batches_of_probabilities(
         self, apply: Apply, inputs: NewInputs
     ) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         """The names of a user's inputs, and their probabilities with some rows of padding."""
-        spec = self.input_spec
+        spec = self.signature.inputs
         named = inputs.crops(self.crops) if spec is None else inputs.like(spec)
         for names, batch in in_batches(named):
             features = batch if self.extractor is None else self.extractor(batch)
             probs = np.asarray(apply(self.probabilities, features))
-            part_checks.check_values(probs, self.scores)
+            part_checks.check_values(probs, self._settle_scores())
             yield names, probs
 
     @property
     def crops(self) -> ImageDataConfig:
         """How images become inputs."""
-        data = _with_own_crops(self.config)
-        return data if isinstance(data, ImageDataConfig) else self._data.sources[1].config
+        data = _with_backbone_crops(self.config)
+        return data if isinstance(data, ImageDataConfig) else self.data.sources.evaluation.config  # type: ignore[attr-defined]
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         for names, probs in self.batches_of_probabilities(apply, inputs):
             if probs.ndim > 2:
                 raise InputError("This run has many answers per input. Use run.probabilities.")
-            yield from answers_from(names, probs, self.hierarchy, decision, scores=self.scores)
+            yield from answers_from(
+                names, probs, self.hierarchy, decision, scores=self.signature.scores
+            )
 
 
-def _with_own_crops(config: ClassificationConfig) -> Any:
+def _with_backbone_crops(config: ClassificationConfig) -> Any:
     """`config.data`, with a transformer's own preprocessing where the settings leave it open."""
     data = config.data
     if not isinstance(data, ImageDataConfig) or (data.image_size and data.eval_crop):
         return data
-    own = transformer_spec(config.model.weights)
+    spec = transformer_spec(config.model.weights)
     return dataclasses.replace(
         data,
-        image_size=data.image_size or own.image_size,
-        eval_crop=data.eval_crop or own.eval_crop,
-        stretch=data.stretch or (own.stretch and not data.eval_crop),
+        image_size=data.image_size or spec.image_size,
+        eval_crop=data.eval_crop or spec.eval_crop,
+        stretch=data.stretch or (spec.stretch and not data.eval_crop),
     )
 
 
@@ -395,8 +324,8 @@ def _mixup(batch: Batch, alpha: float, key: jax.Array) -> Batch:
     def blend(first: jax.Array, second: jax.Array) -> jax.Array:
         if not (jnp.issubdtype(first.dtype, jnp.floating) or first.dtype == jnp.uint8):
             raise InputError(f"config.mixup blends pixels or floats, not inputs of {first.dtype}.")
-        own = _per_row(share, first)
-        return own * first.astype(own.dtype) + (1 - own) * second.astype(own.dtype)
+        weight = _per_row(share, first)
+        return weight * first.astype(weight.dtype) + (1 - weight) * second.astype(weight.dtype)
 
     inputs = jax.tree.map(blend, batch["inputs"], other["inputs"])
     return batch | {"inputs": inputs, "other_labels": other["labels"], "share": share}
@@ -408,9 +337,3 @@ def _per_row(values: jax.Array, like: jax.Array) -> jax.Array:
 
 def _as_many(count: int, batch: Batch) -> Batch:
     return jax.tree.map(lambda x: jnp.repeat(x[:1], count, axis=0), batch)
-
-
-def _result_kind(outputs: Batch) -> str:
-    if outputs["labels"].shape == outputs["probs"].shape:
-        return "multilabel"
-    return "segmentation" if outputs["labels"].ndim > 1 else "classification"

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -17,28 +16,27 @@ from hierjax.config.detection import DetectionConfig
 from hierjax.config.losses import LossConfig
 from hierjax.config.parts import Part, call_part, is_own
 from hierjax.data.batches import Batch
-from hierjax.data.boxes import BoxExamples, partition_boxes, single_image_batch
-from hierjax.data.holdout.partition import NEW_RUN, Partition, Past
+from hierjax.data.boxes import single_image_batch
+from hierjax.data.detection import DetectionData
+from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.new_inputs import NewInputs
 from hierjax.detection import Detections, multilevel_nms, nms
 from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.errors import InputError
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
 from hierjax.evaluation.results import Results
-from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.boxes.annotations import Annotations, supercategories
-from hierjax.io.boxes.sources import read_box_splits, read_evaluation_split
+from hierjax.hierarchy import Hierarchy
 from hierjax.models.backbones import create_backbone
 from hierjax.models.detection.detectron2 import PICKLES, read_detectron2_weights
 from hierjax.models.detection.faster_rcnn import TwoStage
 from hierjax.models.detection.retinanet import OneStage
 from hierjax.models.weights import ModelDef, Weights
-from hierjax.training import part_checks
 from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.preemption import StopRequest
-from hierjax.training.run_folder import RunFolder
-from hierjax.training.task import Apply, fit_hierarchy
+from hierjax.training.signature import Signature
+from hierjax.training.tasks import part_checks
+from hierjax.training.tasks.base import Apply, Donor
 
 _DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
 
@@ -46,59 +44,24 @@ _DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
 class DetectionTask:
     """RetinaNet or Faster R-CNN as a `Task`."""
 
-    input_spec, has_several_labels = None, False
-
     def __init__(
         self,
         config: DetectionConfig,
         hierarchy: Hierarchy | None = None,
-        past: Past = NEW_RUN,
+        past: Past | None = NEW_RUN,
     ) -> None:
-        self.config, self._past = config, past
-        self.hierarchy = self._fit_hierarchy() if hierarchy is None else hierarchy
+        self.config = config
+        self.data = DetectionData(config.data, config.hierarchy, past, hierarchy)
+        self.hierarchy = self.data.hierarchy
         if config.inference.levels > len(self.hierarchy.levels):
             raise InputError(
                 f"config.inference.levels is {config.inference.levels}, but the hierarchy has "
                 f"{len(self.hierarchy.levels)}. Set it to 0 to evaluate them all."
             )
         kind = _DETECTORS[config.model.detector]
+        self.signature = Signature("detection", kind.scores)
         self._class_loss = _ClassLoss(config.loss, self.hierarchy, kind.scores)
         self.detector = kind(config, self.hierarchy.num_classes, self._class_loss)
-
-    @cached_property
-    def _sources(self) -> tuple[Annotations, Annotations | None]:
-        return read_box_splits(self.config.data)
-
-    @cached_property
-    def partition(self) -> Partition:
-        return partition_boxes(*self._sources, self.config.data, self._past)
-
-    def _fit_hierarchy(self) -> Hierarchy:
-        categories: dict[str, dict[str, Any]] = {}
-        for split in filter(None, self._sources):
-            for category in split.categories:
-                categories.setdefault(category["name"], category)
-        own = None if self.config.hierarchy.source else supercategories(list(categories.values()))
-        return fit_hierarchy(self.config.hierarchy, list(categories), own)[0]
-
-    @cached_property
-    def train_examples(self) -> BoxExamples:
-        source, rows = self._sources[0], self.partition.train
-        if not self.config.data.keep_empty:
-            rows = np.intersect1d(rows, source.images[~source.crowd])
-        if not len(rows):
-            raise InputError(f"No training image of {source.source} has an object.")
-        return self._examples(source, rows, training=True)
-
-    @cached_property
-    def eval_examples(self) -> BoxExamples:
-        source = self._sources[1] or self._sources[0]
-        return self._examples(source, self.partition.evaluation, training=False)
-
-    def _examples(self, source: Annotations, rows: np.ndarray, *, training: bool) -> BoxExamples:
-        split = source.of_images(np.sort(rows))
-        nodes = index_of(self.hierarchy).nodes(split.names)
-        return BoxExamples(split, nodes, self.config.data, training=training)
 
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:
         config, dtype = self.config.model, jnp.dtype(self.config.compute_dtype)
@@ -119,31 +82,29 @@ class DetectionTask:
     def check(self, model_def: ModelDef) -> None:
         if isinstance(self.config.loss, LossConfig):
             self.config.loss.check(self.hierarchy)
-        self._class_loss.check(self.train_examples.nodes)
+        self._class_loss.check(self.data.train.nodes)
 
     @property
     def _is_detectron2(self) -> bool:
         model = self.config.model
         return model.weights_format != "timm" or model.weights.endswith(PICKLES)
 
-    def weights_from_data(self) -> Weights:
-        """Detectron2's weights, whose class layers depend on the data's classes."""
-        model, own_format = self.config.model, self.config.model.weights_format
-        if self.config.init_from:
-            donor = RunFolder(self.config.init_from).read_run().config.get("model", {})
-            theirs = donor.get("weights_format", "timm")
-            if (theirs == "detectron2") != (own_format == "detectron2"):
+    def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
+        """The first are Detectron2's weights, whose class layers depend on the data's classes."""
+        model, offered = self.config.model, {}
+        if donor is not None:
+            theirs = donor.model.get("weights_format", "timm")
+            if (theirs == "detectron2") != (model.weights_format == "detectron2"):
                 raise InputError(
                     "The ResNet of config.init_from strides in another layer. Set "
                     f"--config.model.weights_format={theirs} and that run's config.model.weights."
                 )
+            tied = () if donor.classes == self.hierarchy.classes else self.detector.class_layers
+            offered = {name: x for name, x in donor.weights.items() if not name.startswith(tied)}
         if not (self._is_detectron2 and model.weights):
-            return {}
+            return {}, offered
         shapes = ModelDef(self.create_model).shapes
-        return read_detectron2_weights(model, shapes, self.hierarchy.classes)
-
-    def depends_on_classes(self, name: str, shape: tuple[int, ...]) -> bool:
-        return name.startswith(self.detector.class_layers)
+        return read_detectron2_weights(model, shapes, self.hierarchy.classes), offered
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
         return batch
@@ -177,12 +138,9 @@ class DetectionTask:
         return tuple(levels)
 
     def evaluator(self) -> DetectionEvaluator:
-        examples = self.eval_examples
+        examples = self.data.evaluation
         cap = self.config.inference.max_detections
         return DetectionEvaluator(examples.annotations, examples.nodes, self.hierarchy, cap)
-
-    def score(self, metrics: Mapping[str, float]) -> tuple[str, float]:
-        return "level0/AP", metrics["level0/AP"]
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         """One answer for each box that holds some object with a probability above the threshold."""
@@ -263,25 +221,13 @@ class _ClassLoss:
             part_checks.check_coarse_labels(self, logits, labels, coarse, self._hierarchy)
 
 
-class _ScoringTask(DetectionTask):
-    """A task that trains on nothing, so it needs no training split and holds nothing out."""
-
-    @cached_property
-    def _sources(self) -> tuple[Annotations, Annotations | None]:
-        return read_evaluation_split(self.config.data), None
-
-    @cached_property
-    def partition(self) -> Partition:
-        return Partition.for_scoring(len(self._sources[0].image_ids))
-
-
 def evaluate_weights(config: RunConfig) -> Results:
     """Scores a detector that Detectron2 trained, named by `config.model.weights`, with no run."""
     config.validate()
     weights: Weights = {}
     if isinstance(config, DetectionConfig):
-        task = _ScoringTask(config)
-        weights = task.weights_from_data()
+        task = DetectionTask(config, past=None)
+        weights, _ = task.starting_weights()
     if not any(name.startswith("logits.") for name in weights):
         raise InputError(
             "Without --workdir, the config must name a whole detector that Detectron2 trained: "

@@ -1,0 +1,164 @@
+"""A run's trained model, restored from its folder: a network, or an estimator on rows."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from hierjax import devices
+from hierjax.config.common import GradientConfig
+from hierjax.data.batches import BatchRequest
+from hierjax.data.holdout.partition import Partition
+from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
+from hierjax.errors import InputError
+from hierjax.evaluation.results import Results
+from hierjax.evaluation.temperature import TemperatureScaling
+from hierjax.hierarchy import Hierarchy
+from hierjax.io.documents import read_json
+from hierjax.models.weights import ModelDef, check_shapes
+from hierjax.training.answers import Answer, Decision, answers_from
+from hierjax.training.checkpoints import stored_weights
+from hierjax.training.logs import best_step, read_log
+from hierjax.training.preemption import StopRequest
+from hierjax.training.run_folder import RunFolder
+from hierjax.training.signature import Signature
+from hierjax.training.tasks.create import create_task
+
+_log = logging.getLogger("hierjax")
+
+
+class Predictor(Protocol):
+    """What a `Run` asks of its model. `step` is that of the checkpoint, if it has steps."""
+
+    model: Any
+    step: int | None
+
+    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]: ...
+
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]: ...
+
+    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+        """Batches of the inputs' names and their probabilities, which may have rows of padding."""
+
+
+class NetworkPredictor:
+    """A classifier or detector. Above a frozen backbone, `model` and `weights` are the head's."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: GradientConfig,
+        hierarchy: Hierarchy,
+        signature: Signature,
+        checkpoint: str,
+    ) -> None:
+        self._config = config
+        self.task: Any = create_task(config, hierarchy, folder.read_past(), signature)
+        self._model_def = ModelDef(self.task.create_model)
+        self.weights = self._model_def.zeros()
+        self.step: int | None = devices.ask_main_host(lambda: self._restore(folder, checkpoint))
+        self.weights = jax.device_put(devices.copy_from_main_host(self.weights))
+        self.model: Any = self._model_def.merge(self.weights)
+        self._jitted = functools.cache(self._jit)
+
+    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]:
+        from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
+
+        task = self.task
+        if not task.signature.scores:  # An older run learns them by tracing its model.
+            example = task.data.evaluation.load(BatchRequest(np.zeros(1, int)))
+            jax.eval_shape(self._jitted(task.predict), self.weights, example)
+        evaluator = task.evaluator()
+        if temperature != 1:
+            evaluator = TemperatureScaling(evaluator, temperature, scores=task.signature.scores)
+        evaluate = EvalLoop(task, self._model_def, self._config)
+        results = evaluate(devices.replicate(self.weights), StopRequest(), evaluator)
+        assert results is not None
+        return results, task.data.partition
+
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+        return self.task.answers(self._apply, inputs, decision)
+
+    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+        if self.task.signature.kind == "detection":
+            raise InputError("A detector has probabilities for boxes, not images. Use run.predict.")
+        return self.task.batches_of_probabilities(self._apply, inputs)
+
+    def _apply(self, function: Callable[..., Any], batch: Any) -> Any:
+        return self._jitted(function)(self.weights, batch)
+
+    def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.jit(lambda weights, batch: function(self._model_def.merge(weights), batch))
+
+    def _restore(self, folder: RunFolder, which: str) -> int:
+        """Loads the weights, and gives their step."""
+        checkpoints = folder.checkpoints
+        if which == "latest":
+            found = checkpoints.load_latest()
+        else:
+            metric = self.task.signature.primary_metric
+            step = best_step(metric, read_log(folder.path), checkpoints.steps())
+            found = None if step is None else (step, checkpoints.load(step))
+        if found is None:
+            kind = "checkpoint" if which == "latest" else "evaluated checkpoint"
+            raise InputError(f"{folder.name} has no {kind} yet. Train it further first.")
+        self.weights = stored_weights(found[1])
+        check_shapes(self._model_def.shapes, self.weights)
+        self.task.check_restored(self.weights)
+        _log.info("Restored %s at step %d.", folder.name, found[0])
+        return found[0]
+
+
+class EstimatorPredictor:
+    """A fitted estimator. `trained_on` describes the columns or the backbone behind its rows."""
+
+    step: int | None = None
+
+    def __init__(self, folder: RunFolder, config: Any, hierarchy: Hierarchy) -> None:
+        from hierjax.training.tasks.tables import TableTask  # A network does without scikit-learn.
+
+        self._hierarchy = hierarchy
+        self.trained_on = read_json(folder.path / "model_inputs.json")
+        self.task = TableTask(config, folder.read_past(), self.trained_on, hierarchy)
+        self.model = self.task.estimator.load(folder.path / "model")
+        self.model.set_params(
+            **{name: self.task.parameters[name] for name in self.model._INFERENCE}
+        )
+
+    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]:
+        if temperature != 1:
+            raise InputError(
+                "This kind of run cannot be evaluated at a temperature. Save its "
+                "run.probabilities, and give them to `hierjax eval --predictions` with "
+                "--temperature."
+            )
+        self.check_backbone()
+        return self.task.evaluate(self.model), self.task.data.splits[2]
+
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+        for names, probs in self.probabilities(inputs):
+            # Batches of one shape compile once.
+            padded = np.resize(probs, (max(ROWS_PER_BATCH, len(probs)), probs.shape[1]))
+            yield from answers_from(names, padded, self._hierarchy, decision)
+
+    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+        self.check_backbone()
+        data = self.task.data
+        if data.extractor is None:
+            batches = inputs.row_batches(data.trained_layout, data.spelling)
+        else:
+            crops = in_batches(inputs.crops(data.image_settings))
+            batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
+        for names, features in batches:
+            yield names, self.model.predict_proba(features).astype(np.float32)
+
+    def check_backbone(self) -> None:
+        extractor = self.task.data.extractor
+        if self.trained_on["backbone"] != (extractor and extractor.checksum):
+            raise InputError(
+                "The backbone in config.data.images is not the one whose features the model was "
+                "trained on. Point config.data.images.weights at those weights."
+            )

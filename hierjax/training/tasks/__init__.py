@@ -1,0 +1,1 @@
+"""The tasks: each ties one kind of data to its models, losses and metrics."""

@@ -1,0 +1,88 @@
+"""What the training loop asks of a task. It never asks which task it has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+from flax import nnx
+
+from hierjax.data.batches import Batch, Examples
+from hierjax.data.holdout.partition import Partition
+from hierjax.data.new_inputs import NewInputs
+from hierjax.evaluation.results import Evaluator
+from hierjax.hierarchy import Hierarchy
+from hierjax.models.weights import ModelDef, Weights
+from hierjax.training.answers import Answer, Decision
+from hierjax.training.signature import Signature
+
+# `apply(function, batch)` is `function(model, batch)` on the trained model, jitted once per
+# function, so it takes a method rather than a new lambda.
+Apply = Callable[[Callable[..., Any], Any], Any]
+
+
+class TaskData(Protocol):
+    """A task's examples. Nothing is read until one of these is asked for."""
+
+    @property
+    def partition(self) -> Partition: ...
+
+    @property
+    def train(self) -> Examples: ...
+
+    @property
+    def evaluation(self) -> Examples: ...
+
+    @property
+    def evaluation_files(self) -> Sequence[str]:
+        """The file of each example in the evaluation source, if results are to name them."""
+
+
+class Donor(NamedTuple):
+    """The run that `init_from` names: its weights, its classes and its model's settings."""
+
+    weights: Weights
+    classes: Sequence[str]
+    model: dict[str, Any]
+
+
+class Task(Protocol):
+    """Ties data, a model, a loss and an evaluator together."""
+
+    @property
+    def hierarchy(self) -> Hierarchy: ...
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def data(self) -> TaskData: ...
+
+    def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> nnx.Module:
+        """The network. All its variables are saved, and `nnx.Param`s are trained."""
+
+    def check(self, model_def: ModelDef) -> None:
+        """Refuses, before training, parts that do not fit one another."""
+
+    def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
+        """The weights of a new model that come from the data or a file, and those of the donor
+        that it may take over. Class layers are taken over only for the same classes.
+        """
+
+    def check_restored(self, weights: Weights) -> None:
+        """Refuses saved weights that rest on something which has changed since."""
+
+    def augment(self, batch: Batch, key: jax.Array) -> Batch:
+        """One device's share of a batch, as it is trained on. It runs inside `devices.pmap`."""
+
+    def loss(
+        self, model: nnx.Module, batch: Batch, keys: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The loss of one device's examples, and scalars to log, given a key per example."""
+
+    def predict(self, model: nnx.Module, batch: Batch) -> Any:
+        """A tree of arrays with one row per example, for the evaluator."""
+
+    def evaluator(self) -> Evaluator: ...
+
+    def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+        """Answers for a user's new inputs."""
