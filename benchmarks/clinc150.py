@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 import hierjax as hj
 from benchmarks.harness import describe_machine
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.io import read_table
+from hierjax.io.table import Grid
 
 STRENGTHS = (3, 10, 30, 100)
 
@@ -37,9 +37,9 @@ def main() -> None:
     hierarchy = hj.load_hierarchy(args.path / "domains.json", classes="sorted")
     tfidf, X, y = TfidfVectorizer(ngram_range=(1, args.ngrams), sublinear_tf=True), {}, {}
     for split in ("train", "val", "test"):
-        table = read_table(args.path / f"{split}.csv")
+        table = Grid.open(args.path / f"{split}.csv").table(0)
         encode = tfidf.fit_transform if split == "train" else tfidf.transform
-        X[split], y[split] = encode(table.column(0)[1:]), np.array(table.column(1)[1:])
+        X[split], y[split] = encode(table.column(0)), np.array(table.column(1))
     ids = {split: np.searchsorted(hierarchy.classes, labels) for split, labels in y.items()}
     domains = np.array([hierarchy.names[hierarchy.parents(k)[0]] for k in ids["train"]])
 

@@ -291,8 +291,3 @@ def as_taxonomy(hierarchy: Hierarchy) -> Taxonomy:
 def index_of(hierarchy: Hierarchy) -> LabelIndex:
     """What finds the hierarchy's node for any label."""
     return hierarchy._labels
-
-
-def match_names(names: Iterable[Any], hierarchy: Hierarchy) -> np.ndarray:
-    """The node id of each label."""
-    return hierarchy._labels.nodes(names)

@@ -51,16 +51,6 @@ class Selection:
             self.names, shown, self.is_listed, self.topology, taxonomy.aliases, taxonomy.stand_ins
         )
 
-    def find(self, names: Iterable[object]) -> np.ndarray:
-        return self.labels.nodes(names)
-
-    def knows(self, name: str) -> bool:
-        return self.labels.has_name(name)
-
-    @property
-    def spellings(self) -> frozenset[str]:
-        return self.labels.spellings
-
     def for_labels(
         self, labels: Sequence[Label], inner_labels: str = "coarse", *, quiet: bool = False
     ) -> tuple[Graph, np.ndarray]:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.hierarchy.matching import NO_LABEL, as_labels, respelt  # noqa: F401
-from hierjax.hierarchy.matching import whole as as_id
+from hierjax.hierarchy.matching import whole
 
 MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 """In lower case, what people and programs write for no value."""
@@ -18,31 +17,11 @@ MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _VECTOR = re.compile(r"\[[-+.,\deE\s]+\]")
 _FILE_NAME = re.compile(r".+\.(jpe?g|png|tiff?|bmp|webp|gif|npy|wav|flac|ogg|mp[34])", re.I)
-_HEADER_WORDS = """
-    parent child children node source target hypernym hyponym broader narrower isa
-    id idx index uuid wnid mid code name label labelname classname synset taxon taxa taxonomy
-    level lvl rank tier depth lineage coarse medium fine type group category categories
-    realm domain kingdom phylum division class classes order family tribe genus species
-    filename pred predicted prediction score prob probability confidence
-    """
-# As in "tank top" and "bay leaf", these are no sign of a header beside other words.
-_WEAK_WORDS = "top middle bottom leaf member from to l y true truth file path image img description"
-_HEADER_WORD, _ANY_WORD = (
-    re.compile(f"(super|sub|grand)*({'|'.join(words.split())})s?")
-    for words in (_HEADER_WORDS, _HEADER_WORDS + _WEAK_WORDS)
-)
 
 
 def column_key(name: str) -> str:
     """A column's name without its letter case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def is_header_word(cell: str, *, wholly: bool = False) -> bool:
-    """Whether a word of the cell, or each one, is usual in a header: `Family`, `coarse_label`."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
-    is_plain = bool(words) and all(map(_ANY_WORD.fullmatch, words))
-    return is_plain or (not wholly and any(map(_HEADER_WORD.fullmatch, words)))
 
 
 def is_file_name(cell: str) -> bool:
@@ -88,7 +67,7 @@ def as_number(cell: str) -> float | None:
 
 def counts_up(cells: Iterable[object]) -> bool:
     """Whether these are 0, 1, 2, ... or 1, 2, 3, ... in some order."""
-    texts = list(map(as_id, cells))
+    texts = list(map(whole, cells))
     if not texts or not all(map(str.isdecimal, texts)):
         return False
     values = sorted(map(int, texts))

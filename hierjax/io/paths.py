@@ -14,8 +14,6 @@ from hierjax.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-VALIDATION_NAMES = ("val", "valid", "validation")
-
 _SHEET = re.compile(r"(.*?\.xls[xm])#([^/]+)", re.IGNORECASE)
 
 

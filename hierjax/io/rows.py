@@ -3,7 +3,6 @@
 import csv
 import itertools
 import re
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
@@ -14,8 +13,8 @@ from hierjax.io.text import not_utf8, open_lines, printable
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES, sheet_rows
 
 SAMPLE_ROWS = 50
-SPREADSHEET_SUFFIXES = (*WORKBOOK_SUFFIXES, ".xls", ".ods", ".numbers", ".parquet", ".feather")
-_NO_TABLES = (*SPREADSHEET_SUFFIXES, ".json", ".jsonl")
+
+UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".feather")
 
 # On a tie the first wins: a semicolon file may hold a decimal comma in every row.
 _SEPARATORS = "\t;,|"
@@ -40,12 +39,14 @@ class Row(NamedTuple):
         return cls(line, stripped)
 
 
-def iter_rows(path: PathLike, *, spaces: bool = False) -> Iterator[Row]:
-    """Streams a table. With `spaces`, its cells may also be separated by spaces."""
+def iter_rows(path: PathLike) -> Iterator[Row]:
+    """Streams separated text or a workbook's sheet."""
     in_workbook = suffix_of(path) in WORKBOOK_SUFFIXES
-    if suffix_of(path) in _NO_TABLES and not in_workbook:
-        raise InputError(f"{path} is in a format that is not read. Save it as .csv or .xlsx.")
-    for line, cells in sheet_rows(path) if in_workbook else _text_rows(path, spaces):
+    if suffix_of(path) in UNREAD_SUFFIXES:
+        raise InputError(
+            f"{path} is in a format that is not read. Save it as .csv, .xlsx or .parquet."
+        )
+    for line, cells in sheet_rows(path) if in_workbook else _text_rows(path):
         stripped = list(map(str.strip, cells))
         if stripped and stripped[-1]:
             yield Row(line, stripped)
@@ -73,7 +74,7 @@ def spaced_rows(path: PathLike) -> Iterator[Row]:
                 yield Row(line, content.split())
 
 
-def _text_rows(path: PathLike, spaces: bool) -> Iterator[tuple[int, list[str]]]:
+def _text_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and cells."""
     with open_lines(path) as text:
         head, filled = [], 0
@@ -87,20 +88,15 @@ def _text_rows(path: PathLike, spaces: bool) -> Iterator[tuple[int, list[str]]]:
         if head and (stated := re.fullmatch(r'"?sep=(.)"?\n', head[0])):
             separator, head[0] = stated.group(1), "\n"
         else:
-            separator = _separator(
-                [line for line in head if line.strip() and line[:2] != "# "], spaces
-            )
+            separator = _separator([line for line in head if line.strip() and line[:2] != "# "])
         lines: Iterable[str] = itertools.chain(head, text)
-        if separator == " ":
-            lines = _spaced(lines, _usual_words(head), path)
         if separator == "|":
             lines = ("\n" if _MARKDOWN_RULE.fullmatch(line) else line for line in lines)
         # Strict, because a quote that never closes would swallow the rows after it.
         stray = re.compile(f'" +(?={re.escape(separator)}|$)')
         lines = (stray.sub('"', line) if '" ' in line else line for line in lines)
-        if (
-            separator == "\t"
-        ):  # Most writers of TSV quote nothing, so a cell may start with a quote.
+        # Most writers of TSV quote nothing, so a cell may start with a quote.
+        if separator == "\t":
             lines = (line.replace("\t|\t", "\t") for line in lines)  # As NCBI writes it.
             lines = (_QUOTATION.sub(_quoted, line) if '"' in line else line for line in lines)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -125,46 +121,22 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if cell[1:2] in ("=", "+", "-", "@") else cell
 
 
-def _separator(lines: Sequence[str], spaces: bool) -> str:
-    """The separator that splits the most lines."""
+def _separator(lines: Sequence[str]) -> str:
+    """The separator that splits the most lines, and among those the one that splits them alike."""
     bare = [_QUOTED.sub("x", line).strip(" \n") for line in lines]
-    counts = {
-        separator: sum(separator in line.rstrip("\t") for line in bare) for separator in _SEPARATORS
-    }
-    best = max(counts, key=counts.__getitem__)
-    if spaces and 2 * counts[best] < len(bare) and _usual_words(bare) > 1:
-        # In a taxonomy a name comes again, or -1 marks a root. A list of names has neither.
-        words = [word for line in bare for word in line.split()]
-        if len(set(words)) < len(words) or "-1" in words:
-            return " "
-    return best if counts[best] else ","
 
+    def merit(separator: str) -> tuple[int, bool]:
+        counts = [line.count(separator) for line in bare if separator in line.rstrip("\t")]
+        return len(counts), separator == "\t" or len(set(counts)) == 1
 
-def _count_words(line: str) -> int:
-    return len((_QUOTED.sub("x", line) if '"' in line else line).split())
-
-
-def _usual_words(lines: Sequence[str]) -> int:
-    return statistics.mode([*filter(None, map(_count_words, lines))] or [0])
-
-
-def _spaced(lines: Iterable[str], usual: int, path: PathLike) -> Iterator[str]:
-    """A row of another length is a title or has a space inside a name, and either would mislead."""
-    for number, line in enumerate(lines, start=1):
-        words = 0 if line.startswith("#") else _count_words(line)
-        if words not in (0, usual):
-            raise InputError(
-                f"{path}, line {number} has {words} words where the others have {usual}. Delete it "
-                "if it is a title. If names hold spaces or rows differ in length, separate the "
-                "cells by commas or tabs."
-            )
-        yield line.strip().replace("\t", " ") if words else ""
+    best = max(_SEPARATORS, key=merit)
+    return best if merit(best)[0] else ","
 
 
 def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
-    All text is quoted, and numbers are not. `read_table` takes the apostrophe off again.
+    All text is quoted, and numbers are not. Reading takes the apostrophe off again.
     """
 
     def guarded(cell: object) -> object:

@@ -14,10 +14,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from hierjax.errors import InputError, suggest
-from hierjax.io.cells import MISSING, as_cell, as_number, column_key, parse_numbers
+from hierjax.io.cells import as_cell, column_key
 from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.records import RECORD_SUFFIXES, record_rows
 from hierjax.io.rows import SAMPLE_ROWS, Row, iter_rows, line_rows, spaced_rows
@@ -270,33 +268,6 @@ class Table:
         """A column's cells, in all rows or in those given."""
         rows = self.rows if rows is None else rows
         return [cells[index] if index < len(cells) else "" for _, cells in rows]
-
-    def numbers(self, columns: Iterable[int]) -> np.ndarray:
-        """The columns as float64 [rows, columns]. `nan` and `inf` pass; an empty cell does not."""
-        columns = list(columns)
-        cells = list(itertools.chain.from_iterable(map(self.column, columns)))
-
-        def where(place: int) -> str:
-            column, row = columns[place // len(self.rows)], self.rows[place % len(self.rows)]
-            name = repr(self.header[column]) if self.header else column + 1
-            return f"{self.path}, line {row.line}, column {name}"
-
-        numbers = parse_numbers(cells, where).reshape(len(columns), len(self.rows))
-        return np.ascontiguousarray(numbers.T)
-
-    def check_kinds(self) -> None:
-        """Refuses a table without a header whose first row has a word above a column of numbers.
-
-        Readers call this where a column has one kind of cell throughout, as data tables do.
-        """
-        if self.header or len(self.sample) < 2:
-            return
-        (line, first), *rest = self.sample
-        for index, cell in enumerate(first):
-            below = [text for text in self.column(index, rest) if text.lower() not in MISSING]
-            is_word = cell.lower() not in MISSING and as_number(cell) is None
-            if is_word and below and all(as_number(text) is not None for text in below):
-                raise InputError(f"{self.path}, line {line} has {cell!r} above numbers.")
 
 
 def _uncommented(cells: list[str]) -> list[str]:

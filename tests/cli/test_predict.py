@@ -15,7 +15,7 @@ from hierjax.cli.main import main
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.data.new_inputs import named_images
-from hierjax.io import read_table
+from hierjax.io.table import Grid
 from hierjax.training.answers import Answer
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import StoredRun
@@ -66,7 +66,7 @@ def test_csv_runs_no_formula_and_reads_back(tmp_path):
     assert main(["predict", "--workdir", "detector", "photos", "--output", "a.csv"]) == 0
     rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text())))
     assert (rows[1]["label"], rows[1]["y1"]) == ("'=1+1", "70.0")
-    assert read_table("a.csv").column(1) == ["label", *NAMES]
+    assert Grid.open("a.csv").table(None).column(1) == ["label", *NAMES]
 
 
 def test_a_workbook_holds_names_as_text():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hierjax as hj
-from hierjax.hierarchy import match_names
+from hierjax.hierarchy import index_of
 from hierjax.io.taxonomies.loading import TaxonomySource
 
 LIFE = {"animal": {"bird": ["crow", "owl"], "fish": ["cod"]}, "plant": ["oak"]}
@@ -164,12 +164,12 @@ def test_another_spelling_matches_and_says_so(given, known, caplog):
 
 def test_a_doubtful_spelling_does_not_match():
     hierarchy = hj.Hierarchy.flat(["Turkey", "turkey", "1-11", "-1"])
-    assert match_names(["turkey", "Turkey", "turkey"], hierarchy).tolist() == [1, 0, 1]
+    assert index_of(hierarchy).nodes(["turkey", "Turkey", "turkey"]).tolist() == [1, 0, 1]
     with pytest.raises(hj.InputError, match="several"):
-        match_names(["TURKEY"], hierarchy)
+        index_of(hierarchy).nodes(["TURKEY"])
     for name in ("11-1", "1"):
         with pytest.raises(hj.InputError, match="has no"):
-            match_names([name], hierarchy)
+            index_of(hierarchy).nodes([name])
 
 
 @pytest.mark.parametrize(

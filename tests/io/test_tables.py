@@ -8,6 +8,7 @@ import pytest
 
 from hierjax import InputError, InputWarning
 from hierjax import io as files
+from hierjax.io.cells import parse_numbers
 from hierjax.io.table import Grid
 
 ODD = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no", "-x", "@a", "'tis"]
@@ -23,6 +24,14 @@ def read(tmp_path, content):
     return table
 
 
+def numbers_of(table, columns):
+    places = [(row.line, table.heading(column)) for column in columns for row in table.rows]
+    cells = [cell for column in columns for cell in table.column(column)]
+    return parse_numbers(
+        cells, lambda i: "table.csv, line {}, column {!r}".format(*places[i])
+    ).tolist()
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -30,14 +39,14 @@ def read(tmp_path, content):
         "x;y;label\r\n1,5;\u22122;a, b\r\n0,25;1000;c",
         "\ufeffMeasurements, May\n\nX\tY\tLabel\t\n1.5\t-2\ta, b\t\n\t\t\n0.25\t1000\tc\t\n",
         'sep=,\nx , y , label\n"1,5" , -2 , "a, b" \n"0,25", 1000, c\n',
+        'x,y,label\n1.5,-2,"a, b"\n# then\n0.25,1000,c\n',
         "x|y|label\r1.5|-2|a, b\r0.25|1000|c\r",
         '```csv\nx,y,label\n1.5,-2,"a, b"\n0.25,1e3,c\n```\n',
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, content):
     table = read(tmp_path, content)
-    numbers = table.numbers([table.index("x"), table.index("y")])
-    assert numbers.tolist() == [[1.5, -2], [0.25, 1000]]
+    assert numbers_of(table, [table.index("x"), table.index("y")]) == [1.5, 0.25, -2, 1000]
     assert table.column(table.index("label")) == ["a, b", "c"]
 
 
@@ -62,7 +71,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
 def test_a_bad_table_is_refused_with_its_place(tmp_path, content, message):
     def numbers():
         table = read(tmp_path, content)
-        return table.numbers([table.index("x"), 1])
+        return numbers_of(table, [table.index("x"), 1])
 
     with pytest.raises(InputError, match=f"table.csv.*{message}"):
         numbers()
@@ -165,3 +174,8 @@ def test_a_written_sheet_holds_text_as_text(tmp_path):
     names, scores = openpyxl.load_workbook(tmp_path / "out.xlsx").active.iter_cols(min_row=2)
     assert [(cell.value, cell.data_type) for cell in names] == [(name, "s") for name in ODD]
     assert {cell.value for cell in scores} == {0.5}
+
+
+def test_of_two_separators_in_every_line_the_even_one_splits(tmp_path):
+    (tmp_path / "t.csv").write_text("a.jpg,cat;dog\nb.jpg,cat;dog;owl\n")
+    assert Grid.open(tmp_path / "t.csv").table(None).column(0) == ["a.jpg", "b.jpg"]

@@ -16,6 +16,7 @@ from hierjax.config.parsing import override
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation import Results, compare
 from hierjax.hcoc import HCOCClassifier
+from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
 from hierjax.training.run_folder import RunFolder
@@ -78,6 +79,33 @@ def test_a_stopped_run_resumes_as_it_was_trained(stored, name):
     config = as_it_began(config_of(name, stored), stored / f"{name}-half")
     train(config, stored / f"{name}-half", accept_changes=is_in_doubt)
     assert_same_training(stored / f"{name}-half", stored / name)
+
+
+@pytest.mark.parametrize("release", [LATEST])
+def test_a_run_keeps_its_hierarchy_where_its_file_is_refused_today(stored, monkeypatch):
+    def refuse_files(self, source, **given):
+        if isinstance(source, str):
+            raise InputError(f"{source} can be read in 2 ways that differ.")
+        open_source(self, source, **given)
+
+    open_source = TaxonomySource.__init__
+    monkeypatch.setattr(TaxonomySource, "__init__", refuse_files)
+    with pytest.raises(InputError, match="2 ways"):
+        train(config_of("classifier", stored), stored / "new")
+    train(config_of("classifier", stored), stored / "classifier-half")
+    assert_same_training(stored / "classifier-half", stored / "classifier")
+    assert_same_figures(
+        train(config_of("table", stored), stored / "table").metrics, stored / "table"
+    )
+
+
+@pytest.mark.parametrize("release", [LATEST])
+def test_a_resumed_run_records_its_signature_and_how_its_files_were_read(stored):
+    config = config_of("classifier", stored)
+    train(config, stored / "classifier-half")
+    run = json.loads((stored / "classifier-half/run.json").read_text())
+    assert (run["kind"], run["scores"]) == ("classification", "softmax")
+    assert run["readings"][config.hierarchy.source]["TaxonomySpec"]["format"] == "lineage"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from hierjax.data.holdout.identities import CONTENT, LABEL, hash_of
 from hierjax.data.holdout.pictures import Pictures
 from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError, listing
-from hierjax.io import as_id, column_key
+from hierjax.hierarchy.matching import whole
+from hierjax.io.cells import column_key
 from hierjax.io.column_kinds import as_cells
 
 
@@ -121,7 +122,7 @@ def _near_pairs(
 
 def group_keys(values: Iterable[Any]) -> np.ndarray:
     """A digest of each example's group, whatever its letter case. An empty one is 0."""
-    cells = [as_id(cell).casefold() for cell in as_cells(values)]
+    cells = [whole(cell).casefold() for cell in as_cells(values)]
     digests = {cell: hash_of(cell) if cell else 0 for cell in set(cells)}
     return np.array([digests[cell] for cell in cells], np.uint64)
 

@@ -12,10 +12,11 @@ from hierjax.hierarchy.taxonomy import MAX_ROWS, as_name
 from hierjax.io.cells import match_all, unquoted
 from hierjax.io.documents import read_json, read_yaml
 from hierjax.io.paths import suffix_of
-from hierjax.io.rows import SPREADSHEET_SUFFIXES, Row
+from hierjax.io.rows import UNREAD_SUFFIXES, Row
 from hierjax.io.table import Grid, Header
 from hierjax.io.taxonomies.columns import Body
 from hierjax.io.text import filled_lines, open_text
+from hierjax.io.workbooks import WORKBOOK_SUFFIXES
 
 Lines = Sequence[tuple[int, str]]
 
@@ -97,7 +98,7 @@ def open_source(given: Any, format: str) -> Source:
         )
     if suffix in (".yaml", ".yml"):
         return Source(path, document=read_yaml(path) or {})
-    if suffix in SPREADSHEET_SUFFIXES:
+    if suffix in (*WORKBOOK_SUFFIXES, ".parquet", *UNREAD_SUFFIXES):
         grid = Grid.open(path)
         sheet = itertools.islice(grid.stream(), MAX_ROWS + 1)
         lines = _checked(path, [(line, "\t".join(cells)) for line, cells in sheet])
