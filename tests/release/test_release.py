@@ -105,7 +105,7 @@ def test_a_resumed_run_records_its_signature_and_how_its_files_were_read(stored)
     train(config, stored / "classifier-half")
     run = json.loads((stored / "classifier-half/run.json").read_text())
     assert (run["kind"], run["scores"]) == ("classification", "softmax")
-    assert run["readings"][config.hierarchy.source]["TaxonomySpec"]["format"] == "lineage"
+    assert run["readings"][config.hierarchy.source]["TaxonomySpec"]["format"] == "parent-id"
 
 
 @pytest.mark.parametrize(
