@@ -23,5 +23,5 @@ def read_splits(config):
 
 
 def open_tables(path, *, seed=0, **options):
-    data = HCOCDataConfig(str(path), holdout_seed=seed, **options)
+    data = HCOCDataConfig(path=str(path), holdout_seed=seed, **options)
     return TableData(data, HierarchyConfig()).splits[:2]

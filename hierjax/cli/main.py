@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import hierjax
 from hierjax import devices
 from hierjax.cli.messages import plain_messages, say
-from hierjax.config.parts import is_from_own_code
 from hierjax.errors import InputError, suggest
 from hierjax.io.specs import called_by
+from hierjax.settings.parts import is_from_custom_code
 
 # Only the command that runs is imported, since training alone takes seconds to load.
 _COMMANDS = {
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except (InputError, OSError) as error:  # A full disk is no fault of the code either.
         status = 2 if isinstance(error, InputError) else 1
-        if is_from_own_code(error):
+        if is_from_custom_code(error):
             traceback.print_exc()
         else:
             say(f"error: {error}")

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from hierjax.config.fields import settings
 from hierjax.errors import InputError
 from hierjax.io import PathLike, is_remote
 from hierjax.io.paths import file_of
+from hierjax.settings.schema import settings
 from hierjax.storage.formats import owner_of
 
 
@@ -32,7 +32,7 @@ def check_files(outputs: Iterable[PathLike], inputs: Iterable[Any], flag: str) -
 
 def paths_in(config: Any) -> list[Any]:
     """The files and folders that a config names."""
-    return [x.value for x in settings(config) if x.rule("path") or x.path[-1] == "path"]
+    return [x.value for x in settings(config) if x.rules.path or x.path[-1] == "path"]
 
 
 def _real(path: PathLike) -> str:

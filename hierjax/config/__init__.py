@@ -1,1 +1,1 @@
-"""Typed settings. A config file fills these dataclasses, and flags override their fields."""
+"""Whole experiments. A config file fills these dataclasses, and flags override their fields."""

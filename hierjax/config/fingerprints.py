@@ -22,10 +22,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from hierjax.config.fields import is_built_in, is_section
-from hierjax.config.parts import own_parts
 from hierjax.config.stored import name_of
 from hierjax.hierarchy import Hierarchy, Level
+from hierjax.settings.parts import custom_parts
+from hierjax.settings.schema import is_built_in, is_section
 
 PYTHON = sys.implementation.cache_tag  # Each version has its own bytecode.
 
@@ -40,7 +40,7 @@ def fingerprints(config: Any) -> dict[str, dict[str, str]]:
     return {
         name: {"name": name_of(part), "python": PYTHON}
         | ({} if name.partition(".")[0] == "data" else {"digest": _digest_of(part)})
-        for name, part in own_parts(config).items()
+        for name, part in custom_parts(config).items()
     }
 
 

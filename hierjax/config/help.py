@@ -13,10 +13,10 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
-from hierjax.config.fields import Setting, is_section, settings
 from hierjax.config.parsing import bundled_configs, find_config, load_config
-from hierjax.config.parts import own_parts
 from hierjax.config.variants import UnknownVariant
+from hierjax.settings.parts import custom_parts
+from hierjax.settings.schema import Setting, is_section, settings
 
 _WIDTH = 100
 
@@ -32,7 +32,9 @@ def describe_bundled() -> str:
 def describe_config(name: str | os.PathLike[str], config: Any) -> str:
     """What the file `name` says of itself, its variants, and the settings of `config`."""
     path, _ = find_config(name)
-    parts = {key: getattr(x, "__name__", type(x).__name__) for key, x in own_parts(config).items()}
+    parts = {
+        key: getattr(x, "__name__", type(x).__name__) for key, x in custom_parts(config).items()
+    }
     sections = {
         "": _docstring(path),
         "variants (after a colon; those of different lines combine, as in A,B):\n": "\n".join(
@@ -52,7 +54,7 @@ def meaning(item: Setting) -> str:
     """The comment beside or above a field, and the words that it allows."""
     kinds = type(item.owner).__mro__ if is_section(item.owner) else ()
     said = next(filter(None, (_comments(kind).get(item.path[-1]) for kind in kinds)), "")
-    choices = ", ".join(map(_as_flag, item.rule("choices", ())))
+    choices = ", ".join(map(_as_flag, item.rules.choices))
     return f"{said} One of {choices}.".strip() if choices else said
 
 

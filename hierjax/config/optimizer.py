@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from hierjax.config.fields import setting
 from hierjax.errors import InputError
+from hierjax.settings.schema import setting
 
 if TYPE_CHECKING:
     import optax
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class OptimizerConfig:
     """The update rule and its schedule."""
 
@@ -21,7 +21,7 @@ class OptimizerConfig:
     name: str = setting("adamw", choices=("adamw", "amsgrad", "torch_amsgrad", "sgd"))
     learning_rate: float = setting(1e-3, minimum=0, on_resume="on purpose")  # At its peak.
     # The backbone's learning rate, as a multiple of `learning_rate`.
-    backbone_lr_scale: float = setting(1.0, minimum=0, on_resume="on purpose", kw_only=True)
+    backbone_lr_scale: float = setting(1.0, minimum=0, on_resume="on purpose")
     # How the learning rate falls.
     schedule: str = setting("cosine", choices=("cosine", "constant", "piecewise"))
     warmup_steps: int = setting(0, minimum=0)  # Over which the learning rate rises from 0.

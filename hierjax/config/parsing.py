@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hierjax.config.common import RunConfig
-from hierjax.config.fields import KINDS, Setting, copy_config, set_all, settings
-from hierjax.config.parts import own_parts
 from hierjax.errors import InputError, suggest
 from hierjax.io.paths import file_of
+from hierjax.settings.parts import custom_parts
+from hierjax.settings.schema import TYPE_NAMES, Setting, copy_config, set_all, settings
 
 C = TypeVar("C", bound=RunConfig)
 
@@ -111,7 +111,7 @@ def with_absolute_paths(config: C) -> C:
     """A copy of `config` that finds its files from any working directory."""
     config = copy_config(config)
     for item in settings(config):
-        if item.rule("path") and isinstance(item.value, str | os.PathLike):
+        if item.rules.path and isinstance(item.value, str | os.PathLike):
             path = os.path.expanduser(item.value)
             # A bare word such as "train" or "coco" is a name, even if a folder is called that too.
             is_name = item.path[-1] not in ("path", "init_from") and path.isidentifier()
@@ -149,7 +149,7 @@ def override(config: RunConfig, flags: Sequence[str]) -> None:
         try:
             values.append((known[name], _parse(text, kind)))
         except (ValueError, SyntaxError, KeyError):
-            wanted = KINDS.get(kind) or inspect.formatannotation(kind)
+            wanted = TYPE_NAMES.get(kind) or inspect.formatannotation(kind)
             raise InputError(f"Cannot read {_PREFIX}{name}={text}: it must be {wanted}.") from None
     if "epochs" in known and {item.name for item, _ in values} & {"steps", "epochs"} == {"steps"}:
         values.append((known["epochs"], 0))  # Or the file's epochs would overrule the flag.
@@ -159,7 +159,7 @@ def override(config: RunConfig, flags: Sequence[str]) -> None:
 def _hint(name: str, known: Mapping[str, Setting], config: RunConfig) -> str:
     if deeper := [other for other in known if other.endswith(f".{name}")]:
         return f" Did you mean {deeper[0]!r}?"
-    if (top := name.partition(".")[0]) in own_parts(config):
+    if (top := name.partition(".")[0]) in custom_parts(config):
         fields = ", ".join(other for other in known if other.startswith(f"{top}.")) or "none"
         return f" config.{top} is your own, and its settings are its dataclass fields: {fields}."
     return suggest(name, known)

@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from hierjax.config.fields import Setting, is_section, settings
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
+from hierjax.settings.schema import Setting, is_section, settings
 
 T = TypeVar("T")
 

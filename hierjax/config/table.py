@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from hierjax.config.common import RunConfig
-from hierjax.config.fields import setting
-from hierjax.config.hcoc import HCOCDataConfig
 from hierjax.errors import InputError
+from hierjax.settings.data import HCOCDataConfig
+from hierjax.settings.loss import WEIGHTINGS
+from hierjax.settings.schema import setting
 
-WEIGHTINGS = ("flat", "leaf_focused", "equal", "hierarchy_focused", "exponential")
 
-
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class TableDataConfig(HCOCDataConfig):
     """A table in any format, a folder of splits, or a frozen backbone's image features."""
 
@@ -19,7 +18,7 @@ class TableDataConfig(HCOCDataConfig):
     train_on_validation: bool = True  # Whether a val table is trained on, beside a test table.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class TableModelConfig:
     """The parameters of `HierarchicalClassifier`. -1 stands for None, which suits the data."""
 
@@ -37,7 +36,7 @@ class TableModelConfig:
     dropout: float = setting(-1.0, minimum=-1)  # The share of hidden units that is dropped.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class TableConfig(RunConfig):
     """An experiment on rows. An ARFF file with a hierarchical attribute is its own taxonomy."""
 

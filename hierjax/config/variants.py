@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from hierjax.config.losses import ClassificationLossConfig
 from hierjax.config.parsing import apply_file, bundled_folder
 from hierjax.errors import InputError, suggest
+from hierjax.settings.loss import ClassificationLossConfig
 
 T = TypeVar("T")
 

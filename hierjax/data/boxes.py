@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from hierjax.config.detection import BoxDataConfig
 from hierjax.data.batches import Batch, BatchRequest
 from hierjax.data.cache import cached
 from hierjax.data.holdout import identities, pictures
@@ -16,6 +15,7 @@ from hierjax.errors import InputError
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.images.decoding import load_image
 from hierjax.io.images.sources import digest
+from hierjax.settings.data import BoxDataConfig
 
 _SHAPE_STEPS = {"ignored": 16, "background": 32}  # By `config.padding`.
 _PADDING = (124, 116, 104)  # ImageNet's mean colour, which the network sees as zero.

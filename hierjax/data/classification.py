@@ -8,9 +8,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hierjax.config.classification import ImageDataConfig
-from hierjax.config.common import HierarchyConfig
-from hierjax.config.parts import Part, call_part
 from hierjax.data.balance import DrawnExamples, balance_classes, balance_coarse
 from hierjax.data.batches import Examples, relabel
 from hierjax.data.features import FeatureExtractor
@@ -22,6 +19,8 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.images.layouts import challenge_file
 from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
+from hierjax.settings.data import HierarchyConfig, ImageDataSettings
+from hierjax.settings.parts import Part, call_part, is_custom
 
 _log = logging.getLogger("hierjax")
 
@@ -66,7 +65,8 @@ class Sources(NamedTuple):
 
 def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> Sources:
     """Calls the `data` part. The `taxonomy` helps to settle how a folder of images is read."""
-    if type(part) is ImageDataConfig:  # Called, it would draw its hold-out as for a new run.
+    if isinstance(part, ImageDataSettings) and not is_custom(part):
+        # Called, it would draw its hold-out as for a new run.
         train, given = read_images(part, taxonomy())
         return _image_sources(train, given or train, is_drawn=given is None)
     pair = call_part("data", part)

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.config.common import HierarchyConfig
-from hierjax.config.detection import BoxDataConfig
 from hierjax.data.boxes import BoxExamples, partition_boxes
 from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.taxonomy import open_taxonomy
@@ -16,6 +14,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.boxes.annotations import Annotations, supercategories
 from hierjax.io.boxes.sources import read_box_splits, read_evaluation_split
+from hierjax.settings.data import BoxDataConfig, HierarchyConfig
 
 
 @dataclasses.dataclass

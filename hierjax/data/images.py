@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from hierjax.config.classification import ImageDataConfig
 from hierjax.data.batches import Batch, BatchRequest, relabel
 from hierjax.data.cache import cached
 from hierjax.data.holdout import identities, pictures
@@ -20,6 +19,7 @@ from hierjax.errors import InputError
 from hierjax.io.images.layouts import read_image_splits
 from hierjax.io.images.sources import ArrayImages, ImageSource, digest, vector_width
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.settings.data import ImageDataSettings
 
 DRAWS_PER_IMAGE = 5
 _MAX_ASPECT = 4 / 3
@@ -35,12 +35,12 @@ class ImageExamples:
     source: ImageSource
     indices: np.ndarray
     node_ids: np.ndarray
-    config: ImageDataConfig
+    config: ImageDataSettings
     groups = None
     kind, advice = "classification", ""
 
     @classmethod
-    def whole(cls, source: ImageSource, config: ImageDataConfig) -> "ImageExamples":
+    def whole(cls, source: ImageSource, config: ImageDataSettings) -> "ImageExamples":
         return cls(source, np.arange(len(source)), np.arange(len(source.names)), config)
 
     @property
@@ -122,7 +122,7 @@ class ImageExamples:
 
 
 def read_images(
-    config: ImageDataConfig, taxonomy: TaxonomySource | None = None
+    config: ImageDataSettings, taxonomy: TaxonomySource | None = None
 ) -> tuple[ImageExamples, ImageExamples | None]:
     """All images of the training data, and those of the evaluation data if there are any."""
     train, evaluation = read_image_splits(config, taxonomy)
@@ -133,7 +133,7 @@ def read_images(
     return whole, None if evaluation is None else ImageExamples.whole(evaluation, config)
 
 
-def open_images(config: ImageDataConfig) -> tuple[ImageExamples, ImageExamples]:
+def open_images(config: ImageDataSettings) -> tuple[ImageExamples, ImageExamples]:
     """The images that a new run would train on, and those that it would be scored on."""
     train, evaluation = read_images(config)
     divided = partition_images(train, evaluation, NEW_RUN)
@@ -151,7 +151,7 @@ def partition_images(
     return partition(split, None if evaluation is None else other, Rules.of(train.config), past)
 
 
-def _split_of(source: ImageSource, config: ImageDataConfig) -> Split:
+def _split_of(source: ImageSource, config: ImageDataSettings) -> Split:
     def read(index: int) -> Image.Image:
         return source.read(index, pictures.DRAFT_SIDE, config.white_level)[0]
 
@@ -169,7 +169,7 @@ def _split_of(source: ImageSource, config: ImageDataConfig) -> Split:
     return Split(found, inputs, keys, labels)
 
 
-def random_crop(image: Image.Image, draws: np.ndarray, config: ImageDataConfig) -> np.ndarray:
+def random_crop(image: Image.Image, draws: np.ndarray, config: ImageDataSettings) -> np.ndarray:
     """A random resized crop and flip, decided by `DRAWS_PER_IMAGE` numbers in [0, 1)."""
     area_draw, aspect_draw, x_draw, y_draw, flip_draw = draws.tolist()
     if config.min_crop_area == 1:
@@ -184,21 +184,21 @@ def random_crop(image: Image.Image, draws: np.ndarray, config: ImageDataConfig) 
     return pixels[:, ::-1] if config.flip and flip_draw < 0.5 else pixels
 
 
-def centre_crop(image: Image.Image, config: ImageDataConfig) -> np.ndarray:
+def centre_crop(image: Image.Image, config: ImageDataSettings) -> np.ndarray:
     """The central square that covers `eval_crop` of the short side."""
     image = _stretched(image, config)
     side = min(image.size) * config.eval_crop
     return _crop(image, side, side, 0.5, 0.5, config.image_size)
 
 
-def needed_size(config: ImageDataConfig, *, training: bool) -> int:
+def needed_size(config: ImageDataSettings, *, training: bool) -> int:
     """The short side at which even the smallest crop keeps its detail."""
     is_random = training and config.min_crop_area < 1
     share = math.sqrt(config.min_crop_area) if is_random else config.eval_crop
     return math.ceil(config.image_size / share)
 
 
-def _stretched(image: Image.Image, config: ImageDataConfig) -> Image.Image:
+def _stretched(image: Image.Image, config: ImageDataSettings) -> Image.Image:
     size = config.image_size
     return image.resize((size, size), Image.Resampling.BILINEAR) if config.stretch else image
 

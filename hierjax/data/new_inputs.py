@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from PIL import Image
 
-from hierjax.config.classification import ImageDataConfig
 from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
@@ -21,6 +20,7 @@ from hierjax.io.labelled_rows import Layout, read_features
 from hierjax.io.paths import suffix_of
 from hierjax.io.resolve import report_reading
 from hierjax.io.table_cells import Spelling
+from hierjax.settings.data import ImageDataSettings
 
 ROWS_PER_BATCH = 1024
 _INPUTS_PER_DEVICE = 8
@@ -54,7 +54,7 @@ class NewInputs:
                     raise
                 self.failed[name] = str(error)
 
-    def crops(self, config: ImageDataConfig) -> Named:
+    def crops(self, config: ImageDataSettings) -> Named:
         """The images as evaluation crops them."""
         for name, image in self.images(config.white_level, needed_size(config, training=False)):
             yield name, centre_crop(image, config)

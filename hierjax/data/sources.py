@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from PIL import Image
 
-from hierjax.config.parts import running
 from hierjax.data.batches import Batch, BatchRequest, relabel
 from hierjax.data.holdout import pictures
 from hierjax.data.holdout.groups import Split, group_keys
@@ -17,6 +16,7 @@ from hierjax.data.holdout.identities import hash_of, identities
 from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError
 from hierjax.io.progress import progress
+from hierjax.settings.parts import running
 
 # For each array of an input, by its path in the input, the shape and the type.
 InputSpec = dict[str, dict[str, Any]]

@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.config.classification import ImageDataConfig
-from hierjax.config.common import HierarchyConfig
-from hierjax.config.hcoc import HCOCDataConfig
 from hierjax.data.holdout import identities
 from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
@@ -28,6 +25,7 @@ from hierjax.io.table import as_header
 from hierjax.io.table_cells import Spelling, open_grid
 from hierjax.io.table_splits import TABLE_FILES, find_splits
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.settings.data import HCOCDataConfig, HierarchyConfig, ImageDataSettings
 
 Splits = tuple[LabelledRows, LabelledRows, Partition]
 
@@ -217,9 +215,9 @@ class TableData:
     # Images
 
     @functools.cached_property
-    def image_settings(self) -> ImageDataConfig:
+    def image_settings(self) -> ImageDataSettings:
         data = self.config
-        return ImageDataConfig(
+        return ImageDataSettings(
             path=data.path,
             train_split=data.images.train_split,
             eval_split=data.images.eval_split,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from hierjax.config.common import HierarchyConfig
 from hierjax.errors import InputError
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.settings.data import HierarchyConfig
 
 
 def open_taxonomy(settings: HierarchyConfig, fallback: Any = None) -> TaxonomySource:

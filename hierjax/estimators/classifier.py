@@ -9,8 +9,6 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from hierjax import checks, label_sets
-from hierjax.config.losses import LossConfig
-from hierjax.config.table import WEIGHTINGS
 from hierjax.data.balance import balance_coarse
 from hierjax.decoding import RANKINGS, rank_classes
 from hierjax.errors import InputError
@@ -21,6 +19,7 @@ from hierjax.estimators.parameters import SHARED, Rule, one_of, real, tuple_of, 
 from hierjax.estimators.scoring import default_score
 from hierjax.estimators.tuning import train_networks
 from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.settings.loss import WEIGHTINGS, LossConfig
 from hierjax.storage import formats
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 import jax.numpy as jnp
 import numpy as np
 
-from hierjax.config.parts import Part, call_part
 from hierjax.errors import InputError
 from hierjax.evaluation.registry import built_in_metrics
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.hierarchy import Hierarchy
+from hierjax.settings.parts import Part, call_part
 
 Outputs = Mapping[str, np.ndarray]
 

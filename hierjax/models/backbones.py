@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from hierjax.config.parts import Part, call_part
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.vit import ViTSpec, read_vit_spec, read_vit_tensors
@@ -17,6 +16,7 @@ from hierjax.models.convnets import ConvNorm, ResNet, SmallCNN
 from hierjax.models.pretrained import load_timm_weights, weights_source
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import ModelDef, freeze, set_weights, weights_of
+from hierjax.settings.parts import Part, call_part
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from hierjax.config.classification import ClassifierConfig
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.models.backbones import (
@@ -25,6 +24,7 @@ from hierjax.models.backbones import (
 from hierjax.models.convnets import feature_width
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import Frozen
+from hierjax.settings.models import ClassifierSettings
 
 
 def pooled_features(backbone: Backbone | VisionTransformer, images: jax.Array) -> jax.Array:
@@ -120,7 +120,7 @@ def _fold_in(keys: jax.Array | None, stream: int) -> jax.Array | None:
 
 
 def create_classifier(
-    config: ClassifierConfig,
+    config: ClassifierSettings,
     hierarchy: Hierarchy,
     outputs: int,
     scores: str,

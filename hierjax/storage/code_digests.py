@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from hierjax.config.fields import is_section
+from hierjax.settings.schema import is_section
 
 
 def digest_of_version_2(part: Any) -> str:

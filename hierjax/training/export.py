@@ -7,13 +7,13 @@ import numpy as np
 import safetensors.numpy
 
 from hierjax.config.classification import ClassifierConfig, ImageDataConfig
-from hierjax.config.parts import is_own, own_parts
 from hierjax.config.stored import to_dict
 from hierjax.errors import InputError
 from hierjax.io import PathLike, write_bytes, write_json, write_text
 from hierjax.models.backbones import IMAGENET_MEAN, IMAGENET_STD, transformer_spec
 from hierjax.models.pretrained import as_timm_tensors
 from hierjax.models.weights import Weights
+from hierjax.settings.parts import custom_parts, is_custom
 from hierjax.storage.formats import EXPORT
 
 _TIMM_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
@@ -50,9 +50,9 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     is_resnet = is_built_in and isinstance(backbone, str) and backbone.startswith("resnet")
     if config.task == "classification":  # timm's ResNet has one linear head, and nothing else.
         is_resnet = is_resnet and not (
-            is_own(config.model) or config.assemble or config.model.hidden
+            is_custom(config.model) or config.assemble or config.model.hidden
         )
-    model = {"step": run.step, "own_parts": sorted(own_parts(config))}
+    model = {"step": run.step, "own_parts": sorted(custom_parts(config))}
     if config.task == "detection":
         preprocessing = {
             "resize": "keep the shape",

@@ -14,9 +14,7 @@ import numpy as np
 from hierjax import devices
 from hierjax.calibration import check_accuracy
 from hierjax.config.common import GradientConfig, RunConfig
-from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override, with_absolute_paths
-from hierjax.config.parts import is_from_own_code
 from hierjax.config.stored import as_json, stored_value, to_dict
 from hierjax.data.holdout.partition import Partition
 from hierjax.data.new_inputs import NewInputs
@@ -25,6 +23,8 @@ from hierjax.evaluation.guarantee import add_guarantee, calibrate
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT, check_temperature
 from hierjax.io.specs import called_by
+from hierjax.settings.parts import is_from_custom_code
+from hierjax.settings.schema import copy_config, settings
 from hierjax.training.answers import Answer, Decision, answers_of_sets, with_failures
 from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
 from hierjax.training.run_folder import RunFolder
@@ -159,7 +159,7 @@ class Run:
         try:
             return self.evaluate(temperature=temperature)
         except InputError as error:
-            if is_from_own_code(error):
+            if is_from_custom_code(error):
                 raise
             raise InputError(f"Calibrating takes the run's evaluation data. {error}") from None
 
@@ -197,7 +197,7 @@ class Run:
 def describe_run(results: Results, folder: RunFolder, config: Any, step: int | None) -> None:
     """Records in the results what was scored."""
     sources = ("dataset", "eval_split")
-    named = (x for x in settings(config) if x.rule("path") or x.path[-1] in sources)
+    named = (x for x in settings(config) if x.rules.path or x.path[-1] in sources)
     scored = {
         "Run": os.fspath(folder.path),
         **({} if step is None else {"Checkpoint": f"step {step:,}"}),

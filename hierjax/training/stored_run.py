@@ -11,10 +11,8 @@ from typing import Any
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
-from hierjax.config.fields import Setting, set_all, settings
 from hierjax.config.fingerprints import PYTHON, fingerprints
 from hierjax.config.hcoc import HCOCConfig
-from hierjax.config.parts import own_parts
 from hierjax.config.stored import (
     ABSENT,
     as_json,
@@ -29,6 +27,8 @@ from hierjax.config.table import TableConfig
 from hierjax.data.holdout.partition import Partition
 from hierjax.errors import InputError, as_flag, listing
 from hierjax.hierarchy import Hierarchy
+from hierjax.settings.parts import custom_parts
+from hierjax.settings.schema import Setting, set_all, settings
 from hierjax.storage.code_digests import digest_of_version_2
 from hierjax.storage.formats import RUN
 from hierjax.training.signature import Signature
@@ -97,7 +97,7 @@ class StoredRun:
 
         refused, values = self._other_parts(given), []
         for item, old in self._other_settings(given):
-            if (old == ABSENT or is_object(old)) and item.rule("resume") != "free":
+            if (old == ABSENT or is_object(old)) and item.rules.on_resume != "free":
                 refused.append(_difference(item, old))
             elif not is_object(old):
                 values.append((item, from_json(old, item.value)))
@@ -106,7 +106,7 @@ class StoredRun:
                 f"This is not the config that {name} was trained with:{_lines(refused)}"
             )
         set_all(values)
-        added = sorted(own_parts(given).keys() ^ self.parts.keys())
+        added = sorted(custom_parts(given).keys() ^ self.parts.keys())
         edited = (key for key in self._other_code(given) if self.parts[key]["python"] == PYTHON)
         changes = [f"config.{key} has other code" for key in edited]
         return given, changes + [f"config.{key} is added or left out" for key in added]
@@ -125,7 +125,7 @@ class StoredRun:
 
         refused, changes = self._other_parts(config), []
         for item, old in self._other_settings(config) if self.task == config.task else ():
-            rule = item.rule("resume", "fixed")
+            rule = item.rules.on_resume
             change = f"config.{item.name} changes from {old!r} to {item.value!r}"
             if config.task in ("hcoc", "table") and item.owner is config.hierarchy:
                 rule = "fixed"
@@ -157,7 +157,7 @@ class StoredRun:
         differences = [
             (item, old)
             for item, old in self._other_settings(config)
-            if item.rule("resume") != "free" and item.name not in ("steps", "epochs")
+            if item.rules.on_resume != "free" and item.name not in ("steps", "epochs")
         ]
         if any(old == ABSENT or is_object(old) for _, old in differences):
             return []
@@ -166,7 +166,7 @@ class StoredRun:
     def _other_parts(self, config: RunConfig) -> list[str]:
         if self.task != config.task:
             return [f"task: {self.task} there, {config.task} here"]
-        found, parts = [], own_parts(config)
+        found, parts = [], custom_parts(config)
         for key in sorted(parts.keys() | self.parts.keys()):
             old = self.parts[key]["name"] if key in self.parts else "built in"
             new = name_of(parts[key]) if key in parts else "built in"
@@ -176,7 +176,7 @@ class StoredRun:
 
     def _other_settings(self, config: RunConfig) -> Iterator[tuple[Setting, Any]]:
         """Each setting that differs, with its stored value, in the parts that are the same."""
-        names = {key: name_of(part) for key, part in own_parts(config).items()}
+        names = {key: name_of(part) for key, part in custom_parts(config).items()}
         stored = {key: part["name"] for key, part in self.parts.items()}
         others = tuple(f"{key}." for key, _ in names.items() ^ stored.items())
         for item in settings(config):
@@ -190,7 +190,7 @@ class StoredRun:
                 continue
             is_same = old.get("digest") == new["digest"]
             if "code" in old:
-                is_same = old["code"] == digest_of_version_2(own_parts(config)[key])
+                is_same = old["code"] == digest_of_version_2(custom_parts(config)[key])
             if not is_same:
                 yield key
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from hierjax import devices
 from hierjax.config.common import RunConfig
-from hierjax.config.fields import copy_config, settings
 from hierjax.config.parsing import load_config, override
 from hierjax.errors import InputError, suggest
 from hierjax.evaluation.registry import KINDS, Metric
 from hierjax.evaluation.results import Results
 from hierjax.io import absolute, write_json, write_text
 from hierjax.report.sweep_summary import Summary, save_summary
+from hierjax.settings.schema import copy_config, settings
 from hierjax.storage.formats import RUN, SWEEP
 from hierjax.training.logs import read_log
 from hierjax.training.run import load_run

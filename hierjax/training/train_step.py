@@ -16,10 +16,10 @@ import optax
 
 from hierjax import devices
 from hierjax.config.common import GradientConfig
-from hierjax.config.parts import call_part, running
 from hierjax.data.batches import Batch
 from hierjax.errors import InputError
 from hierjax.models.weights import ModelDef, Weights, weights_of
+from hierjax.settings.parts import call_part, running
 from hierjax.training.tasks.base import Task
 
 # The names of a step's scalars and their values, in one array because each transfer has a cost.

@@ -6,9 +6,9 @@ import pytest
 
 import hierjax
 from hierjax.cli import main
-from hierjax.config.fields import settings
 from hierjax.config.help import meaning
 from hierjax.io import progress
+from hierjax.settings.schema import settings
 from hierjax.training import load_config
 
 

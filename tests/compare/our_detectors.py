@@ -112,7 +112,7 @@ def stages(task, weights, batch, proposals):
 
     def compute(weights, batch):
         model = model_def.merge(weights)
-        maps = model.features(targets.pixels(batch, config))
+        maps = model.features(targets.pixels(batch, config.data.padding))
         found = {f"pyramid/{index}": x for index, x in enumerate(maps)}
         logits, deltas = model.score_anchors(maps) if proposals else model(maps)
         rules = config.model.anchors
@@ -121,7 +121,7 @@ def stages(task, weights, batch, proposals):
         found["heads/logits"] = logits[..., None] if proposals else logits[..., order]
         for index, size in enumerate(batch["sizes"]):
             objects = jax.tree.map(lambda x, index=index: x[index], targets.Objects.of(batch))
-            usable = targets.usable_anchors(anchors, size, config)
+            usable = targets.usable_anchors(anchors, size, config.data.padding)
             matched, positive, negative = targets.match_objects(anchors, usable, objects, rules)
             found[f"matching/{index}"] = positive * (matched + 2) + negative - 2
             if proposals:

@@ -119,9 +119,16 @@ def interface():
 
 
 def settings_of(config):
-    from hierjax.config.fields import settings
+    from hierjax.config.stored import to_dict
 
-    return json.loads(json.dumps({item.name: item.value for item in settings(config)}))
+    def flattened(section, prefix):
+        for key, value in section.items():
+            if isinstance(value, dict):
+                yield from flattened(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return dict(flattened(to_dict(config), ""))
 
 
 def _train_half(config, workdir):

@@ -38,8 +38,12 @@ def assert_takes(function, released):
 def test_names_and_signatures(name):
     module, _, attribute = name.partition(":")
     value, released = getattr(importlib.import_module(module), attribute), INTERFACE["names"][name]
-    if released["parameters"]:
-        assert_takes(value, released["parameters"])
+    parameters = released["parameters"]
+    if attribute.endswith("Config") and attribute != "ImageFeaturesConfig":
+        # On purpose, a config's fields are given by keyword alone. See CHANGELOG.md.
+        parameters = [[field, "KEYWORD_ONLY", default] for field, _, default in parameters]
+    if parameters:
+        assert_takes(value, parameters)
     assert inspect.isclass(value) == ("methods" in released)
     assert [member for member in released.get("attributes", ()) if not hasattr(value, member)] == []
     for method, parameters in released.get("methods", {}).items():

@@ -103,7 +103,7 @@ def test_padding_and_crowds_are_neither_object_nor_background():
     corners, positive, negative = map(list, zip(*anchors.values(), strict=True))
     corners = jnp.array(corners, float)
     config = DetectionConfig()
-    usable = usable_anchors(corners, jnp.array([64, 48]), config)
+    usable = usable_anchors(corners, jnp.array([64, 48]), config.data.padding)
     matches = match_objects(corners, usable, objects, config.model.anchors)
     assert (matches.positive.tolist(), matches.negative.tolist()) == (positive, negative)
 

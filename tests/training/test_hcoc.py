@@ -10,11 +10,11 @@ from sklearn.metrics import log_loss
 
 from hierjax import InputError
 from hierjax.cli import main
-from hierjax.config.fields import settings
 from hierjax.config.hcoc import HCOCConfig, HCOCModelConfig
 from hierjax.data.features import FeatureExtractor
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import RULES
+from hierjax.settings.schema import settings
 from hierjax.training import load_config, load_run, train
 from hierjax.training.tasks.tables import TableTask
 from tests.hcoc.problems import SMALL, planted

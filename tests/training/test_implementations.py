@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from hierjax import InputError, devices
-from hierjax.config.losses import ClassificationLossConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.models.weights import ModelDef
+from hierjax.settings.loss import ClassificationLossConfig
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
 from hierjax.training.tasks.create import create_task

@@ -16,7 +16,9 @@ from hierjax.config.common import OptimizerConfig
     ],
 )
 def test_updates_equal_optaxs_own_after_clipping(name, peer):
-    ours = OptimizerConfig(name, 1.0, "constant", weight_decay=0.1, clip_norm=2.0)(steps=10)
+    ours = OptimizerConfig(
+        name=name, learning_rate=1.0, schedule="constant", weight_decay=0.1, clip_norm=2.0
+    )(steps=10)
     params = jnp.array([1.0, -2.0])
     state, peer_state = ours.init(params), peer.init(params)
     for grad, clipped in (([3.0, 4.0], [1.2, 1.6]), ([0.1, -0.2], [0.1, -0.2])):
@@ -34,7 +36,7 @@ def test_updates_equal_optaxs_own_after_clipping(name, peer):
     ],
 )
 def test_schedules(options, rates):
-    optimizer = OptimizerConfig("sgd", learning_rate=1.0, momentum=0.0, **options)(steps=100)
+    optimizer = OptimizerConfig(name="sgd", learning_rate=1.0, momentum=0.0, **options)(steps=100)
 
     def step(state, _):
         update, state = optimizer.update(jnp.ones(()), state, jnp.ones(()))
@@ -46,7 +48,9 @@ def test_schedules(options, rates):
 
 
 def test_torch_amsgrad_takes_the_maximum_before_the_bias_correction():
-    optimizer = OptimizerConfig("torch_amsgrad", 1.0, "constant")(steps=30)
+    optimizer = OptimizerConfig(name="torch_amsgrad", learning_rate=1.0, schedule="constant")(
+        steps=30
+    )
     grads = np.random.default_rng(0).normal(size=(30, 5)) * np.logspace(0, -4, 30)[:, None]
     state, mean, square, largest = optimizer.init(jnp.zeros(5)), 0, 0, 0
     for step, grad in enumerate(grads, 1):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierjax.config.detection import BoxDataConfig
 from hierjax.errors import InputError, InputWarning, check_choice
 from hierjax.hierarchy.matching import loose
 from hierjax.io import tfds
@@ -24,6 +23,7 @@ from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.resolve import ambiguous, report_reading, resolve
 from hierjax.io.specs import Spec, called_by, option
 from hierjax.io.splits import ROLES, split_of
+from hierjax.settings.data import BoxDataConfig
 
 
 class TruthFormat(NamedTuple):

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hierjax.config.classification import ImageDataConfig
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.cells import column_key
@@ -25,6 +24,7 @@ from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import split_names
 from hierjax.io.splits import ROLES, could_be_split, names_of_split
 from hierjax.io.table import TABLE_SUFFIXES, Table, is_comment
+from hierjax.settings.data import ImageDataSettings
 
 _SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
 _PLAIN_WORDS = ("list", "set", "split", "data", "files", "images", "labels", "annotations")
@@ -39,7 +39,7 @@ _RANKS_BELOW_CLASS = ("order", "family", "genus", "species")
 
 
 def locate(
-    data: ImageFolder, split: str, config: ImageDataConfig, *, is_training: bool
+    data: ImageFolder, split: str, config: ImageDataSettings, *, is_training: bool
 ) -> list[ImageSpec]:
     """The layouts of a split: under its own name, or else under a name with its role."""
     place = data.root / Path(split).expanduser()
@@ -134,7 +134,7 @@ def names_a_class(spec: ImageSpec, data: ImageFolder) -> bool:
     return spec.format != "folders" or any(data.knows(x.name) for x in data.folders(place))
 
 
-def completions(spec: ImageSpec, config: ImageDataConfig, data: ImageFolder) -> list[ImageSpec]:
+def completions(spec: ImageSpec, config: ImageDataSettings, data: ImageFolder) -> list[ImageSpec]:
     """The complete specs of one layout that agree with the settings."""
     if spec.format == "folders" and config.format != "folders":
         top = Path(spec.path)
@@ -166,7 +166,9 @@ def _with_first_row(spec: ImageSpec, data: ImageFolder) -> tuple[ImageSpec, list
     return None
 
 
-def _list_specs(spec: ImageSpec, config: ImageDataConfig, data: ImageFolder) -> Iterator[ImageSpec]:
+def _list_specs(
+    spec: ImageSpec, config: ImageDataSettings, data: ImageFolder
+) -> Iterator[ImageSpec]:
     if not (found := _with_first_row(spec, data)):
         raise InputError(
             f"{spec.path} names no image file near its top. Give one per line, alone or with a "
@@ -198,7 +200,7 @@ def _is_data(cells: Sequence[str], image_column: int, data: ImageFolder) -> bool
 
 
 def _label_columns(
-    spec: ImageSpec, table: Table, config: ImageDataConfig, data: ImageFolder
+    spec: ImageSpec, table: Table, config: ImageDataSettings, data: ImageFolder
 ) -> list[str]:
     """The columns that may hold the label, alone or as a path. "" means the image's folder."""
     if config.label or config.classes == "folders":
@@ -236,7 +238,7 @@ def _label_columns(
     return [_joined(others)]
 
 
-def _label_specs(spec: ImageSpec, config: ImageDataConfig, data: ImageFolder) -> list[ImageSpec]:
+def _label_specs(spec: ImageSpec, config: ImageDataSettings, data: ImageFolder) -> list[ImageSpec]:
     """What the cells of the label may mean: classes, or numbers that stand for them."""
     by_folder = dataclasses.replace(spec, label="", classes="folders")
     by_folders = [by_folder, dataclasses.replace(by_folder, is_nested=True)]
@@ -262,7 +264,7 @@ def _label_specs(spec: ImageSpec, config: ImageDataConfig, data: ImageFolder) ->
 
 
 def _through_class_lists(
-    spec: ImageSpec, config: ImageDataConfig, data: ImageFolder
+    spec: ImageSpec, config: ImageDataSettings, data: ImageFolder
 ) -> list[ImageSpec]:
     """A spec for each list of classes beside the data, and each number that it may start at."""
     place = Path(file_of(spec.path))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.config.classification import ImageDataConfig
 from hierjax.errors import InputError, check_choice, listing
 from hierjax.io import tfds
 from hierjax.io.cells import column_key
@@ -23,6 +22,7 @@ from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.settings.data import ImageDataSettings
 
 _BUNDLED = {"fashion_mnist_sample": Path(__file__).parents[2] / "data" / "fashion_mnist"}
 
@@ -31,7 +31,7 @@ _log = logging.getLogger("hierjax")
 
 @called_by("setting")
 def read_image_splits(
-    config: ImageDataConfig, taxonomy: TaxonomySource | None = None
+    config: ImageDataSettings, taxonomy: TaxonomySource | None = None
 ) -> tuple[ImageSource, ImageSource | None]:
     """The images to train on, and those to evaluate on unless some are to be held out.
 
@@ -64,7 +64,7 @@ def read_image_labels(
 
     Of a folder of splits, that is the validation split, or else the test or the training split.
     """
-    given, config = Path(path).expanduser().absolute(), ImageDataConfig(path=path)
+    given, config = Path(path).expanduser().absolute(), ImageDataSettings(path=path)
     if given.is_dir() and tfds.is_prepared(path):
         builder = tfds.open_builder("", path)
         names = list(builder.info.splits)
@@ -99,7 +99,7 @@ def read_image_labels(
     return images, spec.format + ("" if place == given else f", {place.name}"), left_out
 
 
-def challenge_file(config: ImageDataConfig) -> str | None:
+def challenge_file(config: ImageDataSettings) -> str | None:
     """The training split, if it is a JSON file, whose categories may be a taxonomy."""
     layouts = _FolderSplits(config, None).locate(config.train_split, True) if config.path else []
     return layouts[0].path if layouts and layouts[0].format == "inaturalist" else None
@@ -108,7 +108,7 @@ def challenge_file(config: ImageDataConfig) -> str | None:
 class _TfdsSplits:
     """The splits of a TFDS set. Like `_FolderSplits`, it gives a whole split under ""."""
 
-    def __init__(self, config: ImageDataConfig) -> None:
+    def __init__(self, config: ImageDataSettings) -> None:
         self._builder = tfds.open_builder(config.dataset, config.path)
         self._names = list(self._builder.info.splits)
 
@@ -126,7 +126,7 @@ class _TfdsSplits:
 class _FolderSplits:
     """The splits in a folder. A lone file, or a folder without splits, is the training split."""
 
-    def __init__(self, config: ImageDataConfig, taxonomy: TaxonomySource | None) -> None:
+    def __init__(self, config: ImageDataSettings, taxonomy: TaxonomySource | None) -> None:
         self._config = config
         self._place = Path(config.path).expanduser() if config.path else _BUNDLED[config.dataset]
         if not os.path.exists(file_of(self._place)):
@@ -195,7 +195,7 @@ class _FolderSplits:
 
 
 def _read_split(
-    layouts: Sequence[ImageSpec], config: ImageDataConfig, data: ImageFolder
+    layouts: Sequence[ImageSpec], config: ImageDataSettings, data: ImageFolder
 ) -> tuple[ImageSpec, Reading]:
     """Reads a split in each of its layouts, which must agree. A fault in any of them ends it."""
     if data.taxonomy:

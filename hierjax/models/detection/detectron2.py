@@ -9,7 +9,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from hierjax.config.detection import DetectorConfig
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import loose
 from hierjax.io.taxonomies.loading import load_hierarchy
@@ -17,6 +16,7 @@ from hierjax.models.backbones import IMAGENET_STD
 from hierjax.models.detection.retinanet import PRIOR_LOGIT
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import Weights
+from hierjax.settings.models import DetectorConfig
 
 PICKLES = (".pkl", ".pth")
 

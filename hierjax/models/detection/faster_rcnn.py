@@ -1,7 +1,7 @@
 """Faster R-CNN (Ren et al. 2015) on a feature pyramid: the network, its losses and its boxes."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import chex
 import jax
@@ -11,12 +11,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from hierjax import aggregate_sum
-from hierjax.config.detection import DetectionConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import decode_boxes, nms, roi_align
 from hierjax.detection.anchors import Matches, sample_matches
 from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.detection.multilevel import top_of_sections
+from hierjax.hierarchy import Level
 from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
 from hierjax.models.detection.pyramid import (
@@ -27,6 +27,7 @@ from hierjax.models.detection.pyramid import (
     Tower,
 )
 from hierjax.models.detection.targets import Candidates, ClassLoss, Objects
+from hierjax.settings.models import DetectorConfig
 
 _BOX_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
@@ -98,13 +99,25 @@ class TwoStage:
     scores = "softmax"
     class_layers: tuple[str, ...] = ("logits.", "deltas.")
 
-    def __init__(self, config: DetectionConfig, num_classes: int, class_loss: ClassLoss) -> None:
+    def __init__(
+        self,
+        config: DetectorConfig,
+        num_classes: int,
+        class_loss: ClassLoss,
+        *,
+        padding: str,
+        clip_first: bool,
+    ) -> None:
         self._config, self._num_classes, self._class_loss = config, num_classes, class_loss
-        self._anchors, self._regions = config.model.anchors, config.model.regions
-        self.aggregate = aggregate_sum
+        self._anchors, self._regions = config.anchors, config.regions
+        self._padding, self._clip_first = padding, clip_first
+
+    def aggregator(self, loss: object) -> Callable[[jax.Array, Level], jax.Array]:
+        """Group probabilities from class probabilities. A softmax's are sums, whatever the loss."""
+        return aggregate_sum
 
     def create_model(self, backbone: Backbone, dtype: DTypeLike, rngs: nnx.Rngs) -> FasterRCNN:
-        config = self._config.model
+        config = self._config
         pyramid = FeaturePyramid(
             backbone, config.pyramid, config.pyramid_width, pool_extra=True, dtype=dtype, rngs=rngs
         )
@@ -122,7 +135,7 @@ class TwoStage:
 
     def losses(self, model: FasterRCNN, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
         """The terms of the loss, each a mean over an image's samples and then over images."""
-        maps = model.features(targets.pixels(batch, self._config))
+        maps = model.features(targets.pixels(batch, self._padding))
         objectness, deltas = model.score_anchors(maps)
         anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, self._anchors)
         objects = Objects.of(batch)
@@ -146,7 +159,7 @@ class TwoStage:
         return jax.tree.map(jnp.mean, losses)
 
     def candidates(self, model: FasterRCNN, batch: Batch) -> Candidates:
-        maps = model.features(targets.pixels(batch, self._config))
+        maps = model.features(targets.pixels(batch, self._padding))
         anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, self._anchors)
         propose = functools.partial(self._propose, anchors, sections, self._regions.eval_candidates)
         objectness, anchor_deltas = model.score_anchors(maps)
@@ -154,7 +167,9 @@ class TwoStage:
         logits, deltas = model(maps, regions)
         boxes = decode_boxes(deltas, regions[:, :, None], weights=_BOX_WEIGHTS)
         probs = jax.nn.softmax(logits)[..., :-1] * valid[..., None]
-        return Candidates(targets.clip_before_nms(boxes, batch, self._config), probs, None)
+        if self._clip_first:
+            boxes = targets.clip_to_images(boxes, batch)
+        return Candidates(boxes, probs, None)
 
     def _anchor_losses(
         self,
@@ -167,7 +182,7 @@ class TwoStage:
     ) -> dict[str, jax.Array]:
         chex.assert_shape([scores, deltas], [(len(anchors),), (len(anchors), 4)])
         count = self._regions.anchor_samples
-        usable = targets.usable_anchors(anchors, size, self._config)
+        usable = targets.usable_anchors(anchors, size, self._padding)
         matches = targets.match_objects(anchors, usable, objects, self._anchors)
         rows, (matched, positive, negative) = sample_matches(key, matches, count, 0.5)
         errors = optax.sigmoid_binary_cross_entropy(scores[rows], positive)
@@ -187,7 +202,7 @@ class TwoStage:
         size: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
         """One image's proposals and which of them are not padding. Each map has its own NMS."""
-        scores = jnp.where(targets.usable_anchors(anchors, size, self._config), scores, -jnp.inf)
+        scores = jnp.where(targets.usable_anchors(anchors, size, self._padding), scores, -jnp.inf)
         best = [start + top for start, _, top in top_of_sections(scores, sections, per_map)]
         rows = jnp.concatenate(best)
         boxes = clip_boxes(decode_boxes(deltas[rows], anchors[rows]), size)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import chex
 import jax
@@ -11,14 +11,15 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from hierjax import aggregate_union, devices
-from hierjax.config.detection import DetectionConfig
-from hierjax.config.losses import LossConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import decode_boxes
+from hierjax.hierarchy import Level
 from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
 from hierjax.models.detection.pyramid import Detector, FeaturePyramid, PerAnchor, Tower
 from hierjax.models.detection.targets import Candidates, ClassLoss, Objects
+from hierjax.settings.loss import LossConfig
+from hierjax.settings.models import DetectorConfig
 
 # Every class starts at a probability of 0.01, or the background would dominate the first steps.
 PRIOR_LOGIT = math.log(0.01 / 0.99)
@@ -61,13 +62,25 @@ class OneStage:
     scores = "sigmoid"
     class_layers: tuple[str, ...] = ("logits.",)
 
-    def __init__(self, config: DetectionConfig, num_classes: int, class_loss: ClassLoss) -> None:
+    def __init__(
+        self,
+        config: DetectorConfig,
+        num_classes: int,
+        class_loss: ClassLoss,
+        *,
+        padding: str,
+        clip_first: bool,
+    ) -> None:
         self._config, self._num_classes, self._class_loss = config, num_classes, class_loss
-        union = (config.loss if isinstance(config.loss, LossConfig) else LossConfig()).union
-        self.aggregate = functools.partial(aggregate_union, method=union)
+        self._padding, self._clip_first = padding, clip_first
+
+    def aggregator(self, loss: object) -> Callable[[jax.Array, Level], jax.Array]:
+        """Group probabilities from class probabilities, computed as the built-in `loss` does."""
+        union = (loss if isinstance(loss, LossConfig) else LossConfig()).union
+        return functools.partial(aggregate_union, method=union)
 
     def create_model(self, backbone: Backbone, dtype: DTypeLike, rngs: nnx.Rngs) -> RetinaNet:
-        config = self._config.model
+        config = self._config
         return RetinaNet(
             backbone,
             FeaturePyramid(backbone, config.pyramid, config.pyramid_width, dtype=dtype, rngs=rngs),
@@ -82,16 +95,16 @@ class OneStage:
         """The terms of the loss, each divided by the running mean number of positive anchors."""
         del keys  # Nothing is sampled.
         config = self._config
-        maps = model.features(targets.pixels(batch, config))
+        maps = model.features(targets.pixels(batch, self._padding))
         logits, deltas = model(maps)
-        anchors, _ = targets.pyramid_anchors(maps, model.pyramid.strides, config.model.anchors)
+        anchors, _ = targets.pyramid_anchors(maps, model.pyramid.strides, config.anchors)
         chex.assert_shape(logits, (None, len(anchors), self._num_classes))
         chex.assert_type([logits, deltas], jnp.float32)
 
         def assign(deltas: jax.Array, size: jax.Array, objects: Objects) -> tuple[jax.Array, ...]:
-            usable = targets.usable_anchors(anchors, size, config)
+            usable = targets.usable_anchors(anchors, size, self._padding)
             matched, positive, negative = targets.match_objects(
-                anchors, usable, objects, config.model.anchors
+                anchors, usable, objects, config.anchors
             )
             labels = jnp.where(positive, objects.labels[matched], -1)
             regression = targets.box_loss(deltas, anchors, objects.boxes[matched], positive)
@@ -107,20 +120,20 @@ class OneStage:
 
     def candidates(self, model: RetinaNet, batch: Batch) -> Candidates:
         config = self._config
-        maps = model.features(targets.pixels(batch, config))
+        maps = model.features(targets.pixels(batch, self._padding))
         logits, deltas = model(maps)
-        anchors, sections = targets.pyramid_anchors(
-            maps, model.pyramid.strides, config.model.anchors
-        )
-        boxes = targets.clip_before_nms(decode_boxes(deltas, anchors), batch, config)
-        usable = jax.vmap(lambda size: targets.usable_anchors(anchors, size, config))
+        anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, config.anchors)
+        boxes = decode_boxes(deltas, anchors)
+        if self._clip_first:
+            boxes = targets.clip_to_images(boxes, batch)
+        usable = jax.vmap(lambda size: targets.usable_anchors(anchors, size, self._padding))
         probs = jax.nn.sigmoid(logits) * usable(batch["sizes"])[..., None]
         return Candidates(boxes, probs, sections)
 
     def _running_mean(self, state: nnx.Variable, count: jax.Array) -> jax.Array:
         """Updates the mean with the whole batch's `count`, on any number of devices."""
         count = jnp.maximum(devices.pmean(count), 1)
-        start = self._config.model.initial_positives or count
+        start = self._config.initial_positives or count
         previous = jnp.where(state[...] > 0, state[...], start)
         state[...] = _MOMENTUM * previous + (1 - _MOMENTUM) * count
         return state[...]

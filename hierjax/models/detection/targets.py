@@ -7,12 +7,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from hierjax.config.detection import AnchorConfig, DetectionConfig
 from hierjax.data.batches import Batch
 from hierjax.detection import encode_boxes, grid_anchors, match_anchors
 from hierjax.detection.anchors import Matches
 from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, clip_boxes, intersections
 from hierjax.models.backbones import IMAGENET_MEAN
+from hierjax.settings.models import AnchorConfig
 
 _CROWD_COVER = 0.5  # A box with more than this share of its area in a crowd is not background.
 
@@ -61,10 +61,10 @@ def pyramid_anchors(
     return jnp.concatenate(anchors), tuple(map(len, anchors))
 
 
-def pixels(batch: Batch, config: DetectionConfig) -> jax.Array:
+def pixels(batch: Batch, padding: str) -> jax.Array:
     """The images. Padding that counts as background is exactly zero to the network."""
     images = batch["images"]
-    if config.data.padding == "ignored":
+    if padding == "ignored":
         return images
     _, rows, columns, _ = jnp.indices((1, *images.shape[1:3], 1))
     width, height = batch["sizes"].T.reshape(2, -1, 1, 1, 1)
@@ -72,15 +72,15 @@ def pixels(batch: Batch, config: DetectionConfig) -> jax.Array:
     return jnp.where((rows < height) & (columns < width), images, mean)
 
 
-def usable_anchors(anchors: jax.Array, size: jax.Array, config: DetectionConfig) -> jax.Array:
+def usable_anchors(anchors: jax.Array, size: jax.Array, padding: str) -> jax.Array:
     """Which anchors count: those centred on the image of `(width, height)`, or on padding too."""
     # Centres are whole numbers up to rounding, so the half pixel decides the border.
     on_image = (box_centres(anchors) < size[None] - 0.5).all(axis=1)
-    return on_image | (config.data.padding == "background")
+    return on_image | (padding == "background")
 
 
-def clip_before_nms(boxes: jax.Array, batch: Batch, config: DetectionConfig) -> jax.Array:
-    return jax.vmap(clip_boxes)(boxes, batch["sizes"]) if config.inference.clip_first else boxes
+def clip_to_images(boxes: jax.Array, batch: Batch) -> jax.Array:
+    return jax.vmap(clip_boxes)(boxes, batch["sizes"])
 
 
 def match_objects(

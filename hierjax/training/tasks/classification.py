@@ -13,8 +13,6 @@ from flax import nnx
 
 from hierjax import devices
 from hierjax.config.classification import ClassificationConfig, ClassifierConfig, ImageDataConfig
-from hierjax.config.losses import ClassificationLossConfig
-from hierjax.config.parts import call_part, is_own, running, takes
 from hierjax.data.batches import Batch, BatchRequest
 from hierjax.data.classification import ClassificationData
 from hierjax.data.features import FeatureExtractor, feature_scale, shared_extractor
@@ -30,6 +28,9 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.models.backbones import transformer_spec
 from hierjax.models.classifier import Separate, call_model
 from hierjax.models.weights import ModelDef, Weights
+from hierjax.settings.data import ImageDataSettings
+from hierjax.settings.loss import ClassificationLossConfig
+from hierjax.settings.parts import call_part, is_custom, running, takes
 from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
@@ -244,7 +245,7 @@ class ClassificationTask:
             )
 
     def _is_class_layer(self, name: str, shape: tuple[int, ...]) -> bool:
-        if not (is_own(self.config.model) or self.config.assemble):
+        if not (is_custom(self.config.model) or self.config.assemble):
             return name.startswith("head.")
         count, levels = self.hierarchy.num_nodes, self.hierarchy.levels
         return bool({count, count - 1, *map(len, levels)}.intersection(shape))
@@ -288,7 +289,7 @@ class ClassificationTask:
             yield names, probs
 
     @property
-    def crops(self) -> ImageDataConfig:
+    def crops(self) -> ImageDataSettings:
         """How images become inputs."""
         data = _with_backbone_crops(self.config)
         return data if isinstance(data, ImageDataConfig) else self.data.sources.evaluation.config  # type: ignore[attr-defined]

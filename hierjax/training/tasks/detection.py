@@ -13,8 +13,6 @@ from flax import nnx
 from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
-from hierjax.config.losses import LossConfig
-from hierjax.config.parts import Part, call_part, is_own
 from hierjax.data.batches import Batch
 from hierjax.data.boxes import single_image_batch
 from hierjax.data.detection import DetectionData
@@ -31,6 +29,8 @@ from hierjax.models.detection.detectron2 import PICKLES, read_detectron2_weights
 from hierjax.models.detection.faster_rcnn import TwoStage
 from hierjax.models.detection.retinanet import OneStage
 from hierjax.models.weights import ModelDef, Weights
+from hierjax.settings.loss import LossConfig
+from hierjax.settings.parts import Part, call_part, is_custom
 from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.preemption import StopRequest
@@ -61,7 +61,13 @@ class DetectionTask:
         kind = _DETECTORS[config.model.detector]
         self.signature = Signature("detection", kind.scores)
         self._class_loss = _ClassLoss(config.loss, self.hierarchy, kind.scores)
-        self.detector = kind(config, self.hierarchy.num_classes, self._class_loss)
+        self.detector = kind(
+            config.model,
+            self.hierarchy.num_classes,
+            self._class_loss,
+            padding=config.data.padding,
+            clip_first=config.inference.clip_first,
+        )
 
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:
         config, dtype = self.config.model, jnp.dtype(self.config.compute_dtype)
@@ -123,7 +129,7 @@ class DetectionTask:
         decode = functools.partial(
             multilevel_nms,
             hierarchy=self.hierarchy,
-            aggregate=self.detector.aggregate,
+            aggregate=self.detector.aggregator(self.config.loss),
             score_threshold=config.score_threshold,
             iou_threshold=config.iou_threshold,
             max_candidates=config.max_candidates,
@@ -217,7 +223,7 @@ class _ClassLoss:
         logits, labels = jnp.zeros((2, count)), jnp.zeros(2, jnp.int32)
         jax.eval_shape(self, logits, labels)
         coarse = nodes[nodes >= self._classes] + (count - self._classes)
-        if coarse.size and is_own(self._part):
+        if coarse.size and is_custom(self._part):
             part_checks.check_coarse_labels(self, logits, labels, coarse, self._hierarchy)
 
 

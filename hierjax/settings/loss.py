@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import jax
 
 from hierjax import losses
-from hierjax.config.fields import setting
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
+from hierjax.settings.schema import setting
 
+WEIGHTINGS = ("flat", "leaf_focused", "equal", "hierarchy_focused", "exponential")
 _NAMES = ("cross_entropy", "focal", "multilabel", "hxe", "soft_labels", "conditional", "logit_sum")
 # The losses that take each of these settings. The others refuse any value but its default.
 _TAKEN_BY = {
@@ -18,16 +19,13 @@ _TAKEN_BY = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class LossConfig:
     """The paper's loss: the weight of each level, and the shape of the focal loss."""
 
     # One weight per trained level, from the classes up. If empty, `weighting` makes them.
     level_weights: tuple[float, ...] = setting((), minimum=0)
-    weighting: str = setting(  # A preset for the weights of the levels.
-        "leaf_focused",
-        choices=("flat", "leaf_focused", "equal", "hierarchy_focused", "exponential"),
-    )
+    weighting: str = setting("leaf_focused", choices=WEIGHTINGS)  # A preset of level weights.
     levels: int = setting(0, minimum=0)  # How many levels `weighting` covers; 0 is all.
     decay: float = 0.5  # Of the exponential weights, exp(-decay * level).
     focal_alpha: float = setting(0.25, minimum=0, maximum=1)  # The weight of positives.
@@ -36,9 +34,7 @@ class LossConfig:
         "inclusion_exclusion", choices=("product", "inclusion_exclusion"), on_resume="kept"
     )
     # "auto" is the fast kernel. "reference" is its formula: segment_sum, or vmapped subset masks.
-    implementation: str = setting(
-        "auto", choices=("auto", "reference"), on_resume="adjustable", kw_only=True
-    )
+    implementation: str = setting("auto", choices=("auto", "reference"), on_resume="adjustable")
 
     def __call__(
         self,
@@ -121,7 +117,7 @@ class LossConfig:
         )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class ClassificationLossConfig(LossConfig):
     """A classifier's loss: the paper's, or a baseline."""
 
@@ -129,11 +125,11 @@ class ClassificationLossConfig(LossConfig):
     hxe_alpha: float = setting(0.1, minimum=0)  # How fast HXE's weights fall towards the classes.
     soft_label_beta: float = setting(10.0, minimum=0)  # The higher, the nearer to one-hot.
     # The share of a cross-entropy's target that is spread over all classes.
-    label_smoothing: float = setting(0.0, minimum=0, maximum=1, kw_only=True)
+    label_smoothing: float = setting(0.0, minimum=0, maximum=1)
     # The focal gamma of the multilabel loss. 0 is the binary cross-entropy.
-    multilabel_gamma: float = setting(0.0, minimum=0, kw_only=True)
+    multilabel_gamma: float = setting(0.0, minimum=0)
     # Whether the multilabel loss gives each inner node a class. Without, it inflates siblings.
-    node_classes: bool = setting(True, kw_only=True)
+    node_classes: bool = True
 
     def __call__(  # type: ignore[override]
         self,

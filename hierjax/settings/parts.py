@@ -1,6 +1,6 @@
 """The parts of an experiment: functions, or dataclasses that can be called, in a config.
 
-Built-in parts and the user's own go through the same `call_part`.
+Built-in parts and custom ones go through the same `call_part`.
 """
 
 import contextlib
@@ -10,8 +10,8 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from hierjax.config.fields import is_built_in, is_section, walk
 from hierjax.errors import InputError
+from hierjax.settings.schema import Rules, is_built_in, is_section, walk
 
 Part = Callable[..., Any]
 
@@ -26,31 +26,37 @@ SIGNATURES = {
     "metrics": ("probs", "labels", "hierarchy"),
     "model.backbone": ("rngs",),
 }
-_OWN_CODE = "Raised in config."
+_CUSTOM_CODE_NOTE = "Raised in config."
 
 
 def part(built_in: Callable[[], Any] | None = None) -> Any:
     """A field that holds a part. Without a `built_in` one, it is optional."""
+    metadata = {Rules: Rules(holds="part")}
     if built_in is None:
-        return dataclasses.field(default=None, metadata={"part": True}, kw_only=True)
-    return dataclasses.field(default_factory=built_in, metadata={"part": True})
+        return dataclasses.field(default=None, metadata=metadata)
+    return dataclasses.field(default_factory=built_in, metadata=metadata)
 
 
-def is_own(value: Any) -> bool:
+def named_parts() -> Any:
+    """A field that holds a dict of parts, which starts empty."""
+    return dataclasses.field(default_factory=dict, metadata={Rules: Rules(holds="parts")})
+
+
+def is_custom(value: object) -> bool:
     """Whether a value in a config is code of the user's."""
     return (callable(value) or is_section(value)) and not is_built_in(type(value))
 
 
-def own_parts(config: Any) -> dict[str, Any]:
+def custom_parts(config: object) -> dict[str, Any]:
     """The user's code in a config, by dotted name."""
-    return {item.name: item.value for item in walk(config) if is_own(item.value)}
+    return {item.name: item.value for item in walk(config) if is_custom(item.value)}
 
 
-def check_parts(config: Any) -> None:
+def check_parts(config: object) -> None:
     """Refuses a part that cannot be called."""
     for item in walk(config):
         is_optional = item.field is not None and item.field.default is None
-        is_part = item.rule("part") or isinstance(item.owner, dict)
+        is_part = item.rules.holds == "part" or isinstance(item.owner, dict)
         if is_part and not callable(item.value) and not (is_optional and item.value is None):
             names = ", ".join(SIGNATURES[item.path[0]])
             raise InputError(
@@ -65,7 +71,7 @@ def call_part(name: str, function: Part, *args: Any, **offered: Any) -> Any:
     try:
         bound = _bind(_signature(function), dict(zip(names, args, strict=True)), offered)
     except TypeError as error:
-        hint = " Give an instance of the class." * inspect.isclass(function)
+        hint = " Give an instance of the class." if inspect.isclass(function) else ""
         raise InputError(
             f"config.{name} cannot be called as ({', '.join(names)}): {error}.{hint}"
         ) from None
@@ -95,16 +101,16 @@ def _bind(
 
 
 @contextlib.contextmanager
-def running(name: str, value: Any) -> Iterator[None]:
-    """Names the part on whatever it raises."""
+def running(name: str, value: object) -> Iterator[None]:
+    """Adds the name of a custom part to any exception that it raises."""
     try:
         yield
     except Exception as error:
-        if is_own(value) and not is_from_own_code(error):
-            error.add_note(f"{_OWN_CODE}{name}.")
+        if is_custom(value) and not is_from_custom_code(error):
+            error.add_note(f"{_CUSTOM_CODE_NOTE}{name}.")
         raise
 
 
-def is_from_own_code(error: BaseException) -> bool:
-    """Whether a part of the user's raised this, who then needs its traceback."""
-    return any(note.startswith(_OWN_CODE) for note in getattr(error, "__notes__", ()))
+def is_from_custom_code(error: BaseException) -> bool:
+    """Whether a custom part raised this error, so that the user needs its traceback."""
+    return any(note.startswith(_CUSTOM_CODE_NOTE) for note in getattr(error, "__notes__", ()))
