@@ -21,9 +21,9 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import describe_machine
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hcoc.combination import RULES
 from hierjax.io.data_specs import read_labelled
 from hierjax.io.labelled_rows import LabelledRows
+from hierjax.settings.estimators import HCOC_RULES
 
 
 def auto(train: LabelledRows, test: LabelledRows) -> None:
@@ -61,7 +61,7 @@ def peers(train: LabelledRows, test: LabelledRows) -> None:
     print(
         f"\n| Rule | Accuracy % | Log-loss | Nodes run, of {len(hcoc.nodes_)} |\n|---|---|---|---|"
     )
-    for rule in RULES:
+    for rule in HCOC_RULES:
         probs, nodes_run = hcoc.set_params(evaluation=rule).run(test.features)
         accuracy, loss = percent_right(hcoc, probs, test), log_loss(test.labels, probs)
         print(f"| {rule} | {accuracy:.1f} | {loss:.3f} | {nodes_run.mean():.1f} |")

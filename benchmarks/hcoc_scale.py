@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import describe_machine, side_by_side
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hcoc.combination import RULES
+from hierjax.settings.estimators import HCOC_RULES
 
 TRAIN_ROWS, TEST_ROWS, COLUMNS = 50_000, 10_000, 64
 
@@ -42,7 +42,7 @@ def main() -> None:
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     print(f"Fitted {len(model.nodes_)} nodes in {seconds:.0f} s, or {cpu:.0f} CPU seconds.")
 
-    models = {rule: copy.copy(model).set_params(evaluation=rule) for rule in RULES}
+    models = {rule: copy.copy(model).set_params(evaluation=rule) for rule in HCOC_RULES}
     calls = {rule: functools.partial(each.predict, rows) for rule, each in models.items()}
     times = side_by_side(calls, rounds=2)
     print("\n| Rule | Accuracy % | Nodes run | Predict, s | Speed-up |\n|---|---|---|---|---|")

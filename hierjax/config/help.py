@@ -51,11 +51,12 @@ def describe_settings(config: Any) -> str:
 
 
 def meaning(item: Setting) -> str:
-    """The comment beside or above a field, and the words that it allows."""
+    """The comment beside or above a field, and its choices if it takes nothing else."""
     kinds = type(item.owner).__mro__ if is_section(item.owner) else ()
-    said = next(filter(None, (_comments(kind).get(item.path[-1]) for kind in kinds)), "")
-    choices = ", ".join(map(_as_flag, item.rules.choices))
-    return f"{said} One of {choices}.".strip() if choices else said
+    comment = next(filter(None, (_comments(kind).get(item.path[-1]) for kind in kinds)), "")
+    if item.field is None or item.field.type is not str or not item.rules.choices:
+        return comment
+    return f"{comment} One of {', '.join(map(_as_flag, item.rules.choices))}.".strip()
 
 
 def _variants(file: str) -> list[list[str]]:

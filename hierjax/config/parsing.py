@@ -15,7 +15,14 @@ from hierjax.config.common import RunConfig
 from hierjax.errors import InputError, suggest
 from hierjax.io.paths import file_of
 from hierjax.settings.parts import custom_parts
-from hierjax.settings.schema import TYPE_NAMES, Setting, copy_config, set_all, settings
+from hierjax.settings.schema import (
+    TYPE_NAMES,
+    Setting,
+    copy_config,
+    set_all,
+    settings,
+    union_members,
+)
 
 C = TypeVar("C", bound=RunConfig)
 
@@ -149,7 +156,9 @@ def override(config: RunConfig, flags: Sequence[str]) -> None:
         try:
             values.append((known[name], _parse(text, kind)))
         except (ValueError, SyntaxError, KeyError):
-            wanted = TYPE_NAMES.get(kind) or inspect.formatannotation(kind)
+            wanted = " or ".join(
+                TYPE_NAMES.get(x) or inspect.formatannotation(x) for x in union_members(kind)
+            )
             raise InputError(f"Cannot read {_PREFIX}{name}={text}: it must be {wanted}.") from None
     if "epochs" in known and {item.name for item, _ in values} & {"steps", "epochs"} == {"steps"}:
         values.append((known["epochs"], 0))  # Or the file's epochs would overrule the flag.

@@ -1,11 +1,12 @@
 """The settings of a `HierarchicalClassifier` on a table."""
 
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 from hierjax.config.common import RunConfig
 from hierjax.errors import InputError
 from hierjax.settings.data import HCOCDataConfig
+from hierjax.settings.estimators import ClassifierParameters, EstimatorSection
 from hierjax.settings.loss import WEIGHTINGS
 from hierjax.settings.schema import setting
 
@@ -19,21 +20,11 @@ class TableDataConfig(HCOCDataConfig):
 
 
 @dataclass(slots=True, kw_only=True)
-class TableModelConfig:
-    """The parameters of `HierarchicalClassifier`. -1 stands for None, which suits the data."""
+class TableModelConfig(EstimatorSection, ClassifierParameters):
+    """The parameters of `HierarchicalClassifier`."""
 
     weighting: str = setting("leaf_focused", choices=WEIGHTINGS)  # A preset of level weights.
-    level_weights: tuple[float, ...] = setting((), minimum=0)  # If given, in the preset's place.
-    balance_coarse: bool = True  # Whether a branch's fine labels weigh as much as its coarse ones.
-    class_weight: str = setting("", choices=("", "balanced"))  # Whether classes weigh alike.
-    hidden_layer_sizes: tuple[int, ...] = setting((-1,), minimum=-1)  # () is linear.
-    n_networks: int = setting(-1, minimum=-1)  # How many are averaged.
-    steps: int = setting(-1, minimum=-1)  # Of each network.
-    batch_size: int = setting(-1, minimum=-1)  # Rows per step.
-    learning_rate: float = setting(-1.0, minimum=-1)  # Adam's peak rate.
-    weight_decay: float = setting(-1.0, minimum=-1)  # On text, a logistic regression's 1 / C.
-    noise: float = setting(-1.0, minimum=-1)  # Gaussian, on dense and scaled features.
-    dropout: float = setting(-1.0, minimum=-1)  # The share of hidden units that is dropped.
+    level_weights: tuple[float, ...] = setting((), minimum=0)  # If given, they replace the preset.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -44,6 +35,12 @@ class TableConfig(RunConfig):
 
     data: TableDataConfig = field(default_factory=TableDataConfig)
     model: TableModelConfig = field(default_factory=TableModelConfig)
+
+    def estimator_parameters(self) -> dict[str, Any]:
+        """The arguments of `HierarchicalClassifier` that do not depend on the data."""
+        parameters = asdict(self.model) | {"inner_labels": self.hierarchy.inner_labels}
+        preset = parameters.pop("weighting")
+        return parameters | {"level_weights": self.model.level_weights or preset}
 
     def validate(self) -> None:
         RunConfig.validate(self)

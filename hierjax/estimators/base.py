@@ -1,6 +1,7 @@
 """What the estimators have in common: their inputs, answers with a guarantee, and their folder."""
 
 import abc
+import dataclasses
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,10 +19,10 @@ from hierjax.estimators import related, wrappers
 from hierjax.estimators.features import Encoding, checked_table, kinds_of_columns
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import distinct_labels, nodes_of
-from hierjax.estimators.parameters import SHARED, Rule, check_parameters
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import PathLike, as_path, write_json
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.settings.schema import check_arguments, setting
 from hierjax.storage.formats import FolderFormat
 
 _STORED_ENCODING = ("names", "kinds", "words", "notations")
@@ -35,18 +36,23 @@ class _Calibration(NamedTuple):
     inference: list[Any]  # The values of `_INFERENCE` that the thresholds hold for.
 
 
-class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class _CommonParameters:
+    """The parameters of both estimators that a config does not set under `model`."""
+
+    classes: Sequence[Any] | None = setting(None, or_else=object)  # See `_check_parameters`.
+    column_kinds: Mapping[Any, str] | None = None
+    accuracy: float | None = setting(None, above=0, below=1, example=0.95)
+    random_state: int | np.random.RandomState | None = None
+
+
+class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metaclass=abc.ABCMeta):
     """A classifier of rows, with a hierarchy over its classes."""
 
     _FORMAT: ClassVar[FolderFormat]
-    _RULES: ClassVar[Mapping[str, Rule]]
     _INFERENCE: ClassVar[tuple[str, ...]] = ()  # Parameters that change probabilities after `fit`.
 
-    accuracy: float | None
-    classes: Sequence[Any] | None
     hierarchy: Any
-    column_kinds: Mapping[Any, str] | None
-    random_state: Any
     classes_: np.ndarray
     hierarchy_: Hierarchy
     _encoding: Encoding
@@ -93,9 +99,15 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
     # Inputs
 
+    def _check_parameters(self) -> None:
+        check_arguments(type(self), **vars(self))
+        names = self.classes
+        if names is not None and (np.ndim(names) != 1 or len(set(names)) != len(names)):
+            raise InputError(f"classes is {names!r}, but must be a list of distinct names.")
+
     def _start_fit(self, X: Any) -> tuple[Any, int]:
         """The checked table, and the seed."""
-        check_parameters(self._RULES, **self.get_params(deep=False))
+        self._check_parameters()
         self.__dict__.pop("nodes_", None)  # A fit that fails must not leave half of an older one.
         self._calibration = None
         table = checked_table(self, X, reset=True)
@@ -130,7 +142,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
     def _encoded(self, X: Any) -> Iterator[Any]:
         check_is_fitted(self)
-        check_parameters(self._RULES, **self.get_params(deep=False))
+        self._check_parameters()
         table = checked_table(self, X, reset=False)
         step = max(_CELLS_PER_PASS // max(self._cells_per_row(), len(self._encoding.kinds)), 1)
         for start in range(0, table.shape[0], step):
@@ -197,7 +209,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, metaclass=abc.ABCMeta):
 
     def _confident_nodes(self, X: Any, accuracy: float) -> np.ndarray:
         check_is_fitted(self)
-        check_parameters(SHARED, accuracy=accuracy)
+        check_arguments(_CommonParameters, accuracy=accuracy)
         if self._calibration is None:
             raise InputError(
                 "An accuracy needs rows that were not trained on. Set accuracy= before fit, which "

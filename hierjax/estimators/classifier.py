@@ -1,8 +1,9 @@
 """`HierarchicalClassifier`: hierjax's losses behind scikit-learn's interface."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -15,15 +16,17 @@ from hierjax.errors import InputError
 from hierjax.estimators import labels, network
 from hierjax.estimators.base import TableClassifier
 from hierjax.estimators.objectives import Objective, OneLabel, SeveralLabels
-from hierjax.estimators.parameters import SHARED, Rule, one_of, real, tuple_of, whole
 from hierjax.estimators.scoring import default_score
 from hierjax.estimators.tuning import train_networks
 from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.settings.estimators import ClassifierParameters
 from hierjax.settings.loss import WEIGHTINGS, LossConfig
+from hierjax.settings.schema import setting
 from hierjax.storage import formats
 
 
-class HierarchicalClassifier(TableClassifier):
+@dataclasses.dataclass(eq=False, repr=False)
+class HierarchicalClassifier(TableClassifier, ClassifierParameters):
     """A linear model or a small network, trained with a loss that knows the taxonomy.
 
     `X` is an array, a sparse matrix or a data frame, which may hold gaps, categories and text.
@@ -79,60 +82,13 @@ class HierarchicalClassifier(TableClassifier):
     """
 
     _FORMAT = formats.CLASSIFIER
-    _RULES: ClassVar[Mapping[str, Rule]] = SHARED | {
-        "y_format": one_of(labels.Y_FORMATS).or_else(None),
-        "level_weights": tuple_of(real(0), "a tuple of weights").or_else(*WEIGHTINGS),
-        "rank_by": one_of(RANKINGS),
-        "balance_coarse": Rule("True or False", lambda value: isinstance(value, bool | np.bool_)),
-        "inner_labels": one_of(("coarse", "class")),
-        "hidden_layer_sizes": SHARED["hidden_layer_sizes"].or_else(None),
-        "n_networks": whole(1).or_else(None),
-        "batch_size": whole(1).or_else(None),
-        "dropout": real(0, 1).or_else(None),
-    }
 
-    def __init__(
-        self,
-        hierarchy: Any = None,
-        *,
-        classes: Sequence[Any] | None = None,
-        y_format: str | None = None,
-        level_weights: str | Sequence[float] = "leaf_focused",
-        rank_by: str = "score",
-        accuracy: float | None = None,
-        balance_coarse: bool = True,
-        inner_labels: str = "coarse",
-        class_weight: str | Mapping[Any, float] | None = None,
-        column_kinds: Mapping[Any, str] | None = None,
-        hidden_layer_sizes: Sequence[int] | None = None,
-        n_networks: int | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        noise: float | None = None,
-        dropout: float | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.hierarchy = hierarchy
-        self.classes = classes
-        self.y_format = y_format
-        self.level_weights = level_weights
-        self.rank_by = rank_by
-        self.accuracy = accuracy
-        self.balance_coarse = balance_coarse
-        self.inner_labels = inner_labels
-        self.class_weight = class_weight
-        self.column_kinds = column_kinds
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.n_networks = n_networks
-        self.steps = steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.noise = noise
-        self.dropout = dropout
-        self.random_state = random_state
+    hierarchy: Any = None
+    _: dataclasses.KW_ONLY
+    y_format: str | None = setting(None, choices=labels.Y_FORMATS)
+    level_weights: str | Sequence[float] = setting("leaf_focused", choices=WEIGHTINGS, minimum=0)
+    rank_by: str = setting("score", choices=RANKINGS)
+    inner_labels: str = setting("coarse", choices=("coarse", "class"))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Chooses the settings that are None on some of the rows, then trains on all of them.
@@ -167,8 +123,7 @@ class HierarchicalClassifier(TableClassifier):
 
         ids, bias, loss = self._objective(ids, shares)
         examples = self._training_rows(table, ids, weights, groups, dense=False)
-        parameters = self.get_params(deep=False)
-        self._networks, self.settings_ = train_networks(examples, bias, loss, parameters, seed)
+        self._networks, self.settings_ = train_networks(examples, bias, loss, self, seed)
         self._calibrate_on(table, ids, groups, held)
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])
         return self

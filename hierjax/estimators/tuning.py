@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from hierjax.estimators.fitting import (
 )
 from hierjax.estimators.network import Layers
 from hierjax.estimators.objectives import Objective
+from hierjax.settings.estimators import ClassifierParameters
 
 _HIDDEN, _WIDE, _MOSTLY_ZERO = (256, 256), 128, 0.25
 _STEPS_PER_ROOT_OF_ROWS = 20
@@ -43,15 +44,15 @@ def train_networks(
     examples: WeightedRows,
     bias: np.ndarray,
     loss: Objective,
-    settings: Mapping[str, Any],
+    parameters: ClassifierParameters,
     seed: int,
 ) -> tuple[list[Layers], list[dict[str, Any]]]:
     """The networks, whose outputs start at `bias`, and the settings of each shape of them.
 
-    `settings` are the estimator's parameters, with None for those to choose.
+    Those of the `parameters` that are None are chosen here.
     """
     count, (_, width) = len(examples.labels), examples.features.shape
-    is_sparse, hidden = sparse.issparse(examples.features), settings["hidden_layer_sizes"]
+    is_sparse, hidden = sparse.issparse(examples.features), parameters.hidden_layer_sizes
     shapes = [() if is_sparse else _HIDDEN] if hidden is None else [tuple(hidden)]
     if hidden is None and not is_sparse and width >= _WIDE:
         shapes.insert(0, ())  # On embeddings, a linear model is often the better one.
@@ -60,7 +61,7 @@ def train_networks(
         most = min(_MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS / loss.hierarchy.num_nodes)
         split = examples.hold_out(min(0.2, max(most, _MIN_TRIAL_ROWS) / count), seed)
 
-    models = [_Model(examples, bias, loss, settings, seed, shape, split) for shape in shapes]
+    models = [_Model(examples, bias, loss, parameters, seed, shape, split) for shape in shapes]
     if split and models[1:]:  # Their mean, unless one alone is better.
         probs = [model.trial(model.best).probs for model in models]
         of_mean = models[0].risks(np.mean(probs, axis=0))
@@ -68,7 +69,7 @@ def train_networks(
         models = [best] if _is_lower(best.trial(best.best).risks, of_mean) else models
 
     is_small = count < _FEW_ROWS and models[-1].hidden and not is_sparse
-    members = settings["n_networks"] or (_MEMBERS if is_small else 1)
+    members = parameters.n_networks or (_MEMBERS if is_small else 1)
     networks: list[Layers] = []
     chosen = []
     for model in models:
@@ -95,7 +96,7 @@ class _Model:
     examples: WeightedRows
     bias: np.ndarray
     loss: Objective
-    settings: Mapping[str, Any]
+    parameters: ClassifierParameters
     seed: int
     hidden: tuple[int, ...]
     split: tuple[np.ndarray, np.ndarray] | None
@@ -103,15 +104,15 @@ class _Model:
     def __post_init__(self) -> None:
         features, rng = self.examples.features, np.random.default_rng([self.seed, 1])
         self.length = 1.0  # What the rows were divided by.
-        is_open = all(self.settings[name] is None for name in ("weight_decay", "learning_rate"))
+        is_open = self.parameters.weight_decay is None and self.parameters.learning_rate is None
         if is_open and not self.hidden and _are_counts(features):
             self.length = float(np.linalg.norm(features) / len(features) ** 0.5)
             features = sparse.csr_array(features / self.length)
             self.examples = self.examples._replace(features=features)
-        self.optimization = _optimization(self.settings, features, self.hidden, self.loss)
+        self.optimization = _optimization(self.parameters, features, self.hidden, self.loss)
         self.fitter = Fitter(features, rng, dropout_units=sum(self.hidden))
         self.trials: dict[Regularisation, _Trial] = {}
-        self.best = _search(_ladders(features, self.hidden, self.settings, rng), self._is_better)
+        self.best = _search(_ladders(features, self.hidden, self.parameters, rng), self._is_better)
 
     def train(self, rows: np.ndarray, how: Regularisation, share: float, number: int = 0) -> Layers:
         """A new network, after a share of the steps."""
@@ -173,7 +174,7 @@ def _is_lower(risks: np.ndarray, others: np.ndarray, errors: float = 1) -> bool:
 
 
 def _optimization(
-    settings: Mapping[str, Any], features: Any, hidden: Sequence[int], loss: Objective
+    parameters: ClassifierParameters, features: Any, hidden: Sequence[int], loss: Objective
 ) -> Optimization:
     count, width = features.shape
     if sparse.issparse(features):  # A step updates every word's weights, so steps are few.
@@ -184,15 +185,15 @@ def _optimization(
         size, steps = 128, max(_LEAST_STEPS, round(_STEPS_PER_ROOT_OF_ROWS * count**0.5))
         rate = round(0.01 * (128 / max(hidden, default=max(width, 16))) ** 0.5, 4)
     return Optimization(
-        settings["steps"] or steps,
-        settings["batch_size"] or size,
-        settings["learning_rate"] or rate,
+        parameters.steps or steps,
+        parameters.batch_size or size,
+        parameters.learning_rate or rate,
         cross_entropy if loss.is_plain else loss,  # That one is compiled once for any classes.
     )
 
 
 def _ladders(
-    features: Any, hidden: Sequence[int], settings: Mapping[str, Any], rng: np.random.Generator
+    features: Any, hidden: Sequence[int], parameters: ClassifierParameters, rng: np.random.Generator
 ) -> list[list[dict[str, float]]]:
     """The values to try, with those that the user gave on every rung."""
     if sparse.issparse(features):
@@ -204,10 +205,8 @@ def _ladders(
             [{"weight_decay": w, "dropout": d * bool(hidden)} for w, d in _DECAYS_AND_DROPOUTS],
             [{"noise": round(share * gap, 3)} for share in noises],
         ]
-    return [
-        [{k: x if settings[k] is None else settings[k] for k, x in rung.items()} for rung in ladder]
-        for ladder in ladders
-    ]
+    given = {k: x for k in Regularisation._fields if (x := getattr(parameters, k)) is not None}
+    return [[{k: given.get(k, x) for k, x in point.items()} for point in grid] for grid in ladders]
 
 
 def _search(

@@ -12,9 +12,9 @@ from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.registry import RULE_METRICS
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hcoc.combination import RULES
 from hierjax.hierarchy import Hierarchy
 from hierjax.label_sets import true_nodes
+from hierjax.settings.estimators import HCOC_RULES
 
 _CELLS_PER_BATCH = 2**24
 
@@ -42,9 +42,11 @@ def hcoc_results(model: HCOCClassifier, features: np.ndarray, labels: np.ndarray
     """Scores `model` on rows whose `labels` are indices into its `classes_`."""
     evaluator = ClassificationEvaluator(model.hierarchy_)
     arrays = {
-        f"{rule}/{metric.name}": np.zeros(len(labels)) for rule in RULES for metric in RULE_METRICS
+        f"{rule}/{metric.name}": np.zeros(len(labels))
+        for rule in HCOC_RULES
+        for metric in RULE_METRICS
     }
-    for rule in RULES:
+    for rule in HCOC_RULES:
         under_rule = copy.copy(model).set_params(evaluation=rule)
         for rows in _batches(len(labels), model.hierarchy_):
             probs, arrays[f"{rule}/nodes_run"][rows] = under_rule.run(features[rows])

@@ -9,9 +9,10 @@ import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from hierjax.settings.estimators import HCOC_RULES
+
 MAX_RANK = 20
 """Rankings are scored up to this rank."""
-HCOC_RULES = ("all_subtrees", "restricted", "alpha_restricted", "single_path")
 
 
 class Unit(NamedTuple):

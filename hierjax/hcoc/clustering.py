@@ -8,7 +8,6 @@ from scipy import sparse
 
 from hierjax.errors import InputError
 
-METHODS = ("sahn", "bayesian", "gng")
 MAX_CLASSES = 10_000
 MIN_CLASSES_TO_SPLIT = 3
 _TINY = 1e-30

@@ -10,10 +10,6 @@ import numpy as np
 from hierjax.estimators import network
 from hierjax.hcoc.tree import Node
 
-RULES = ("all_subtrees", "restricted", "alpha_restricted", "single_path")
-COMPETENCES = ("sum", "max")
-COMBINATIONS = ("geometric", "sum")
-
 _LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
 
 # Takes nodes and the rows of each. Gives each node's log-activations, log a [rows, K].

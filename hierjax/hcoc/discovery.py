@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from hierjax.errors import InputError
 from hierjax.estimators import network
 from hierjax.estimators.labels import checked_weights
-from hierjax.estimators.parameters import check_parameters
 from hierjax.hcoc.clustering import Confusion, check_class_count
-from hierjax.hcoc.splitting import DEFAULT_DEPTH, RULES_OF_SPLITTING, ConfusionSplitter
+from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter
 from hierjax.hcoc.tree import Node, append_node
 from hierjax.hierarchy import Hierarchy
+from hierjax.settings.estimators import HCOCParameters
+from hierjax.settings.schema import Rules, check_arguments, check_value
 
 _BLOCK_ROWS = 4096
 _GAS_ROWS = 4096
@@ -51,13 +52,10 @@ def discover_hierarchy(
       sample_weight: [n] weights of the examples.
       random_state: Seeds the order in which the neural gas sees the examples.
     """
-    check_parameters(
-        RULES_OF_SPLITTING,
-        clustering=clustering,
-        max_clusters=max_clusters,
-        overlap=overlap,
-        max_depth=max_depth,
+    check_arguments(
+        HCOCParameters, clustering=clustering, max_clusters=max_clusters, overlap=overlap
     )
+    check_value("max_depth", max_depth, int | None, Rules(minimum=1))
     probs, labels = _checked_predictions(probs, labels)
     names = Hierarchy.flat(range(probs.shape[1]) if classes is None else classes).classes
     if len(names) != probs.shape[1]:

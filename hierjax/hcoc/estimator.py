@@ -1,8 +1,9 @@
 """`HCOCClassifier`: the scikit-learn face of the tree."""
 
+import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,26 +12,20 @@ from hierjax.errors import InputError
 from hierjax.estimators import labels, network
 from hierjax.estimators.base import TableClassifier
 from hierjax.estimators.fitting import WeightedRows
-from hierjax.estimators.parameters import SHARED, Rule, check_parameters, one_of, real, whole
-from hierjax.hcoc import combination
 from hierjax.hcoc.clustering import check_class_count
 from hierjax.hcoc.combination import Inference, Output, network_activations, run_tree
 from hierjax.hcoc.discovery import as_hierarchy
 from hierjax.hcoc.growing import grow_tree, measure
-from hierjax.hcoc.splitting import (
-    DEFAULT_DEPTH,
-    RULES_OF_SPLITTING,
-    ConfusionSplitter,
-    Splitter,
-    TaxonomySplitter,
-)
+from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter, Splitter, TaxonomySplitter
 from hierjax.hcoc.tree import Node, inequality_sides, mean_sides
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io import PathLike
+from hierjax.settings.estimators import HCOCParameters
+from hierjax.settings.schema import Rules, check_value
 from hierjax.storage import formats
 
 
-class HCOCClassifier(TableClassifier):
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class HCOCClassifier(TableClassifier, HCOCParameters):
     """A hierarchical classifier with overlapping class groups (Podolak, TFML 2015).
 
     A small network learns all classes. Those that it confuses form overlapping clusters, each
@@ -83,64 +78,8 @@ class HCOCClassifier(TableClassifier):
 
     _FORMAT = formats.HCOC
     _INFERENCE = ("evaluation", "competence", "combination")
-    _RULES: ClassVar[Mapping[str, Rule]] = {
-        **SHARED,
-        **RULES_OF_SPLITTING,
-        "max_depth": whole(1).or_else("auto", None),
-        "mistake_focus": real(0),
-        "extra_rounds": whole(0),
-        "competence": one_of(combination.COMPETENCES),
-        "combination": one_of(combination.COMBINATIONS),
-        "evaluation": one_of(combination.RULES),
-        "depth": whole(0).or_else(None),
-    }
 
-    def __init__(
-        self,
-        *,
-        max_clusters: int | None = None,
-        overlap: float = 2.0,
-        max_depth: int | str | None = "auto",
-        clustering: str = "sahn",
-        hierarchy: Hierarchy | PathLike | None = None,
-        classes: Sequence[Any] | None = None,
-        hidden_layer_sizes: Sequence[int] = (128, 128),
-        steps: int | None = None,
-        batch_size: int = 128,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        noise: float | None = None,
-        mistake_focus: float = 0.0,
-        extra_rounds: int = 2,
-        competence: str = "sum",
-        combination: str = "geometric",
-        evaluation: str = "all_subtrees",
-        class_weight: str | Mapping[Any, float] | None = None,
-        column_kinds: Mapping[Any, str] | None = None,
-        accuracy: float | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.max_clusters = max_clusters
-        self.overlap = overlap
-        self.max_depth = max_depth
-        self.clustering = clustering
-        self.hierarchy = hierarchy
-        self.classes = classes
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.steps = steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.noise = noise
-        self.mistake_focus = mistake_focus
-        self.extra_rounds = extra_rounds
-        self.competence = competence
-        self.combination = combination
-        self.evaluation = evaluation
-        self.class_weight = class_weight
-        self.column_kinds = column_kinds
-        self.accuracy = accuracy
-        self.random_state = random_state
+    hierarchy: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grows and trains the tree. Warns of nodes that did not become at least weak.
@@ -166,7 +105,7 @@ class HCOCClassifier(TableClassifier):
         splitter = self._splitter(given)
         splitter.check_size(np.unique(ids[rows]))
         examples = self._training_rows(table, ids, weights, groups, dense=True)
-        nodes = grow_tree(examples, splitter, self.get_params(deep=False), seed)
+        nodes = grow_tree(examples, splitter, self, seed)
         self.hierarchy_ = as_hierarchy(nodes, given.classes) if self.hierarchy is None else given
         self.nodes_ = nodes
         self._calibrate_on(table, ids, groups, held)
@@ -194,7 +133,7 @@ class HCOCClassifier(TableClassifier):
 
         With `depth`, the tree is cut below it: 0 asks the root alone.
         """
-        check_parameters(self._RULES, depth=depth)
+        check_value("depth", depth, int | None, Rules(minimum=0))
         parts = [self._run(features, depth) for features in self._encoded(X)]
         return Output(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 

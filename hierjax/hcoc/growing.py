@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import chex
 import numpy as np
@@ -23,6 +22,7 @@ from hierjax.hcoc.clustering import Confusion, NeuralGas
 from hierjax.hcoc.combination import Inference, network_activations, run_tree
 from hierjax.hcoc.splitting import Splitter, no_split
 from hierjax.hcoc.tree import Node, append_node, inequality_sides
+from hierjax.settings.estimators import HCOCParameters
 
 _BLOCK_ROWS = 8192
 _STEPS_PER_SQRT_ROWS = 30
@@ -52,9 +52,9 @@ class _NodeState:
 
 
 def grow_tree(
-    examples: WeightedRows, splitter: Splitter, parameters: Mapping[str, Any], seed: int
+    examples: WeightedRows, splitter: Splitter, parameters: HCOCParameters, seed: int
 ) -> list[Node]:
-    """The trained nodes, level by level. `parameters` are the estimator's."""
+    """The trained nodes, level by level."""
     return _Grower(examples, splitter, parameters, seed).grow()
 
 
@@ -74,27 +74,27 @@ def measure(
 
 class _Grower:
     def __init__(
-        self, examples: WeightedRows, splitter: Splitter, parameters: Mapping[str, Any], seed: int
+        self, examples: WeightedRows, splitter: Splitter, parameters: HCOCParameters, seed: int
     ) -> None:
         self.examples, self.splitter = examples, splitter
         self.parameters, self.seed = parameters, seed
         self.states: list[_NodeState] = []
         self.nodes: list[Node] = []
-        self.rng, noise = np.random.default_rng(seed), parameters["noise"]
+        self.rng, noise = np.random.default_rng(seed), parameters.noise
         if noise is None:
             noise = min(_NOISE_PER_GAP * typical_gap(examples.features, self.rng), _MAX_NOISE)
         self.fitter = Fitter(examples.features, self.rng)
-        decay = parameters["weight_decay"]
+        decay = parameters.weight_decay
         self.regularisation = Regularisation(_DEFAULT_DECAY if decay is None else decay, noise)
 
     def grow(self) -> list[Node]:
-        labels, is_auto = self.examples.labels, self.parameters["max_depth"] == "auto"
+        labels, is_auto = self.examples.labels, self.parameters.max_depth == "auto"
         all_rows, classes = np.arange(len(labels)), np.unique(labels)
         kept, held, tried = all_rows, all_rows[:0], None
         if len(labels) >= max(_MIN_TRIAL_ROWS, 4 * len(classes)):
             share = min(0.2, _MAX_HELD_OUT_ROWS / len(labels))
             kept, held = self.examples.hold_out(share, self.seed) or (kept, held)
-            if len(held) and self.parameters["weight_decay"] is None:
+            if len(held) and self.parameters.weight_decay is None:
                 tried = self._choose_decay(classes, kept, held)
         _log.info("HCOC trains with weight decay %g and noise %.2g", *self.regularisation[:2])
 
@@ -162,12 +162,10 @@ class _Grower:
         (features, labels, weights, _), node = self.examples, parent.node
         if not len(rows := held[np.isin(labels[held], node.classes)]):
             return 0.0
-        rule, competence, combination = (
-            self.parameters[key] for key in ("evaluation", "competence", "combination")
-        )
+        given = self.parameters
         activations, risks = network_activations(features[rows]), []
         for depth in (node.depth, None):
-            inference = Inference(rule, competence, combination, depth)
+            inference = Inference(given.evaluation, given.competence, given.combination, depth)
             errors = run_tree(self.nodes, activations, len(rows), inference, parent.index).probs
             errors[np.arange(len(rows)), np.searchsorted(node.classes, labels[rows])] -= 1
             risks.append(np.square(errors).sum(axis=1))
@@ -196,13 +194,13 @@ class _Grower:
     def _optimization(self, rows: float, share: float) -> Optimization:
         """For nodes with about this many examples."""
         given = self.parameters
-        steps = given["steps"] or round(_STEPS_PER_SQRT_ROWS * rows**0.5)
-        widest = max(given["hidden_layer_sizes"], default=128)
-        rate = given["learning_rate"] or 0.01 * (128 / widest) ** 0.5
-        return Optimization(int(np.ceil(share * steps)), given["batch_size"], rate)
+        steps = given.steps or round(_STEPS_PER_SQRT_ROWS * rows**0.5)
+        widest = max(given.hidden_layer_sizes, default=128)
+        rate = given.learning_rate or 0.01 * (128 / widest) ** 0.5
+        return Optimization(int(np.ceil(share * steps)), given.batch_size, rate)
 
     def _initial_layers(self, classes: np.ndarray, rng: np.random.Generator) -> Layers:
-        hidden = self.parameters["hidden_layer_sizes"]
+        hidden = self.parameters.hidden_layer_sizes
         return network.initial_layers([self.examples.features.shape[1], *hidden, len(classes)], rng)
 
     def _add_node(
@@ -235,7 +233,7 @@ class _Grower:
             in_node = np.isin(labels[parent_state.job.rows], node.classes)
             rows = parent_state.job.rows[in_node]
             errors = 1 - parent_state.true_activations[in_node]
-            focus = 1 + self.parameters["mistake_focus"] * errors
+            focus = 1 + self.parameters.mistake_focus * errors
         targets = np.searchsorted(node.classes, labels[rows])
         node.priors = np.bincount(targets, weights[rows]) / weights[rows].sum()
         chex.assert_equal_shape([node.priors, node.classes])
@@ -254,7 +252,7 @@ class _Grower:
     def _train(self, level: Sequence[_NodeState], share: float = 1.0) -> None:
         rows = sum(len(state.job.rows) for state in level) / len(level)
         optimization, depth = self._optimization(rows, share), level[0].node.depth
-        for extra in range(1 + self.parameters["extra_rounds"]):
+        for extra in range(1 + self.parameters.extra_rounds):
             _log.info(
                 "Depth %d: training %d node(s) for %d steps", depth, len(level), optimization.steps
             )

@@ -6,19 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from hierjax.estimators.parameters import one_of, real, whole
 from hierjax.hcoc import clustering
 from hierjax.hcoc.clustering import Confusion, NeuralGas
 from hierjax.hcoc.tree import Node, append_node, check_node_count
 from hierjax.hierarchy import Hierarchy
 
 DEFAULT_DEPTH = 3
-RULES_OF_SPLITTING = {
-    "clustering": one_of(clustering.METHODS),
-    "max_clusters": whole(2).or_else(None),
-    "overlap": real(1),
-    "max_depth": whole(1).or_else(None),
-}
 
 Split = tuple[np.ndarray, list[str]]  # F [K, L] and a name for each cluster; L = 0 for a leaf.
 

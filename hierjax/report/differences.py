@@ -9,6 +9,7 @@ from hierjax.report.blocks import TextTable
 from hierjax.report.formatting import ABSENT, format_interval, format_value, heading
 from hierjax.report.metric_tables import has_vague_answers
 from hierjax.report.named import NamedResults
+from hierjax.settings.estimators import HCOC_RULES
 
 
 def difference_tables(named: NamedResults) -> Iterator[TextTable]:
@@ -76,6 +77,6 @@ def _row_labels(named: NamedResults) -> Iterator[tuple[Metric, str]]:
     for metric in registry.SEVERITY_METRICS:
         yield metric.under("expected_distance/"), f"{heading(metric)}, by expected distance"
     for metric in (registry.ACCURACY, registry.LOG_LOSS):
-        for rule in registry.HCOC_RULES:
+        for rule in HCOC_RULES:
             yield metric.under(f"{rule}/"), f"{heading(metric)} under {rule}"
     yield from ((metric, metric.name) for metric in named.custom_metrics)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from hierjax.evaluation.registry import HCOC_RULES, RULE_METRICS
+from hierjax.evaluation.registry import RULE_METRICS
 from hierjax.evaluation.results import Results
 from hierjax.report.blocks import TextTable
 from hierjax.report.formatting import count_of, format_number
 from hierjax.report.metric_tables import headings, metric_table
 from hierjax.report.named import NamedResults
+from hierjax.settings.estimators import HCOC_RULES
 
 
 class Node(TypedDict):

@@ -9,7 +9,7 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -26,7 +26,6 @@ TYPE_NAMES: dict[object, str] = {
     bool: "True or False",
     types.NoneType: "None",
     Mapping: "a dict",
-    Collection: "a list",
 } | dict.fromkeys((tuple, Sequence), "a tuple, written like (64,) or ('a', 'b')")
 _ACCEPTED_TYPES: dict[type, tuple[type, ...]] = {
     int: (int, np.integer),
@@ -45,6 +44,7 @@ class Rules:
       maximum: The greatest.
       above: An exclusive lower bound.
       below: An exclusive upper bound.
+      example: A valid value to suggest, where users often mistake the scale.
       or_else: The class of the objects that a config file may give instead of a value.
       path: Whether the value may name a file, so that a run stores it as an absolute path.
       on_resume: "fixed" if a run that is resumed must keep its value, "adjustable" if the steps
@@ -58,10 +58,14 @@ class Rules:
     maximum: float = math.inf
     above: float = -math.inf
     below: float = math.inf
+    example: float | None = None
     or_else: type | tuple[type, ...] = ()
     path: bool = False
     on_resume: Literal["fixed", "adjustable", "on purpose", "free", "kept"] = "fixed"
     holds: Literal["value", "part", "parts"] = "value"
+
+
+_NO_RULES = Rules()
 
 
 def setting(default: T, **rules: Any) -> T:
@@ -70,7 +74,7 @@ def setting(default: T, **rules: Any) -> T:
 
 
 def _rules_of(field: dataclasses.Field[Any] | None) -> Rules:
-    return field.metadata.get(Rules, Rules()) if field else Rules()
+    return field.metadata.get(Rules, _NO_RULES) if field else _NO_RULES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +184,8 @@ def check_arguments(schema: type, **arguments: object) -> None:
 def check_value(name: str, value: object, annotation: object, rules: Rules) -> None:
     """Raises `InputError` unless `value` has the annotated type and keeps the rules."""
     if not isinstance(value, rules.or_else) and (broken := _broken_rule(value, annotation, rules)):
-        raise InputError(f"{name} is {value!r}, but {broken}")
+        hint = "" if rules.example is None else f" Give a value such as {rules.example}."
+        raise InputError(f"{name} is {value!r}, but {broken}{hint}")
 
 
 def union_members(annotation: object) -> tuple[Any, ...]:

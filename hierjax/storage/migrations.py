@@ -32,6 +32,9 @@ def _run_2(run: Document, folder: Any) -> Document:
         config["data"]["keep_copies"] = True  # A data set by name has published splits.
     if run.get("task") == "detection" and config.get("data", {}).get("max_objects") == 100:
         config["data"]["max_objects"] = 0
+    if run.get("task") in ("hcoc", "table"):  # Their parameters had other spellings of None.
+        model = config.get("model", {})
+        model |= {name: None for name, value in model.items() if value in (-1, [-1], "")}
     kind = run["task"] if run.get("task") in ("detection", "hcoc") else "classification"
     # Results were taken for multi-label ones if a custom metric was called "incoherent".
     if kind == "classification" and results.exists() and "metrics.incoherent" not in parts:

@@ -10,10 +10,9 @@ from hierjax import InputError
 from hierjax.evaluation import ClassificationEvaluator, Results, compare
 from hierjax.evaluation.custom_metrics import WithCustomMetrics, check_custom_metrics
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.registry import HCOC_RULES, KINDS, UNKNOWN, Metric
+from hierjax.evaluation.registry import KINDS, UNKNOWN, Metric
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.evaluation.temperature import TemperatureScaling
-from hierjax.hcoc.combination import RULES
 from hierjax.report import print_results
 from hierjax.report.sweep_summary import Summary, sweep_tables
 from tests.boxes import detection_results
@@ -47,7 +46,6 @@ def test_every_metric_of_every_kind_is_declared():
     for results in everything:
         assert [key for key in results.metrics if results.metric(key).unit == UNKNOWN] == []
         assert results.value(KINDS[results.kind].primary) is not None
-    assert HCOC_RULES == RULES
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from scipy.spatial.distance import squareform
 import hierjax as hj
 from hierjax.hcoc import clustering, discover_hierarchy
 from hierjax.hcoc.clustering import NeuralGas
+from hierjax.settings.estimators import CLUSTERINGS
 from tests.hcoc.problems import groups_of, partition, planted, small_model
 
-methods = pytest.mark.parametrize("method", clustering.METHODS)
+methods = pytest.mark.parametrize("method", CLUSTERINGS)
 
 
 def random_confusion(size, count, seed):

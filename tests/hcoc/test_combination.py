@@ -6,10 +6,11 @@ import pytest
 
 from hierjax.estimators import network
 from hierjax.hcoc import weakness_threshold
-from hierjax.hcoc.combination import COMBINATIONS, COMPETENCES, RULES, Inference, run_tree
+from hierjax.hcoc.combination import Inference, run_tree
+from hierjax.settings.estimators import COMBINATIONS, COMPETENCES, HCOC_RULES
 from tests.hcoc.problems import planted, small_model
 
-CHOICES = list(itertools.product(RULES, COMPETENCES, COMBINATIONS))
+CHOICES = list(itertools.product(HCOC_RULES, COMPETENCES, COMBINATIONS))
 
 
 def lookup(tables):
@@ -65,7 +66,7 @@ def test_every_choice_equals_its_definition(trees, choices):
             assert nodes_run[row] == count
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", HCOC_RULES)
 def test_the_geometric_rule_returns_exact_posteriors(trees, rule):
     exact = np.random.default_rng(0).dirichlet(np.full(12, 0.5), 200)
     for nodes in trees:
@@ -94,7 +95,7 @@ def test_restricted_rules_really_skip_nodes(fitted, monkeypatch):
         return forward(networks, features, rows)
 
     monkeypatch.setattr(network, "outputs", count)
-    for rule in RULES:
+    for rule in HCOC_RULES:
         rows_run.clear()
         nodes_run = copy.copy(model).set_params(evaluation=rule).run(features).nodes_run
         assert sum(rows_run) == nodes_run.sum()

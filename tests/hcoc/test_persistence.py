@@ -9,7 +9,7 @@ import pytest
 
 import hierjax as hj
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hcoc.combination import RULES
+from hierjax.settings.estimators import HCOC_RULES
 from tests.hcoc.problems import small_model
 
 
@@ -23,7 +23,7 @@ def test_a_saved_model_comes_back_whole_without_pickle(fitted, tmp_path, monkeyp
     assert loaded.hierarchy_ == model.hierarchy_
     assert loaded.risk(features, labels) == model.risk(features, labels)
     assert [node.weakness for node in loaded.nodes_] == [node.weakness for node in model.nodes_]
-    for rule in RULES:
+    for rule in HCOC_RULES:
         first, second = (copy.copy(each).set_params(evaluation=rule) for each in (model, loaded))
         np.testing.assert_array_equal(first.predict_proba(features), second.predict_proba(features))
 

@@ -15,9 +15,14 @@ CHANGED = {
     "max_depth": [("None", "'auto'"), ("-1", "'auto'")],
     "max_objects": [("100", "0")],
 }
+# In an estimator's config these defaulted to -1 or "", which stood for None and still do.
+NOW_NONE = {"steps", "batch_size", "learning_rate", "weight_decay", "noise", "dropout"}
+NOW_NONE |= {"hidden_layer_sizes", "n_networks", "max_clusters", "class_weight"}
 
 
 def is_as_released(name, released, today):
+    if today == "None" and released in ("-1", "-1.0", "(-1,)", "[-1]", "''"):
+        return name.rpartition(".")[2] in NOW_NONE
     return today == released or (released, today) in CHANGED.get(name.rpartition(".")[2], ())
 
 

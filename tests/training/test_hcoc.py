@@ -13,10 +13,8 @@ from hierjax.cli import main
 from hierjax.config.hcoc import HCOCConfig, HCOCModelConfig
 from hierjax.data.features import FeatureExtractor
 from hierjax.hcoc import HCOCClassifier
-from hierjax.hcoc.combination import RULES
-from hierjax.settings.schema import settings
+from hierjax.settings.estimators import HCOC_RULES
 from hierjax.training import load_config, load_run, train
-from hierjax.training.tasks.tables import TableTask
 from tests.hcoc.problems import SMALL, planted
 from tests.photos import tiny_classifier
 
@@ -48,30 +46,12 @@ def trained(table, tmp_path_factory):
     return folder, train(small_config(folder, evaluation="restricted"), folder / "run")
 
 
-def test_the_configs_defaults_and_choices_are_the_estimators():
-    defaults = HCOCClassifier().get_params()
-    del (
-        defaults["hierarchy"],
-        defaults["classes"],
-        defaults["random_state"],
-        defaults["accuracy"],
-        defaults["column_kinds"],
-    )
-    assert TableTask(load_config("hcoc")).parameters == defaults
-    choices = {item.name: item.field.metadata["choices"] for item in settings(HCOCModelConfig())}
-    for name in ("clustering", "competence", "combination", "evaluation"):
-        assert choices[name] == HCOCClassifier._RULES[name].words
-    auto = load_config("hcoc", ["--config.model.max_depth=auto"])
-    assert auto == load_config("hcoc:auto")
-    assert TableTask(auto).parameters["max_depth"] == "auto"
-
-
 def test_each_rules_figures_are_those_of_the_saved_model(trained, table):
     folder, results = trained
     model = HCOCClassifier.load(folder / "run/model")
     features, labels = table[1].drop(columns="kind").to_numpy(), table[1]["kind"]
     stored = json.loads((folder / "run/metrics.json").read_text())
-    for rule in RULES:
+    for rule in HCOC_RULES:
         probs, nodes_run = model.set_params(evaluation=rule).run(features)
         assert stored[f"{rule}/accuracy"] == pytest.approx(model.score(features, labels))
         assert stored[f"{rule}/log_loss"] == pytest.approx(log_loss(labels, probs))
@@ -87,7 +67,7 @@ def test_eval_prints_the_rules_and_the_tree(trained, capsys):
     printed = capsys.readouterr().out
     assert all(
         text in printed
-        for text in (*RULES, "Log-loss", "Nodes run", "Weakness", "Held out", "[red]")
+        for text in (*HCOC_RULES, "Log-loss", "Nodes run", "Weakness", "Held out", "[red]")
     )
 
 

@@ -9,7 +9,6 @@ from PIL import Image
 
 from hierjax import InputError
 from hierjax.cli import main
-from hierjax.estimators import HierarchicalClassifier
 from hierjax.training import load_config, load_run, train
 from hierjax.training.tasks.tables import TableTask
 from tests.estimators.problems import GROUP_OF, SETTLED, TAXONOMY, animals, tagged
@@ -19,11 +18,6 @@ def config_for(path, *flags, source=""):
     settled = [f"--config.model.{name}={value}" for name, value in SETTLED.items()]
     paths = [f"--config.data.path={path}", f"--config.hierarchy.source={source}"]
     return load_config("table", [*paths, *settled, *flags])
-
-
-def test_the_configs_defaults_are_the_estimators():
-    parameters = TableTask(load_config("table", ["--config.data.path=x"])).parameters
-    assert parameters.items() <= HierarchicalClassifier().get_params().items()
 
 
 def test_a_folder_of_tables_as_they_come(tmp_path):

@@ -13,7 +13,6 @@ from hierjax.data.tables import TableData
 from hierjax.errors import InputError, listing
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
-from hierjax.estimators.parameters import check_parameters
 from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.estimators import classifier_results, hcoc_results
 from hierjax.evaluation.results import Results
@@ -38,14 +37,7 @@ class TableTask:
     ) -> None:
         self.config, self.estimator = config, _ESTIMATORS[config.task]
         self.data = TableData(config.data, config.hierarchy, past, trained_on or {}, hierarchy)
-        self.parameters: dict[str, Any] = {
-            name: None if value in (-1, (-1,), "") else value
-            for name, value in dataclasses.asdict(config.model).items()
-        }
-        if weighting := self.parameters.pop("weighting", None):
-            self.parameters["level_weights"] = config.model.level_weights or weighting
-            self.parameters["inner_labels"] = config.hierarchy.inner_labels
-        check_parameters(self.estimator._RULES, **self.parameters)
+        self.parameters = config.estimator_parameters()
 
     def fit(self) -> Any:
         train, test, divided = self.data.splits
