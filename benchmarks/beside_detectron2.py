@@ -34,7 +34,7 @@ def our_calls(folder: Path, detector: str) -> dict[str, Callable[[], Any]]:
     weights = model_def.zeros() | task.starting_weights()[0]
     state = devices.replicate(jax.device_get(create_train_state(model_def, weights, config)))
     batch = task.data.train.load(BatchRequest(np.arange(2)))
-    batch, stop = devices.shard(batch | {"place": np.arange(2)}), StopRequest().flag
+    batch, stop = devices.shard(batch | {"position": np.arange(2)}), StopRequest().flag
     update = make_train_step(task, model_def, config)
 
     def train() -> Any:

@@ -35,7 +35,7 @@ CANVAS, OBJECTS = (800, 1344), 100  # COCO's largest.
 
 def made_up_batch(config: Any, hierarchy: hj.Hierarchy) -> dict[str, np.ndarray]:
     rng, count = np.random.default_rng(0), config.batch_size
-    batch = {"place": np.arange(count, dtype=np.int32)}
+    batch = {"position": np.arange(count, dtype=np.int32)}
     if config.task != "detection":
         side = config.data.image_size
         return batch | {

@@ -90,7 +90,7 @@ def steps() -> None:
     batch = {
         "inputs": rng.integers(0, 256, (8, 96, 96, 3), np.uint8),
         "labels": rng.integers(0, hierarchy.num_classes, 8, np.int32),
-        "place": np.arange(8, dtype=np.int32),
+        "position": np.arange(8, dtype=np.int32),
     }
     task = create_task(load_config("inaturalist19"), hierarchy)
     compare_steps("ResNet-18, 8 images of 96 px, 1,010 classes, 7 levels", task, batch, 10)
@@ -103,7 +103,7 @@ def steps() -> None:
         "boxes": made_up.clustered_boxes(rng, 8 * count).reshape(count, 8, 4) / 4,
         "labels": rng.integers(0, 80, (count, 8), np.int32),
         "crowd": np.zeros((count, 8), bool),
-        "place": np.arange(count, dtype=np.int32),
+        "position": np.arange(count, dtype=np.int32),
     }
     compare_steps("RetinaNet-50, 192 px, 80 classes, 3 levels", task, batch, 8)
 

@@ -71,7 +71,7 @@ def check_number(value: Any, name: str, *, low: float = -np.inf, high: float = n
 
 
 def check_implementation(implementation: str) -> None:
-    """Refuses all but a loss's tuned twin and its formula."""
+    """Refuses all but a loss's fast kernel and its reference formula."""
     check_choice(implementation, ("auto", "reference"), "implementation")
 
 

@@ -31,7 +31,7 @@ def named_nodes(hierarchy: Hierarchy) -> tuple[list[str], np.ndarray]:
 
 
 def counted_nodes(hierarchy: Hierarchy) -> np.ndarray:
-    """The nodes that the loss and the figures count: each once, and not the root."""
+    """The nodes that the loss and the metrics count: each once, and not the root."""
     return np.setdiff1d(meant_nodes(hierarchy), [hierarchy.root])
 
 

@@ -10,7 +10,7 @@ from hierjax.io.boxes.conventions import BOX_FORMATS
 from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
 from hierjax.io.boxes.sources import TRUTH_FORMATS
 
-_OWN = (
+_BOX_FLAGS = (
     *("split", "truth_format", "results_format"),
     *("image_ids", "category_ids", "box_format", "box_units"),
 )
@@ -39,7 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def is_for_detector(args: argparse.Namespace) -> bool:
-    return any(getattr(args, name) for name in _OWN) or holds_boxes(args.predictions, args.labels)
+    return any(getattr(args, name) for name in _BOX_FLAGS) or holds_boxes(
+        args.predictions, args.labels
+    )
 
 
 def evaluate(args: argparse.Namespace) -> list[Results]:
@@ -52,7 +54,7 @@ def evaluate(args: argparse.Namespace) -> list[Results]:
         raise InputError("--temperature does not apply to boxes. Drop it.")
     if len(args.classes) > 1:
         raise InputError("Give --classes once. Detectors that are compared share their classes.")
-    settings = {name: getattr(args, name) for name in _OWN}
+    settings = {name: getattr(args, name) for name in _BOX_FLAGS}
     return compare_detectors(
         args.labels,
         args.predictions,

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for runs with parts of their own: one for all, or one for each --workdir; "
         "alone, a detector's config whose model.weights are scored",
     )
-    parser.add_argument("--output", metavar="DIR", help="where to write the figures and the report")
+    parser.add_argument("--output", metavar="DIR", help="where to write the metrics and the report")
     parser.add_argument(
         "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
     )
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_output(args: argparse.Namespace, names: Sequence[str], *, is_changed: bool) -> str:
-    """Where the results of runs go. Only a run's own figures may replace those in its folder."""
+    """Where the results of runs go. Only a run's own results may replace those in its folder."""
     from hierjax.report import check_output
 
     default = _default_output(args, is_changed)
@@ -124,7 +124,7 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
 
 
 def _default_output(args: argparse.Namespace, is_changed: bool) -> str:
-    """The run folder's own figures are always those of its latest checkpoint, on its own data."""
+    """The run folder's own results are always those of its latest checkpoint, on its own data."""
     if len(args.workdir) > 1:
         return os.path.join(args.workdir[0], "comparison")
     is_usual = args.temperature == 1 and args.accuracy in (None, DEFAULT_ACCURACY)

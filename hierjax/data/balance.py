@@ -33,8 +33,8 @@ def balance_classes(labels: np.ndarray, num_classes: int, weights: np.ndarray) -
     """Shares the weight of the fine labels equally among their classes, and likewise the coarse."""
     balanced = weights.astype(np.float64)
     for kind in (labels >= num_classes, (labels >= 0) & (labels < num_classes)):
-        _, places, counts = np.unique(labels[kind], return_inverse=True, return_counts=True)
-        balanced[kind] = balanced[kind].sum() / (len(counts) * counts[places])
+        _, positions, counts = np.unique(labels[kind], return_inverse=True, return_counts=True)
+        balanced[kind] = balanced[kind].sum() / (len(counts) * counts[positions])
     return balanced
 
 

@@ -37,7 +37,7 @@ class BatchRequest:
         return self.all_indices[self.share]
 
     def uniform(self, count: int) -> np.ndarray:
-        """`count` draws in [0, 1) for each example to load, by its place in the global batch."""
+        """`count` draws in [0, 1) for each example to load, by its index into the global batch."""
         rng = np.random.default_rng([self.seed, _PER_EXAMPLE, self.step])
         return rng.random((len(self.all_indices), count))[self.share]
 
@@ -58,7 +58,7 @@ class Examples(Protocol):
 def training_batches(
     examples: Examples, batch_size: int, *, seed: int, steps: range, threads: int = 0
 ) -> contextlib.AbstractContextManager[Iterator[Batch]]:
-    """This host's share of the batch of each step, with each example's `place` in the whole."""
+    """This host's share of the batch of each step, with each example's `position` in the whole."""
     share = _host_share(batch_size)
     steps_per_epoch = math.ceil(len(examples) / batch_size)
 
@@ -72,7 +72,7 @@ def training_batches(
     def load(step: int) -> Batch:
         epoch, position = divmod(step, steps_per_epoch)
         request = BatchRequest(epoch_batches(epoch)[position], share, True, seed, step)
-        return examples.load(request) | {"place": np.arange(batch_size, dtype=np.int32)[share]}
+        return examples.load(request) | {"position": np.arange(batch_size, dtype=np.int32)[share]}
 
     return _prefetch(load, steps, threads)
 

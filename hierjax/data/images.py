@@ -29,7 +29,7 @@ _MAX_ASPECT = 4 / 3
 class ImageExamples:
     """The images of `source` at `indices`. `node_ids` has the label for each of its names.
 
-    As a data source, `[i]` is the centre crop and its place in `classes`.
+    As a data source, `[i]` is the centre crop and its index into `classes`.
     """
 
     source: ImageSource
@@ -144,7 +144,7 @@ def open_images(config: ImageDataSettings) -> tuple[ImageExamples, ImageExamples
 def partition_images(
     train: ImageExamples, evaluation: ImageExamples | None, past: Past
 ) -> Partition:
-    """Places in the sources of what `read_images` gave."""
+    """Indices into the sources of what `read_images` gave."""
     split = other = _split_of(train.source, train.config)
     if evaluation is not None and evaluation.source is not train.source:
         other = _split_of(evaluation.source, evaluation.config)

@@ -38,7 +38,7 @@ def check_features(
 
     Args:
       rows: The training table.
-      scored: The evaluation rows. A feature that misleads on them does not raise their figures.
+      scored: The evaluation rows. A feature that misleads on them does not raise their scores.
       groups: The group of each row of both. What related rows have in common is no evidence.
       source: Its path, for the message.
       drop: The columns that are dropped already.
@@ -48,11 +48,11 @@ def check_features(
     names = (sorted(x) if rows.separator else x for x in [*rows.labels, *scored.labels])
     labels = np.unique([str(name).casefold() for name in names], return_inverse=True)[1]
     found = {}
-    for place, column in enumerate(rows.columns):
+    for position, column in enumerate(rows.columns):
         if column_key(column) in map(column_key, keep):
             continue
         kind = rows.kinds.get(column, "number")
-        cells = np.append(rows.features[:, place], scored.features[:, place])
+        cells = np.append(rows.features[:, position], scored.features[:, position])
         values = cells.astype(np.float64) if kind == "number" else _as_codes(cells)
         names_rank = _names_rank(column) or knows(column)
         if _reads_as_id(column, kind, cells, values) or _is_id(
@@ -65,7 +65,7 @@ def check_features(
         columns = list(found)
         faults = ", and ".join(f"{column!r} {fault}" for column, fault in list(found.items())[:5])
         raise InputError(
-            f"{source}: the feature {faults}. Figures from such a feature do not hold for new "
+            f"{source}: the feature {faults}. Results from such a feature do not hold for new "
             f"rows. Leave it out with {as_flag('data.drop', [*drop, *columns])}. If it tells which "
             f"rows belong together, like a patient, pass {as_flag('data.group', columns[0])}. If "
             f"it is a real feature of new rows too, pass {as_flag('data.keep', [*keep, *columns])}."
@@ -109,22 +109,22 @@ def _relation_to_label(
     values: np.ndarray, labels: np.ndarray, groups: np.ndarray, kind: str, names_rank: bool
 ) -> str:
     filled = _filled(values)
-    distinct, places = np.unique(values[filled], return_inverse=True)
+    distinct, positions = np.unique(values[filled], return_inverse=True)
     if len(distinct) == len(filled):
         return ""
     # One row for each group and value, so that a burst's rows do not vouch for one another.
-    firsts = np.unique(groups[filled] * np.int64(len(distinct)) + places, return_index=True)[1]
-    places, labels = places[firsts], labels[filled[firsts]]
-    if _determines(places, labels):
+    firsts = np.unique(groups[filled] * np.int64(len(distinct)) + positions, return_index=True)[1]
+    positions, labels = positions[firsts], labels[filled[firsts]]
+    if _determines(positions, labels):
         return "determines the label"
     has_many = kind == "category" and len(distinct) >= _ENOUGH_ROWS
     if (
         has_many
         and len(distinct) > 3 * len(np.unique(labels))
-        and _determines(places, labels, _SOME_EXCEPTIONS)
+        and _determines(positions, labels, _SOME_EXCEPTIONS)
     ):
         return "has many values, and nearly determines the label"
-    return "is a coarser label" if names_rank and _determines(labels, places) else ""
+    return "is a coarser label" if names_rank and _determines(labels, positions) else ""
 
 
 def _numbers_rows(values: np.ndarray, labels: np.ndarray) -> bool:

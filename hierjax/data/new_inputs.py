@@ -1,4 +1,4 @@
-"""What a user asks a trained run about: images, table rows, or inputs like their own data's."""
+"""What a user asks a trained run about: images, table rows, or inputs like a custom source's."""
 
 import itertools
 import os
@@ -60,15 +60,15 @@ class NewInputs:
             yield name, centre_crop(image, config)
 
     def like(self, spec: InputSpec) -> Named:
-        """Inputs as the user's own data gave them: one, a batch or a list, or files of them."""
+        """Inputs as a custom source gave them: one, a batch or a list, or files of them."""
         inputs = self._inputs
         items = inputs if isinstance(inputs, list) else [inputs]
         if items and all(isinstance(item, str | os.PathLike) for item in items):
             for path in items:
                 yield from self._file_like(os.fspath(path), spec)
         elif items and isinstance(items[0], dict | tuple) and isinstance(inputs, list):
-            for place, item in enumerate(items):
-                yield from _examples_in(as_arrays(item), spec, str(place))
+            for position, item in enumerate(items):
+                yield from _examples_in(as_arrays(item), spec, str(position))
         else:
             yield from _examples_in(as_arrays(inputs), spec, "")
 
@@ -102,9 +102,9 @@ class NewInputs:
             features = columns_by_name(
                 np.asarray(inputs, object), list(map(str, inputs.columns)), columns
             )
-            for place, column in enumerate(columns if spelling.missing else ()):
+            for position, column in enumerate(columns if spelling.missing else ()):
                 if column not in kinds:
-                    features[:, place] = as_cells(features[:, place], spelling.missing)
+                    features[:, position] = as_cells(features[:, position], spelling.missing)
             tables = [(list(map(str, getattr(inputs, "index", range(len(features))))), features)]
         elif isinstance(inputs, str | os.PathLike):
             tables = [_file_rows(inputs, layout, spelling)]
@@ -190,11 +190,11 @@ def _each(inputs: Any) -> Iterable[ImageLike]:
 def columns_by_name(
     features: np.ndarray, columns: Sequence[str], wanted: Sequence[str]
 ) -> np.ndarray:
-    places = {name: place for place, name in enumerate(columns)}
+    positions = {name: position for position, name in enumerate(columns)}
     for name in wanted:
-        if name not in places:
+        if name not in positions:
             raise InputError(f"The data have no column {name!r}.{suggest(name, columns)}")
-    return features[:, [places[name] for name in wanted]]
+    return features[:, [positions[name] for name in wanted]]
 
 
 def _file_rows(path: Any, layout: Layout, spelling: Spelling) -> tuple[list[str], np.ndarray]:

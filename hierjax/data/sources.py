@@ -50,14 +50,14 @@ def shapes_of(spec: InputSpec) -> str:
 
 
 class CheckedSource:
-    """A checked source, whose labels become places in `classes`.
+    """A checked source, whose labels become indices into `classes`.
 
     Attributes:
       classes: The source's own `classes`, or else the names that its labels use, sorted.
       label_form: "name", "names" for a list of them, or "number", which may be an array.
       spec: What every input is like.
       split: Its examples as a hold-out sees them.
-      labels: The place in `classes` of each example's label, unless it has several.
+      labels: The index into `classes` of each example's label, unless it has several.
     """
 
     files: Sequence[str] = ()
@@ -102,21 +102,21 @@ class CheckedSource:
         return SourceExamples(self, indices, node_ids, num_classes)
 
     def read(self, index: int) -> tuple[Any, np.ndarray]:
-        """An input, and the places of its label in `classes`, with -1 for no label."""
+        """An input, and the positions of its label in `classes`, with -1 for no label."""
         inputs, label = self._checked(index)
-        return inputs, self._placed(label)
+        return inputs, self._class_indices(label)
 
-    def _placed(self, label: Any) -> np.ndarray:
+    def _class_indices(self, label: Any) -> np.ndarray:
         if self.label_form == "number" and not self.names_are_numbers:
             return label
         if self.label_form == "number":
             return np.where(label < 0, -1, np.searchsorted(self._numbers, label))
-        places = np.array([self._places[name] for name in label], np.int32)
-        return places if self.label_form == "names" else places[0]
+        positions = np.array([self._index_of[name] for name in label], np.int32)
+        return positions if self.label_form == "names" else positions[0]
 
     @functools.cached_property
-    def _places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.classes)}
+    def _index_of(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.classes)}
 
     @functools.cached_property
     def _numbers(self) -> np.ndarray:
@@ -146,7 +146,7 @@ class CheckedSource:
         if not used:
             raise InputError(f"{self._where} has no labelled example.")
         self.classes = self.classes or [str(name) for name in sorted(used)]
-        self.labels = np.array([*map(self._placed, singles)]) if singles else None
+        self.labels = np.array([*map(self._class_indices, singles)]) if singles else None
         compared: Any = None
         if samples:
             stacked = np.stack(samples)
@@ -191,7 +191,7 @@ class CheckedSource:
             raise InputError(f"{has}, where [0] has {_FORMS[self.label_form]}.")
         if self.label_form != "number":
             names = [str(label)] if self.label_form == "name" else [str(name) for name in label]
-            if self.classes and not self._places.keys() >= set(names):
+            if self.classes and not self._index_of.keys() >= set(names):
                 raise InputError(f"{has}, which its `classes` do not list.")
             return names
         numbers = np.asarray(label)
@@ -203,8 +203,8 @@ class CheckedSource:
         count = np.inf if self.names_are_numbers else len(self.classes)
         if (outside := numbers[(numbers < -1) | (numbers >= count)]).size:
             raise InputError(
-                f"{self._where} has the label {outside[0]} at [{index}], which is no place in its "
-                "`classes`. They count from 0, and -1 is no label."
+                f"{self._where} has the label {outside[0]} at [{index}], which is no index into "
+                "its `classes`. They count from 0, and -1 is no label."
             )
         return numbers
 
@@ -308,6 +308,6 @@ class SourceExamples:
         if self.source.label_form != "names":
             return relabel(np.stack(labels), self.node_ids)
         multi_hot = np.zeros((len(labels), self.num_classes), np.float32)
-        for row, places in zip(multi_hot, labels, strict=True):
-            row[self.node_ids[places]] = 1
+        for row, positions in zip(multi_hot, labels, strict=True):
+            row[self.node_ids[positions]] = 1
         return multi_hot

@@ -99,7 +99,7 @@ class TableData:
         if not rows.columns:
             raise InputError(f"{self.config.path} has no column left to learn from.")
         order = np.argsort(rows.columns)  # Groups must not depend on the order of the columns.
-        kinds = [rows.kinds.get(rows.columns[place], "number") for place in order]
+        kinds = [rows.kinds.get(rows.columns[position], "number") for position in order]
         classes = None if rows.separator else np.unique(rows.labels, return_inverse=True)[1]
         return rows, Split(
             identities.of_rows(rows), Rows.of(rows.features[:, order], kinds), keys, classes
@@ -245,7 +245,7 @@ class TableData:
         from hierjax.data.images import partition_images, read_images
 
         def rows_of(images: Any, indices: np.ndarray) -> tuple[LabelledRows, np.ndarray]:
-            """The labelled ones among these images, and their places in `indices`."""
+            """The labelled ones among these images, and their indices into `indices`."""
             found = self.extractor.examples(dataclasses.replace(images, indices=indices))
             columns = tuple(map(str, range(found.features.shape[1])))
             labels = np.array(images.classes, str)[found.labels]

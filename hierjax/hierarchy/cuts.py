@@ -13,8 +13,8 @@ Memberships = tuple[np.ndarray, np.ndarray]
 
 
 def _whole_nodes(topology: Topology, nodes: np.ndarray) -> Memberships:
-    places, classes = topology.leaves.gather(nodes)
-    return nodes[places], classes
+    positions, classes = topology.leaves.gather(nodes)
+    return nodes[positions], classes
 
 
 def _by_depth(topology: Topology, stand_ins: np.ndarray, level: int) -> Memberships:
@@ -34,8 +34,8 @@ def _by_steps(topology: Topology, stand_ins: np.ndarray, level: int) -> Membersh
     classes = np.flatnonzero(topology.is_leaf)
     nodes = classes.copy()
     if level > 0:
-        own_nodes = topology.first_parent[stand_ins]
-        nodes[stand_ins] = np.where(own_nodes == root, stand_ins, own_nodes)
+        groups = topology.first_parent[stand_ins]
+        nodes[stand_ins] = np.where(groups == root, stand_ins, groups)
 
     # A step onto the root stays where it is.
     if topology.is_tree:
@@ -53,8 +53,8 @@ def _by_steps(topology: Topology, stand_ins: np.ndarray, level: int) -> Membersh
     targets = np.where(parents == root, count + children, parents)
     step = Ragged.of(np.append(children, copies), np.append(targets, copies), 2 * count)
     for _ in range(level):
-        places, nodes = step.gather(nodes)
-        nodes, classes = unique_pairs(nodes, classes[places])
+        positions, nodes = step.gather(nodes)
+        nodes, classes = unique_pairs(nodes, classes[positions])
     return nodes % count, classes
 
 

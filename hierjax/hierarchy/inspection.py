@@ -8,7 +8,7 @@ import numpy as np
 
 from hierjax.errors import listing
 from hierjax.hierarchy.core import Hierarchy
-from hierjax.hierarchy.matching import misspelt_twins
+from hierjax.hierarchy.matching import spelling_variants
 from hierjax.hierarchy.names import GROUP_SUFFIX
 
 _PLACEHOLDERS = ("na", "n/a", "nan", "none", "null", "unknown", "?")
@@ -31,7 +31,7 @@ def oddities(hierarchy: Hierarchy) -> Iterator[str]:
         for name in hierarchy.names
         if not name.endswith(GROUP_SUFFIX)
     ]
-    twins = misspelt_twins(hierarchy.names)
+    variants = spelling_variants(hierarchy.names)
 
     findings = {
         "Levels with no fewer groups than the one below": idle,
@@ -42,7 +42,7 @@ def oddities(hierarchy: Hierarchy) -> Iterator[str]:
         "Classes in no group": named(shallow) if len(sizes) > 1 else [],
         "Names that several nodes share": _repeated(bare),
         "Display names that several classes share": _repeated(shown[: hierarchy.num_classes]),
-        "Names that differ only in spelling": [" and ".join(named(pair)) for pair in twins],
+        "Names that differ only in spelling": [" and ".join(named(pair)) for pair in variants],
         "Names that may stand for a missing value, kept as nodes": [
             repr(name) for name in dict.fromkeys(bare) if name.lower() in _PLACEHOLDERS
         ],

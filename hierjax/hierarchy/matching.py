@@ -110,12 +110,12 @@ def one_spelling(labels: Sequence[str], listed: Container[str] = ()) -> list[str
     return [merged.get(label, label) for label in labels]
 
 
-def misspelt_twins(
+def spelling_variants(
     names: Sequence[str], *, scopes: Mapping[int, int] | None = None
 ) -> list[tuple[int, int]]:
-    """The pairs of places whose names differ only in spelling.
+    """The pairs of positions whose names differ only in spelling.
 
-    With `scopes`, only its places are looked at, and twins must have the same scope.
+    With `scopes`, only its positions are looked at, and both must have the same scope.
     """
     spellings: dict[tuple[int, str], int] = {}
     pairs = []

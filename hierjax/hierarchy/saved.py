@@ -12,7 +12,7 @@ VERSION = 1
 
 
 def to_document(graph: Graph, cut: str) -> dict[str, Any]:
-    """Classes come first in `names`, and `edges` holds [parent, child] places in it."""
+    """Classes come first in `names`, and `edges` holds [parent, child] indices into it."""
     return {
         "format": FORMAT,
         "version": VERSION,

@@ -155,12 +155,12 @@ class Selection:
 
         # A stand-in that is all that is left of its node takes that node's place.
         was_stand_in = np.isin(nodes, self.taxonomy.stand_ins) & ~is_inner[nodes]
-        own = old.first_parent[nodes]
+        group = old.first_parent[nodes]
         fan_out = np.bincount(parents[live], minlength=old.num_nodes)
-        alone = was_stand_in & (fan_out[own] == 1) & (draft_id[own] < 0)
+        alone = was_stand_in & (fan_out[group] == 1) & (draft_id[group] < 0)
         is_inner = is_inner.copy()
-        is_inner[own[alone]] = False
-        draft_id[own[alone]] = class_ids[alone]
+        is_inner[group[alone]] = False
+        draft_id[group[alone]] = class_ids[alone]
 
         inner = np.append(np.flatnonzero(is_inner), old.num_nodes)
         draft_id[inner] = len(nodes) + np.arange(len(inner))
@@ -216,7 +216,7 @@ def _check_distinct(nodes: np.ndarray, names: Sequence[str], node_names: Sequenc
     if np.bincount(nodes).max() == 1:
         return
     node = collections.Counter(nodes.tolist()).most_common(1)[0][0]
-    first, second = (names[place] for place in np.flatnonzero(nodes == node)[:2])
+    first, second = (names[position] for position in np.flatnonzero(nodes == node)[:2])
     if first == second:
         raise InputError(f"The class {first!r} is listed twice.")
     raise InputError(f"The classes {first!r} and {second!r} both mean {node_names[node]!r}.")

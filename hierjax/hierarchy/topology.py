@@ -38,11 +38,11 @@ class Ragged:
         return self.values[self.starts[index] : self.starts[index] + self.sizes[index]]
 
     def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every value of the rows, and the place in `rows` that each came from."""
+        """Every value of the rows, and the position in `rows` that each came from."""
         sizes = self.sizes[rows]
-        places = np.repeat(np.arange(len(rows)), sizes)
+        positions = np.repeat(np.arange(len(rows)), sizes)
         shifts = self.starts[rows] - (np.cumsum(sizes) - sizes)
-        return places, self.values[shifts[places] + np.arange(len(places))]
+        return positions, self.values[shifts[positions] + np.arange(len(positions))]
 
 
 def layers(forward: Ragged, backward: Ragged) -> Iterator[np.ndarray]:
@@ -101,8 +101,8 @@ class Topology:
         """For each node, the least value of itself and its descendants."""
         least = values.copy()
         for layer in reversed(self.downward):
-            places, parents = self.parents.gather(layer)
-            np.minimum.at(least, parents, least[layer][places])
+            positions, parents = self.parents.gather(layer)
+            np.minimum.at(least, parents, least[layer][positions])
         return least
 
     def above(self, nodes: np.ndarray) -> np.ndarray:
@@ -144,8 +144,8 @@ class Topology:
         starts[values], sizes[values] = np.arange(used), 1
         for layer in self.upward[1:]:
             parents, children = self.children.gather(layer)
-            places, leaves = Ragged(starts, sizes, values).gather(children)
-            owners, leaves = unique_pairs(parents[places], leaves)
+            positions, leaves = Ragged(starts, sizes, values).gather(children)
+            owners, leaves = unique_pairs(parents[positions], leaves)
             sizes[layer] = np.bincount(owners)
             starts[layer] = used + np.cumsum(sizes[layer]) - sizes[layer]
             if used + len(leaves) > len(values):

@@ -1,4 +1,4 @@
-"""The digest that version 2 of a run folder kept of a part of the user's own.
+"""The digest that version 2 of a run folder kept of a custom part.
 
 It misses lists, dicts, arrays and imported code. It is only ever compared, for such a folder.
 """

@@ -15,7 +15,7 @@ Document = dict[str, Any]
 
 
 def _run_1(run: Document, folder: Any) -> Document:
-    """Version 1 had no parts of the user's own, and drew coarse labels like any others."""
+    """Version 1 had no custom parts, and drew coarse labels like any others."""
     if run.get("task") == "classification" and "config" in run:
         run["config"]["balance_coarse"] = False
     return run | {"parts": {}, "own_settings": [], "inputs": None}

@@ -60,12 +60,12 @@ def failure(name: str, why: str) -> Answer:
 def with_failures(
     answers: list[Answer], names: Sequence[str], failed: Mapping[str, str]
 ) -> list[Answer]:
-    """The answers, with one for each input that could not be read at its place among `names`."""
+    """The answers, with one for each input that could not be read at its position among `names`."""
     if not failed:
         return answers
     flagged = [failure(name, why) for name, why in failed.items()]
-    place = {name: index for index, name in enumerate(names)}
-    return sorted(answers + flagged, key=lambda answer: place.get(answer.input, 0))
+    position = {name: index for index, name in enumerate(names)}
+    return sorted(answers + flagged, key=lambda answer: position.get(answer.input, 0))
 
 
 def answers_from(

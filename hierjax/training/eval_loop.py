@@ -72,7 +72,7 @@ def with_partition(results: Results, partition: Partition) -> Results:
         "unseen_share": partition.unseen_share,
     }
     rows = np.argsort(partition.evaluation)  # A detector's images are scored in the data's order.
-    if "indices" in arrays:  # A hold-out's examples are known by their place in the data.
+    if "indices" in arrays:  # A hold-out's examples are known by their position in the data.
         rows = arrays["indices"]
         arrays["ids"] = partition.evaluation[rows]
     distinct, groups = np.unique(partition.groups[rows], return_inverse=True)
@@ -88,7 +88,7 @@ def with_partition(results: Results, partition: Partition) -> Results:
         results.notes.append(
             f"{partition.unseen_share:.1%} of the examples are alone in their class, so about as "
             "many new inputs will be of classes that training lacks. The guarantee counts those as "
-            f"wrong. The other figures are for known classes; over all inputs, expect an accuracy "
+            f"wrong. The other metrics are for known classes; over all inputs, expect an accuracy "
             f"of {overall:.1%}."
         )
     return results

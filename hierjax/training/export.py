@@ -122,8 +122,10 @@ def _of_hcoc(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     tensors = _prefixed("scaling.", encoding["scaling"])
     tensors |= {"gaps.medians": encoding["medians"], "gaps.flagged": encoding["flagged"]}
     for index, node in enumerate(run.model.nodes_):
-        for place, (kernel, bias) in enumerate(node.layers):
-            tensors |= _prefixed(f"nodes.{index}.layers.{place}.", {"kernel": kernel, "bias": bias})
+        for position, (kernel, bias) in enumerate(node.layers):
+            tensors |= _prefixed(
+                f"nodes.{index}.layers.{position}.", {"kernel": kernel, "bias": bias}
+            )
         clusters = [node.classes[members] for members in node.clusters.T]
         nodes.append(
             {

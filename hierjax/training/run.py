@@ -70,7 +70,7 @@ class Run:
     def evaluate(self, *, accuracy: float | None = None, temperature: float | str = 1.0) -> Results:
         """Scores the model on the configured evaluation data, less any that it was trained on.
 
-        `accuracy`, by default 0.95, is that of the "guarantee/" figures. See `predict` for both.
+        `accuracy`, by default 0.95, is that of the "guarantee/" metrics. See `predict` for both.
         """
         self._check_calibration(accuracy, temperature)
         results, partition = self.predictor.evaluate(temperature)
@@ -78,10 +78,10 @@ class Run:
         if accuracy is not None:
             add_guarantee(results, accuracy)
         changes = partition.training_changes.in_words
-        if self._has_own_split():
+        if self._has_original_split():
             check_known_examples(self._folder.name, partition)
             changes += partition.evaluation_changes.in_words
-        if self._past.is_unrecorded and (self._has_own_split() or partition.is_held_out):
+        if self._past.is_unrecorded and (self._has_original_split() or partition.is_held_out):
             changes += self._confirm_split(partition, results if temperature == 1 else None)
         if changes:
             message = f"The data have changed since training: {', '.join(changes)}."
@@ -153,8 +153,10 @@ class Run:
         if temperature == 1 and is_alone and not self.changes:
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)
-                own = {"step": self.step, "settings": _settings_of(self.config)}
-                if saved.knows_relatives and all(saved.details.get(k) == x for k, x in own.items()):
+                expected = {"step": self.step, "settings": _settings_of(self.config)}
+                if saved.knows_relatives and all(
+                    saved.details.get(k) == x for k, x in expected.items()
+                ):
                     return saved
         try:
             return self.evaluate(temperature=temperature)
@@ -163,14 +165,14 @@ class Run:
                 raise
             raise InputError(f"Calibrating takes the run's evaluation data. {error}") from None
 
-    def _has_own_split(self) -> bool:
+    def _has_original_split(self) -> bool:
         splits = (item for item in settings(self.config) if item.path[-1] == "eval_split")
         return all(
             stored_value(self._stored.config, item) == as_json(item.value) for item in splits
         )
 
     def _confirm_split(self, partition: Partition, results: Results | None) -> list[str]:
-        """Without a record, only the run's saved figures can show that its data are unchanged."""
+        """Without a record, only the run's saved metrics can show that its data are unchanged."""
         is_final = self.step is None or self.step == self.config.steps
         if results is None or partition.left_out or not is_final:
             results = self._as_first_scored().predictor.evaluate()[0]
@@ -178,10 +180,10 @@ class Run:
         if agrees := devices.ask_main_host(lambda: self._folder.agrees_with(metrics)):
             return []
         if not (partition.is_held_out or "data" in self._stored.parts):
-            return ["the figures are not the saved ones"] if agrees is False else []
+            return ["the metrics are not the saved ones"] if agrees is False else []
         way_out = "Restore its data" if agrees is False else "Resume it first"
         raise InputError(
-            f"{self._folder.name} keeps no record of its examples, and no saved figures confirm "
+            f"{self._folder.name} keeps no record of its examples, and no saved metrics confirm "
             f"this hold-out, so it may hold examples that were trained on. {way_out}, or name "
             "other examples with --config.data.eval_split."
         )

@@ -120,7 +120,7 @@ class RunFolder:
         return Past(record, is_unrecorded=record is None)
 
     def agrees_with(self, metrics: Mapping[str, float]) -> bool | None:
-        """Whether these are the run's saved figures, which shows that its data are unchanged."""
+        """Whether these are the run's saved metrics, which shows that its data are unchanged."""
         if not (self.path / "metrics.json").exists():
             return None
         saved = read_json(self.path / "metrics.json")

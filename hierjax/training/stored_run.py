@@ -1,6 +1,6 @@
 """What `run.json` says of a run, and how a config compares with it.
 
-It holds names and numbers only. A run's own parts come from the config that the user gives.
+It holds names and numbers only. A run's custom parts come from the config that the user gives.
 """
 
 import dataclasses
@@ -49,7 +49,7 @@ class StoredRun:
 
     Attributes:
       config: Every setting, nested as in the config.
-      parts: The name and a digest of each part of the user's own.
+      parts: The name and a digest of each custom part.
       own_settings: The fields that a subclass of the config adds.
       kind, scores, inputs: The model's `Signature`.
       sources: Digests of the weights that the run started from, by the setting that names them.
@@ -244,18 +244,18 @@ def hierarchy_differences(old: Hierarchy, new: Hierarchy) -> Iterator[str]:
     if old == new:
         return
     if set(old.classes) != set(new.classes):
-        for place, one, other in (("there", old, new), ("here", new, old)):
+        for side, one, other in (("there", old, new), ("here", new, old)):
             if only := sorted(set(one.classes) - set(other.classes)):
-                yield f"classes only {place}: {listing([*map(repr, only)])}"
+                yield f"classes only {side}: {listing([*map(repr, only)])}"
     elif old.classes != new.classes:
         first = next(i for i, name in enumerate(old.classes) if name != new.classes[i])
         yield f"class order: {first} is {old.classes[first]!r} there, {new.classes[first]!r} here"
     elif old.cut != new.cut:
         yield f"hierarchy: cut by {old.cut} there, by {new.cut} here"
     else:
-        for place, one, other in (("there", old, new), ("here", new, old)):
+        for side, one, other in (("there", old, new), ("here", new, old)):
             if only := sorted(_edges(one) - _edges(other)):
-                yield f"hierarchy edges only {place}: {listing([*map(repr, only)])}"
+                yield f"hierarchy edges only {side}: {listing([*map(repr, only)])}"
 
 
 def _edges(hierarchy: Hierarchy) -> set[str]:

@@ -54,7 +54,7 @@ def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> 
     def loss_fn(
         params: Weights, variables: Weights, batch: Batch, key: jax.Array
     ) -> tuple[jax.Array, _Aux]:
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch["place"])
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch["position"])
         model = model_def.merge(params | variables, key=keys[0], axis_name=devices.AXIS)
         loss, metrics = task.loss(model, batch, keys)
         chex.assert_rank([loss, *metrics.values()], 0)

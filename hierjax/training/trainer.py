@@ -71,7 +71,7 @@ def train(
             )
             if step < config.steps:
                 results.notes.append(
-                    "Training stopped early, by its score on these examples. The figures are those "
+                    "Training stopped early, by its score on these examples. The results are those "
                     "of the last step, not of the best one, which `--checkpoint best` gives."
                 )
             was_finished = step == start

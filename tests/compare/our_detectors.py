@@ -166,7 +166,7 @@ def training(task, weights, batch, steps):
 
     update = make_train_step(task, model_def, config)
     state = devices.replicate(jax.device_get(create_train_state(model_def, weights, config)))
-    batch = devices.shard(batch | {"place": np.arange(2, dtype=np.int32)})
+    batch = devices.shard(batch | {"position": np.arange(2, dtype=np.int32)})
     with (
         mock.patch.object(targets, "match_objects", recording),
         mock.patch.object(faster_rcnn, "sample_matches", sample),

@@ -26,7 +26,7 @@ class Numbers:
 
 def stream(examples, steps, seed=0):
     with training_batches(examples, 4, seed=seed, steps=steps) as batches:
-        return np.array([[batch["index"], batch["draw"], batch["place"]] for batch in batches])
+        return np.array([[batch["index"], batch["draw"], batch["position"]] for batch in batches])
 
 
 def test_each_epoch_shows_every_example_in_a_new_order():

@@ -128,7 +128,7 @@ def test_a_hold_out_without_a_record_is_refused_where_it_cannot_be_confirmed(sto
     (stored / "table.csv").write_text("".join([header, *sorted(rows)]))
     before = (stored / "hcoc" / "metrics.json").read_text()
     assert main(["eval", f"--workdir={stored}/hcoc"]) == 2
-    assert "no saved figures confirm this hold-out" in capsys.readouterr().err
+    assert "no saved metrics confirm this hold-out" in capsys.readouterr().err
     assert (stored / "hcoc" / "metrics.json").read_text() == before
     oaks = sorted((stored / "photos/train/oak").iterdir())
     for file, pine in zip(oaks, sorted((stored / "photos/train/pine").iterdir()), strict=True):

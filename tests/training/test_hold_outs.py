@@ -121,7 +121,7 @@ def test_a_sorted_table_gives_the_same_figures(tmp_path):
     table.write_text("a,b,label\n0,0,k0\n" + "".join(rows))
     with pytest.warns(InputWarning, match="1 training example is new"):
         assert load_run(tmp_path / "run").evaluate().metrics == results.metrics
-    with pytest.raises(InputError, match="figures stay as they are"):
+    with pytest.raises(InputError, match="results stay as they are"):
         train(small_config(table), tmp_path / "run")
 
 

@@ -59,8 +59,8 @@ def typical_distance(space: Space, members: list[np.ndarray]) -> float:
     It is an upper quantile, so that labels with only a few bursts do not pull it down.
     """
     rng, quantiles, weights = np.random.default_rng(0), [], []
-    for place in rng.permutation(len(members))[:_SAMPLED_LABELS]:
-        rows = rng.permutation(members[place])[:_PAIRS_PER_LABEL]
+    for position in rng.permutation(len(members))[:_SAMPLED_LABELS]:
+        rows = rng.permutation(members[position])[:_PAIRS_PER_LABEL]
         quantiles.append(np.quantile(space.distances(rows)[np.triu_indices(len(rows), 1)], 0.75))
         weights.append(min(len(rows), _SMALL_CLUSTER))
     return float(np.quantile(quantiles, 0.5, weights=weights, method="inverted_cdf"))

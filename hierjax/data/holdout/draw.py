@@ -22,7 +22,7 @@ def hold_out(
       labels: Each example's.
       share: Of the groups.
       seed: Of the draw.
-      groups: Each example's, numbered from 0. By default each is its own.
+      groups: Each example's group, numbered from 0. By default each example is a group.
       spared: Whether each example must be trained on, and its group with it.
       preferred: Whether each is to be held out before any others.
     """

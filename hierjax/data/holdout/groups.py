@@ -28,7 +28,7 @@ class Split:
       identities: [n, 3] digests.
       inputs: How to compare their inputs, if that can be done.
       group_keys: [n] digests of the groups that the user gave, with 0 for none.
-      classes: [n] places in a list of classes, with -1 for no label, if each has one label.
+      classes: [n] indices into a list of classes, with -1 for no label, if each has one label.
       kinds: [n] what examples must share to count as nearly identical. By default, the label.
       is_steady: Whether each input is the same whenever it is read. Otherwise its identity is
         only its position.

@@ -38,7 +38,7 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, data: object) -> "Rules":
-        """Data of the user's own may have any of these settings, or none."""
+        """Custom data may have any of these settings, or none."""
         names = ("holdout", "holdout_seed", "keep_copies")
         values: Any = (getattr(data, name, x) for name, x in zip(names, cls(), strict=True))
         return cls(*values)
@@ -67,8 +67,8 @@ class Partition:
     """Today's examples, divided.
 
     Attributes:
-      train: Places in the training data.
-      evaluation: Places in the evaluation data, or in the training data if `is_held_out`.
+      train: Indices into the training data.
+      evaluation: Indices into the evaluation data, or in the training data if `is_held_out`.
       record: What a run that trains on these must remember.
       training_groups: The group of each training example.
       training_keys: The digest of the group that the user gave it, or 0.
@@ -79,7 +79,7 @@ class Partition:
       digest: Of the examples that are scored.
       training_changes: How the training examples differ from the run's.
       evaluation_changes: Likewise.
-      notes: What a reader of the figures must know.
+      notes: What a reader of the results must know.
     """
 
     train: np.ndarray
@@ -104,7 +104,7 @@ class Partition:
         return cls(none, every, False, _NOTHING, none, none, every, np.zeros(count, bool))
 
     def narrowed(self, trained: np.ndarray, scored: np.ndarray) -> "Partition":
-        """With only these places in `train` and in `evaluation`. The record stays whole."""
+        """With only these indices into `train` and in `evaluation`. The record stays whole."""
         fields = {
             x: getattr(self, x)[trained] for x in ("train", "training_groups", "training_keys")
         }
@@ -240,7 +240,7 @@ def _why_none_is_left(count: int, is_held_out: bool) -> str:
 
 def _notes(divided: Partition, is_training_set: bool) -> tuple[str, ...]:
     if is_training_set:
-        return ("These are the training examples, so the figures do not hold for new ones.",)
+        return ("These are the training examples, so the results do not hold for new ones.",)
     notes = []
     if divided.left_out:
         notes.append(

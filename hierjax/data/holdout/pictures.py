@@ -29,7 +29,7 @@ _OPPONENTS = np.array([[4 / 3, 10, -10], [4 / 3, 0, 20], [4 / 3, -10, -10]], np.
 # A sum of random Fourier features (Rahimi and Recht, 2007) is a smooth histogram.
 _WAVES = (np.cos, np.sin)
 _COLOUR_WAVES = _OPPONENTS @ np.random.default_rng(0).standard_normal((3, 48), np.float32)
-_PLACE_WAVES = 15 * np.random.default_rng(1).standard_normal((2, 32), np.float32)
+_POSITION_WAVES = 15 * np.random.default_rng(1).standard_normal((2, 32), np.float32)
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
@@ -65,11 +65,11 @@ def with_objects(sketches: np.ndarray, images: np.ndarray, centres: np.ndarray) 
 
     `centres` [N, 2] are fractions of the size of the picture that `images` [N] names.
     """
-    places = np.zeros((len(sketches), 2 * _PLACE_WAVES.shape[1]), np.float32)
+    positions = np.zeros((len(sketches), 2 * _POSITION_WAVES.shape[1]), np.float32)
     from_middle = np.stack([abs(centres[:, 0] - 0.5), centres[:, 1]], axis=1, dtype=np.float32)
-    phases = from_middle @ _PLACE_WAVES
-    np.add.at(places, images, np.concatenate([wave(phases) for wave in _WAVES], axis=1))
-    return np.concatenate([sketches, _unit(places)], axis=1, dtype=np.float16)
+    phases = from_middle @ _POSITION_WAVES
+    np.add.at(positions, images, np.concatenate([wave(phases) for wave in _WAVES], axis=1))
+    return np.concatenate([sketches, _unit(positions)], axis=1, dtype=np.float16)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -53,49 +53,49 @@ class History:
     """Finds each of today's examples among a run's own.
 
     Attributes:
-      place: Each example's in the record, or NEW.
+      position: Each example's index in the record, or NEW.
       role: Its role there, or NEW.
     """
 
     def __init__(self, pool: np.ndarray, record: SplitRecord) -> None:
         self.pool, self.record = pool, record
-        self.place = np.full(len(pool), NEW)
+        self.position = np.full(len(pool), NEW)
         for columns in ([CONTENT, NAME, LABEL], [CONTENT, NAME], [CONTENT, LABEL], [CONTENT]):
-            self._match(columns, self.place == NEW)
+            self._match(columns, self.position == NEW)
         # A file that is like none before, but has a known name, has been edited.
         is_copy = np.isin(pool[:, CONTENT], record.identities[:, CONTENT])
-        self._match([NAME], (self.place == NEW) & ~is_copy & (pool[:, NAME] != 0))
-        self.role = np.append(record.roles, NEW)[self.place]
+        self._match([NAME], (self.position == NEW) & ~is_copy & (pool[:, NAME] != 0))
+        self.role = np.append(record.roles, NEW)[self.position]
 
     def _match(self, columns: list[int], is_open: np.ndarray) -> None:
         """Pairs examples that agree in these columns, one to one and those trained on first."""
         now = np.flatnonzero(is_open)
-        before = np.setdiff1d(np.arange(len(self.record.roles)), self.place)
+        before = np.setdiff1d(np.arange(len(self.record.roles)), self.position)
         before = before[np.argsort(self.record.roles[before] == HELD_OUT, kind="stable")]
         keys = (
             _numbered(self.pool[now][:, columns]),
             _numbered(self.record.identities[before][:, columns]),
         )
         _, ours, theirs = np.intersect1d(*keys, return_indices=True)
-        self.place[now[ours]] = before[theirs]
+        self.position[now[ours]] = before[theirs]
 
     def in_order(self, examples: np.ndarray) -> np.ndarray:
         """These examples in the record's order, with new ones last."""
-        order = np.where(self.place == NEW, len(self.record.roles), self.place)
+        order = np.where(self.position == NEW, len(self.record.roles), self.position)
         return examples[np.argsort(order[examples], kind="stable")]
 
     def retired(self, kept: np.ndarray) -> SplitRecord:
         """The examples that were trained on, and are no longer in the training data."""
         is_retired = self.record.roles != HELD_OUT
         known = kept[self.role[kept] != NEW]
-        is_same = self.pool[known, CONTENT] == self.record.identities[self.place[known], CONTENT]
-        is_retired[self.place[known[is_same]]] = False
+        is_same = self.pool[known, CONTENT] == self.record.identities[self.position[known], CONTENT]
+        is_retired[self.position[known[is_same]]] = False
         return self.record.take(is_retired, ONCE_TRAINED)
 
     def changes(self, role: int, chosen: np.ndarray) -> "Changes":
         """How the examples `chosen` differ from those that had this role."""
         known = chosen[self.role[chosen] == role]
-        differs = self.pool[known] != self.record.identities[self.place[known]]
+        differs = self.pool[known] != self.record.identities[self.position[known]]
         before = int(np.sum(self.record.roles == role))
         return Changes(
             "training" if role == TRAINED else "held-out",

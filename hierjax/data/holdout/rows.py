@@ -46,7 +46,7 @@ class Rows:
             terms.eliminate_zeros()
             return cls(np.zeros((count, 0), np.float32), terms)
         table = table.toarray() if sparse.issparse(table) else table
-        worded = [place for place, kind in enumerate(kinds) if kind != "number"]
+        worded = [position for position, kind in enumerate(kinds) if kind != "number"]
         if not worded:
             return cls(_bounded(table), sparse.csr_array((count, 1), dtype=np.float32))
 
@@ -56,9 +56,9 @@ class Rows:
 
         def terms_of(cells: list[Any]) -> list[str]:
             return [
-                f"{place} {term}"
-                for place, cell in zip(worded, cells, strict=True)
-                for term in (words(str(cell)) if kinds[place] == "text" else [cell])
+                f"{position} {term}"
+                for position, cell in zip(worded, cells, strict=True)
+                for term in (words(str(cell)) if kinds[position] == "text" else [cell])
             ]
 
         hashing = HashingVectorizer(analyzer=terms_of, binary=True, norm=None, dtype=np.float32)
@@ -103,10 +103,10 @@ class Rows:
         links = cluster_links(space, members, min(share, isolation) * typical, isolation)
         if not len(links):
             return links
-        _, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        _, positions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         log_chances = _Chance(self, distinct).of_near(*distinct[links].T)
         chances = np.ones(len(distinct))
-        chances[: len(links)] = -np.expm1(-sizes[places[links[:, 0]]] * np.exp(log_chances))
+        chances[: len(links)] = -np.expm1(-sizes[positions[links[:, 0]]] * np.exp(log_chances))
         return distinct[links[_discoveries(chances, np.ones(len(chances)))[: len(links)]]]
 
     def _vectors(self, rows: np.ndarray) -> np.ndarray:
@@ -218,7 +218,7 @@ def _hashing(width: int, rng: np.random.Generator) -> sparse.csr_array:
 def _dimension(vectors: np.ndarray, members: list[np.ndarray]) -> float:
     """In how many directions the rows of one label spread: the participation ratio."""
     rng = np.random.default_rng(0)
-    chosen = (members[place] for place in rng.permutation(len(members))[:_WIDTH])
+    chosen = (members[position] for position in rng.permutation(len(members))[:_WIDTH])
     parts = (vectors[rows[: _SAMPLE // min(len(members), _WIDTH)]] for rows in chosen)
     centred = np.concatenate([part - part.mean(axis=0) for part in parts], dtype=np.float64)
     scatter = centred.T @ centred

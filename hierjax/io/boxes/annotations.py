@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import NO_LABEL, misspelt_twins, one_spelling
+from hierjax.hierarchy.matching import NO_LABEL, one_spelling, spelling_variants
 
 Id = int | str
 # An image's file, or a function that fetches its bytes.
@@ -182,7 +182,7 @@ def supercategories(categories: Sequence[dict[str, Any]]) -> Hierarchy:
     """The hierarchy that COCO categories carry. It is flat if they name no supercategory."""
     names = [category["name"] for category in categories]
     parents = one_spelling([str(x.get("supercategory") or "").strip() for x in categories])
-    if pairs := [f"{names[a]!r} and {names[b]!r}" for a, b in misspelt_twins(names)]:
+    if pairs := [f"{names[a]!r} and {names[b]!r}" for a, b in spelling_variants(names)]:
         raise InputError(
             f"These labels differ only in spelling: {listing(pairs)}. Give a taxonomy that lists "
             "one of them if they are one class, or both if they are two."

@@ -11,7 +11,7 @@ from hierjax.errors import InputError, check_choice, listing, suggest
 from hierjax.hierarchy import saved
 from hierjax.hierarchy.core import Hierarchy, as_taxonomy
 from hierjax.hierarchy.label_index import Label
-from hierjax.hierarchy.matching import misspelt_twins
+from hierjax.hierarchy.matching import spelling_variants
 from hierjax.hierarchy.selection import Classes, Selection, class_names
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.class_lists import read_classes
@@ -270,11 +270,11 @@ def _twins(selection: Selection) -> str:
     names, topology = selection.taxonomy.names, selection.topology
     parent = topology.first_parent
     inner = np.flatnonzero(~topology.is_leaf)
-    pairs = misspelt_twins(names, scopes={node: int(parent[node]) for node in inner.tolist()})
+    pairs = spelling_variants(names, scopes={node: int(parent[node]) for node in inner.tolist()})
     if selection.taxonomy.classes is None and np.count_nonzero(parent < 0) > 1:
         pairs += [
             (a, b)
-            for a, b in misspelt_twins(names)
+            for a, b in spelling_variants(names)
             if (parent[a] < 0) != (parent[b] < 0) and a != parent[b] and b != parent[a]
         ]
     twins = listing([f"{names[a]!r} and {names[b]!r}" for a, b in pairs])

@@ -50,9 +50,7 @@ def check_losses(losses: Any, labels: Any) -> None:
         for leaf in jax.tree.leaves(labels)
     ]
     if not isinstance(losses, jax.Array) or losses.shape not in allowed:
-        hint = " Leave the mean to the trainer." * (
-            np.shape(losses) == () and hasattr(losses, "ndim")
-        )
+        hint = " Leave the mean to the trainer." if getattr(losses, "ndim", None) == 0 else ""
         raise InputError(
             f"config.loss must give one loss per label, of shape {allowed[0]}, but gives "
             f"{shape_of(losses)}.{hint}"
@@ -96,7 +94,7 @@ def check_labels_fit(
 
 
 def check_values(probs: np.ndarray, scores: str) -> None:
-    """Figures above the classes would be wrong for anything but probabilities."""
+    """Metrics above the classes would be wrong for anything but probabilities."""
     low, high, sums = probs.min(), probs.max(), probs.sum(-1)
     if low < 0 or high > 1 + _ROUNDING:
         raise InputError(

@@ -84,7 +84,7 @@ class TableTask:
         return dataclasses.replace(taxonomy, cut=cut, is_checked=True)
 
     def _examples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Places in the training rows, their labels, and their weights.
+        """Indices into the training rows, their labels, and their weights.
 
         A row without weight makes a class of a label that only the evaluation data have.
         """
