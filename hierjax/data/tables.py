@@ -245,7 +245,7 @@ class TableData:
         from hierjax.data.images import partition_images, read_images
 
         def rows_of(images: Any, indices: np.ndarray) -> tuple[LabelledRows, np.ndarray]:
-            """The labelled ones among these images, and their indices into `indices`."""
+            """The labelled ones among these images, and their positions in `indices`."""
             found = self.extractor.examples(dataclasses.replace(images, indices=indices))
             columns = tuple(map(str, range(found.features.shape[1])))
             labels = np.array(images.classes, str)[found.labels]

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -169,10 +168,11 @@ def _best_order(confusions: sparse.csr_array) -> np.ndarray:
     return min_weight_full_bipartite_matching(graph, maximize=True)[1]
 
 
-def check_row_order(
-    paths: Sequence[str], predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy
-) -> None:
-    """Refuses rows that were paired by position, if shuffled labels would do about as well."""
+def near_chance(predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> list[str]:
+    """A note if shuffled labels would do about as well.
+
+    That is no refusal, since no other reading is shown to be better, and a baseline may be random.
+    """
     are_classes = (predicted < hierarchy.num_classes) & (labels < hierarchy.num_classes)
     predicted, labels = predicted[are_classes], labels[are_classes]
     if (
@@ -180,13 +180,13 @@ def check_row_order(
         or len(np.unique(predicted)) < 2
         or len(np.unique(labels)) < 2
     ):
-        return
+        return []
     counts = (np.bincount(x, minlength=hierarchy.num_classes) for x in (predicted, labels))
     by_chance = np.dot(*counts) / len(labels)
     spread = np.sqrt(by_chance * (1 - by_chance / len(labels)))
-    if (hits := np.sum(predicted == labels)) <= by_chance + _STANDARD_ERRORS * spread:
-        raise InputError(
-            f"{paths[0]} is right {hits:,} times in {len(labels):,}, and chance alone gives "
-            f"{by_chance:,.0f}. Its rows may be in another order than those of {paths[1]}. Give "
-            f"both files a column 'id', and check the order of the classes. {_TRUST}"
-        )
+    if np.sum(predicted == labels) > by_chance + _STANDARD_ERRORS * spread:
+        return []
+    return [
+        "The predictions are little better than chance. Their rows were paired with the labels by "
+        "position, so check that both files have the same order, or give both a column 'id'."
+    ]

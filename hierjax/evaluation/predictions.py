@@ -88,7 +88,7 @@ class _Scoring:
         ):
             evidence.check_class_order(self.path, *outcomes)
         if self.paired.pairing.is_by_position and not is_trusted:
-            evidence.check_row_order((self.path, labels.file.path), *outcomes)
+            self.notes += evidence.near_chance(*outcomes)
         if options.accuracy is not None:
             add_guarantee(results, options.accuracy)
         return results

@@ -68,7 +68,7 @@ class Partition:
 
     Attributes:
       train: Indices into the training data.
-      evaluation: Indices into the evaluation data, or in the training data if `is_held_out`.
+      evaluation: Indices into the evaluation data, or into the training data if `is_held_out`.
       record: What a run that trains on these must remember.
       training_groups: The group of each training example.
       training_keys: The digest of the group that the user gave it, or 0.
@@ -104,7 +104,7 @@ class Partition:
         return cls(none, every, False, _NOTHING, none, none, every, np.zeros(count, bool))
 
     def narrowed(self, trained: np.ndarray, scored: np.ndarray) -> "Partition":
-        """With only these indices into `train` and in `evaluation`. The record stays whole."""
+        """With only these indices into `train` and `evaluation`. The record stays whole."""
         fields = {
             x: getattr(self, x)[trained] for x in ("train", "training_groups", "training_keys")
         }

@@ -208,12 +208,11 @@ def test_a_wrong_order_of_classes(order, has_scores):
     assert trusted.metrics["top1_error"] == np.mean(logits[:, order].argmax(1) != labels)
 
 
-def test_rows_in_another_order_without_ids():
+def test_a_model_at_chance_is_scored_with_a_note():
     logits, labels = sample(300)
     files = {"p.npy": logits, "y.npy": np.sort(labels)}
-    with pytest.raises(hj.InputError, match=r"chance alone.*--trust-order"):
-        score(files, LISTED)
-    assert score(files, f"{LISTED} --trust-order").metrics["top1_error"] > 0.7
+    assert "little better than chance" in " ".join(score(files, LISTED).notes)
+    assert "chance" not in " ".join(score(files | {"y.npy": labels}, LISTED).notes)
 
 
 def test_weak_and_biased_models_are_no_evidence():
