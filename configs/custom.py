@@ -1,4 +1,4 @@
-"""An experiment with every part its own. Copy it, and keep the parts that you need.
+"""An experiment in which every part is custom. Copy it, and keep the parts that you need.
 
 python train.py --config configs/custom.py --config.loss.strength=0.2
 python eval.py --workdir runs/custom --config configs/custom.py

@@ -1,4 +1,4 @@
-"""A label per pixel, from parts of one's own: a small U-Net on frames with masks.
+"""A label per pixel, from custom parts: a small U-Net on frames with masks.
 
     python train.py --config configs/segmentation.py[:flat] --config.data.path=FOLDER \
         --config.hierarchy.source=TAXONOMY

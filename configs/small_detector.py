@@ -6,7 +6,7 @@ FOLDER holds images with COCO JSON, Pascal VOC or YOLO labels. The hierarchy is 
 `supercategory` field, unless --config.hierarchy.source names a taxonomy.
 
 Variants: hierarchical (the default) and flat, both RetinaNet, and faster_rcnn.
-docs/results.md has their figures on a data set of chess pieces.
+docs/results.md has their results on a data set of chess pieces.
 """
 
 from hierjax.config.common import LossConfig, OptimizerConfig

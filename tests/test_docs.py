@@ -8,7 +8,8 @@ import pytest
 
 import hierjax
 from hierjax.cli.main import parse
-from hierjax.config.parsing import apply_overrides, load_config
+from hierjax.config.parsing import load_config
+from tests.config.overrides import apply_overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,7 +2,7 @@
 
 python train.py --config cifar100:soft_max_margin --config.loss.margin=5
 
-Its softmax leaves some probability on inner nodes. Here the classes' own is scaled to sum to 1,
+Its softmax leaves some probability on inner nodes. Here that of the classes is scaled to sum to 1,
 which ranks them as the paper does.
 """
 
@@ -21,8 +21,8 @@ class SoftMaxMargin:
     def __call__(self, logits, labels, hierarchy):
         count = hierarchy.num_classes
         is_wrong = 1 - hj.node_probabilities(jax.nn.one_hot(labels, count), hierarchy)
-        own = jnp.take_along_axis(logits[..., :count], labels[..., None], -1)[..., 0]
-        return jax.nn.logsumexp(logits + self.margin * is_wrong, -1) - own
+        true = jnp.take_along_axis(logits[..., :count], labels[..., None], -1)[..., 0]
+        return jax.nn.logsumexp(logits + self.margin * is_wrong, -1) - true
 
 
 def logit_per_node(model, hierarchy, rngs):

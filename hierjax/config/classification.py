@@ -1,7 +1,7 @@
 """A classification experiment, and its built-in data and model."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from jax.typing import DTypeLike
 
@@ -14,12 +14,18 @@ from hierjax.settings.models import ClassifierSettings
 from hierjax.settings.parts import Part, named_parts, part
 from hierjax.settings.schema import setting
 
+if TYPE_CHECKING:  # These are slow to import, and reading a config does not need them.
+    from flax import nnx
+
+    from hierjax.data.images import ImageExamples
+    from hierjax.models.classifier import Classifier
+
 
 @dataclass(slots=True, kw_only=True)
 class ImageDataConfig(ImageDataSettings):
     """The built-in `data` part: labelled images or embeddings."""
 
-    def __call__(self) -> tuple[Any, Any]:
+    def __call__(self) -> tuple["ImageExamples", "ImageExamples"]:
         """The sources to train and to evaluate on."""
         from hierjax.data.images import open_images
 
@@ -33,7 +39,7 @@ class ClassifierConfig(ClassifierSettings):
     def __call__(
         self,
         hierarchy: Hierarchy,
-        rngs: Any,
+        rngs: "nnx.Rngs",
         *,
         num_outputs: int | None = None,
         scores: str = "softmax",
@@ -41,7 +47,7 @@ class ClassifierConfig(ClassifierSettings):
         pretrained: bool = True,
         input_shape: tuple[int, ...] | None = None,
         is_last: bool = True,
-    ) -> Any:
+    ) -> "Classifier":
         """The NNX module. If `frozen`, it is the head alone, and takes the backbone's features."""
         from hierjax.models.classifier import create_classifier
 
@@ -53,7 +59,7 @@ class ClassifierConfig(ClassifierSettings):
 
 @dataclass(slots=True, kw_only=True)
 class ClassificationConfig(GradientConfig):
-    """A classification experiment. Each part may be your own: see docs/extending.md."""
+    """A classification experiment. Each part may be a custom one: see docs/extending.md."""
 
     task: ClassVar[str] = "classification"
 
@@ -81,7 +87,7 @@ class ClassificationConfig(GradientConfig):
         if not (data.image_size and data.eval_crop) and backbone != "vit":
             raise InputError(
                 "config.data.image_size and eval_crop may be 0 only for a transformer, which "
-                "brings its own. Set them, as to 224 and 0.875."
+                "stores them. Set them, for example to 224 and 0.875."
             )
         if data.rand_augment and backbone and (model.frozen or backbone == "none"):
             raise InputError(

@@ -51,7 +51,7 @@ class DetectionConfig(GradientConfig):
         GradientConfig.validate(self)
         if not isinstance(self.model, DetectorConfig) or not isinstance(self.data, BoxDataConfig):
             raise InputError(
-                "The parts of a detector that may be your own are config.model.backbone, "
+                "The parts of a detector that may be custom are config.model.backbone, "
                 "config.loss and config.optimizer."
             )
         model, anchors = self.model, self.model.anchors
@@ -80,7 +80,7 @@ class DetectionConfig(GradientConfig):
             raise InputError("Detectron2's weights need the backbone resnet50 or resnet101.")
 
     def follow_detectron2(self) -> None:
-        """Chooses Detectron2's way wherever the defaults differ from it."""
+        """Matches Detectron2's behaviour wherever the defaults differ from it."""
         is_retinanet = self.model.detector == "retinanet"
         self.data.padding = self.data.crowds = "background"
         self.data.keep_empty = False

@@ -1,4 +1,4 @@
-"""A digest of what each part of the user's own computes, so that an edit cannot go unnoticed.
+"""A digest of what each custom part computes, so that an edit cannot go unnoticed.
 
 It covers the code that is running, which in a notebook need not be that in any file, and every
 value that the code refers to. Comments, docstrings and layout do not count.
@@ -32,8 +32,8 @@ PYTHON = sys.implementation.cache_tag  # Each version has its own bytecode.
 _PLAIN = (str, bytes, int, float, complex, range, slice, enum.Enum, np.dtype, types.NoneType)
 
 
-def fingerprints(config: Any) -> dict[str, dict[str, str]]:
-    """For each part of the user's own, its name and its digest.
+def fingerprints(config: object) -> dict[str, dict[str, str]]:
+    """For each custom part, its name and its digest.
 
     Data have no digest, since their examples are compared instead.
     """
@@ -111,13 +111,13 @@ def _of_class(kind: type) -> list[Any]:
     if _is_library(kind.__module__):
         return [kind.__name__]
     fields = getattr(kind, "__dataclass_fields__", {})
-    own = {
+    members = {
         name: x
         for name, x in vars(kind).items()
         if (inspect.isfunction(x) and inspect.unwrap(x).__code__.co_filename != "<string>")
         or not (name.startswith(("__", "_abc", "_pytree", "_object")) or name in fields)
     }
-    return [kind.__name__, own, *kind.__bases__]
+    return [kind.__name__, members, *kind.__bases__]
 
 
 def _of_function(function: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A config in words: its variants, and each setting with its value and meaning."""
+"""The help text of a config: its variants, and each setting with its value and meaning."""
 
 import ast
 import functools
@@ -11,9 +11,11 @@ import sys
 import textwrap
 import tokenize
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
+from hierjax.config.common import RunConfig
 from hierjax.config.parsing import bundled_configs, find_config, load_config
+from hierjax.config.stored import name_of
 from hierjax.config.variants import UnknownVariant
 from hierjax.settings.parts import custom_parts
 from hierjax.settings.schema import Setting, is_section, settings
@@ -29,24 +31,22 @@ def describe_bundled() -> str:
     return _columns(summaries)
 
 
-def describe_config(name: str | os.PathLike[str], config: Any) -> str:
-    """What the file `name` says of itself, its variants, and the settings of `config`."""
+def describe_config(name: str | os.PathLike[str], config: RunConfig) -> str:
+    """The docstring and the variants of the file `name`, and the settings of `config`."""
     path, _ = find_config(name)
-    parts = {
-        key: getattr(x, "__name__", type(x).__name__) for key, x in custom_parts(config).items()
-    }
+    parts = {key: name_of(x) for key, x in custom_parts(config).items()}
     sections = {
         "": _docstring(path),
         "variants (after a colon; those of different lines combine, as in A,B):\n": "\n".join(
             _wrapped(", ".join(group), "  ", "      ") for group in _variants(os.fspath(path))
         ),
-        "parts of its own:\n": _columns(parts),
+        "custom parts:\n": _columns(parts),
         "settings (as in --config.seed=1):\n": describe_settings(config),
     }
     return "\n\n".join(heading + text for heading, text in sections.items() if text)
 
 
-def describe_settings(config: Any) -> str:
+def describe_settings(config: RunConfig) -> str:
     return _columns({f"{x.name}={_as_flag(x.value)}": meaning(x) for x in settings(config)})
 
 
@@ -65,7 +65,7 @@ def _variants(file: str) -> list[list[str]]:
         load_config(f"{file}:?")
     except UnknownVariant as error:
         return error.groups
-    except Exception:  # It has no variants, or chooses in a way of its own.
+    except Exception:  # It has no variants, or does not use `choose_variants`.
         pass
     return []
 
@@ -101,8 +101,8 @@ def _field_comments(
             )
 
 
-def _docstring(path: Any) -> str:
-    """As it is written: a backslash at the end of a line continues a shell command."""
+def _docstring(path: Path) -> str:
+    """A file's raw docstring, where a backslash at the end of a line continues a command."""
     source = "".join(linecache.getlines(os.fspath(path)))
     tokens = tokenize.generate_tokens(io.StringIO(source).readline)
     first = next(token for token in tokens if token.type not in (tokenize.COMMENT, tokenize.NL))
@@ -110,7 +110,7 @@ def _docstring(path: Any) -> str:
     return inspect.cleandoc(first.string.lstrip("r").strip("\"'")) if is_text else ""
 
 
-def _as_flag(value: Any) -> str:
+def _as_flag(value: object) -> str:
     if isinstance(value, tuple | list):
         return ",".join(map(str, value)) or "()"
     return textwrap.shorten(str(value), 200) if not isinstance(value, str) else value or '""'

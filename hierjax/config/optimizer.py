@@ -32,7 +32,7 @@ class OptimizerConfig:
 
     def __call__(self, steps: int) -> "optax.GradientTransformation":
         """The optax transformation for a run of `steps`."""
-        import optax  # Slow to import, and reading a config does without.
+        import optax  # Slow to import, and reading a config does not need it.
 
         if self.schedule == "cosine":
             schedule = optax.cosine_decay_schedule(self.learning_rate, steps)
@@ -64,7 +64,7 @@ class OptimizerConfig:
             raise InputError("config.optimizer.drop_steps needs optimizer.schedule=piecewise.")
 
 
-def _is_in_backbone(path: Any, _: Any) -> bool:
+def _is_in_backbone(path: jax.tree_util.KeyPath, _: jax.Array) -> bool:
     return "backbone" in jax.tree_util.keystr(path, simple=True, separator=".").split(".")
 
 

@@ -72,7 +72,7 @@ def apply_file(path: Path, config: RunConfig) -> None:
 
 
 def _run(path: Path) -> types.ModuleType:
-    """Runs a file as a module that stays, as dataclasses need, and may import its neighbours."""
+    """Runs a file as a module, which may import its neighbours. Dataclasses need it registered."""
     module = types.ModuleType(f"hierjax_config_{path.stem}")
     module.__file__ = os.path.abspath(path)
     sys.modules[module.__name__] = module
@@ -104,14 +104,6 @@ def bundled_configs() -> dict[str, Path]:
 def bundled_folder() -> Path:
     package = Path(__file__).parents[1]  # A wheel has them inside it, and a clone beside it.
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-
-
-def apply_overrides(config: C, overrides: Sequence[str]) -> C:
-    """A checked copy of `config` with flags applied."""
-    config = copy_config(config)
-    override(config, overrides)
-    config.validate()
-    return config
 
 
 def with_absolute_paths(config: C) -> C:
@@ -170,7 +162,9 @@ def _hint(name: str, known: Mapping[str, Setting], config: RunConfig) -> str:
         return f" Did you mean {deeper[0]!r}?"
     if (top := name.partition(".")[0]) in custom_parts(config):
         fields = ", ".join(other for other in known if other.startswith(f"{top}.")) or "none"
-        return f" config.{top} is your own, and its settings are its dataclass fields: {fields}."
+        return (
+            f" config.{top} is a custom part, and its settings are its dataclass fields: {fields}."
+        )
     return suggest(name, known)
 
 

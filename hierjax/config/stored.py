@@ -25,7 +25,7 @@ ABSENT = "absent"
 _OBJECT = "object"  # The one key of what stands for a value that JSON cannot hold.
 
 
-def to_dict(config: Any) -> dict[str, Any]:
+def to_dict(config: object) -> dict[str, Any]:
     """Every setting, nested as in the config."""
     stored: dict[str, Any] = {}
     for item in settings(config):
@@ -60,7 +60,7 @@ def stored_value(stored: Mapping[str, Any], item: Setting) -> Any:
 
 
 def as_json(value: Any) -> Any:
-    """A value as JSON holds it. What it cannot hold is described, so that a change shows."""
+    """A value as JSON holds it. Other values become a description, so that a change is detected."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, os.PathLike):

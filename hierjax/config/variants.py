@@ -1,9 +1,10 @@
-"""The rows of an experiment's table."""
+"""Variants: the named alternatives that a config file offers, as in `--config FILE:VARIANT`."""
 
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from hierjax.config.classification import ClassificationConfig
 from hierjax.config.parsing import apply_file, bundled_folder
 from hierjax.errors import InputError, suggest
 from hierjax.settings.loss import ClassificationLossConfig
@@ -42,10 +43,10 @@ def choose_variants(variant: str, *groups: Mapping[str, Any]) -> list[Any]:
     return chosen
 
 
-def classification_methods() -> dict[str, Callable[[Any], None]]:
+def classification_methods() -> dict[str, Callable[[ClassificationConfig], None]]:
     """Each loss, and each file of configs/baselines, as a function that puts it into a config."""
 
-    def set_loss(loss: ClassificationLossConfig, config: Any) -> None:
+    def set_loss(loss: ClassificationLossConfig, config: ClassificationConfig) -> None:
         config.loss = loss
 
     losses = classification_losses()

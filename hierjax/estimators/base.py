@@ -1,4 +1,4 @@
-"""What the estimators have in common: their inputs, answers with a guarantee, and their folder."""
+"""The base class of the estimators: input checks, calibration, saving and loading."""
 
 import abc
 import dataclasses
@@ -64,12 +64,12 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """[rows, classes] for encoded rows."""
 
     def _cells_per_row(self) -> int:
-        """How many numbers it takes to predict a row."""
+        """The memory that predicting one row needs, in numbers."""
         return self.hierarchy_.num_nodes
 
     @abc.abstractmethod
     def _stored(self) -> tuple[dict[str, Any], np.ndarray]:
-        """What else `save` writes: JSON, and the weights."""
+        """The subclass's entries of model.json, and its weights."""
 
     @abc.abstractmethod
     def _restore(self, document: dict[str, Any], weights: np.ndarray) -> None: ...
@@ -106,7 +106,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             raise InputError(f"classes is {names!r}, but must be a list of distinct names.")
 
     def _start_fit(self, X: Any) -> tuple[Any, int]:
-        """The checked table, and the seed."""
+        """Checks the parameters and `X`, and returns the table and the seed."""
         self._check_parameters()
         self.__dict__.pop("nodes_", None)  # A fit that fails must not leave half of an older one.
         self._calibration = None
@@ -116,7 +116,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     def _divide(
         self, X: Any, table: Any, ids: np.ndarray, weights: np.ndarray, groups: Any, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The group of each row with a weight, and the rows that `accuracy` keeps from training."""
+        """The group of each weighted row, and the rows that are held out for calibration."""
         names = getattr(self, "feature_names_in_", np.arange(table.shape[1])).tolist()
         self._encoding = Encoding.unfitted(
             table, names, kinds_of_columns(X, table, self.column_kinds)
@@ -133,7 +133,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     def _training_rows(
         self, table: Any, ids: np.ndarray, weights: np.ndarray, groups: np.ndarray, *, dense: bool
     ) -> WeightedRows:
-        """The rows with a weight, encoded by what they alone hold."""
+        """The rows with a positive weight. The encoding is fitted on these alone."""
         rows = np.flatnonzero(weights)
         trained = table if len(rows) == table.shape[0] else table[rows]
         features = self._encoding.fit(trained, dense=dense)
@@ -148,7 +148,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         for start in range(0, table.shape[0], step):
             yield self._encoding(table[start : start + step], start)
 
-    # Answers with a guarantee
+    # Calibration
 
     def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on.
@@ -164,24 +164,24 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         return self
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
-        labels, places = self._distinct(y, count)
-        return nodes_of(labels, self.hierarchy_)[places]
+        labels, inverse = self._distinct(y, count)
+        return nodes_of(labels, self.hierarchy_)[inverse]
 
     def _distinct(self, y: Any, count: int) -> tuple[list[str], np.ndarray]:
-        """The distinct labels, by name if `fit` saw them, and each row's place among them."""
-        labels, places = distinct_labels(y, count, self.hierarchy_.names)
+        """The distinct labels, by name if `fit` saw them, and each row's index among them."""
+        labels, inverse = distinct_labels(y, count, self.hierarchy_.names)
         written = map(str, self.classes_.tolist())
         name_of = dict(zip(written, self.hierarchy_.classes, strict=True))
         if self.classes is not None:
             labels, name_of = np.asarray(self._named(labels)), {}
-        return [name_of.get(label, label) for label in map(str, labels.tolist())], places
+        return [name_of.get(label, label) for label in map(str, labels.tolist())], inverse
 
     def _named(self, y: Any) -> Any:
         """`y`, with each number replaced by its name if `classes` gives those."""
         return y if self.classes is None else wrappers.named(y, self.classes)
 
     def _calibration_groups(self, count: int, seed: int) -> np.ndarray:
-        """Which of `count` groups of rows `accuracy` keeps from training.
+        """Which of `count` groups of rows are held out for calibration.
 
         They are drawn regardless of class: sparing the rare ones would break the guarantee.
         """
@@ -232,14 +232,14 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         dtype = str if self.classes_.dtype.kind == "U" else object
         return np.array([*self.classes_.tolist(), *inner], dtype)[nodes]
 
-    # The folder
+    # Saving and loading
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model to a folder, as JSON and an Orbax checkpoint."""
         from hierjax.storage.checkpoints import save_tree  # Orbax takes seconds to import.
 
         check_is_fitted(self)
-        own, weights = self._stored()
+        model_fields, weights = self._stored()
         safe, groups, inference = self._calibration or (None, None, None)
         document = {
             **self._FORMAT.header,
@@ -250,7 +250,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             "encoding": {name: getattr(self._encoding, name) for name in _STORED_ENCODING},
             "calibrated_with": inference,
             "calibration_groups": groups,
-            **own,
+            **model_fields,
         }
         arrays = {"weights": weights, **self._encoding.arrays}
         arrays |= {"rows": self._trained_rows.identities, "groups": self._trained_rows.keys}

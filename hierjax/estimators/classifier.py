@@ -196,8 +196,8 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
             # A taxonomy may be far larger than its part that the labels reach.
             self._trained = np.flatnonzero(shares)
             reached = load_hierarchy(hierarchy, classes=self.classes_[self._trained].tolist())
-            places = np.where(ids < 0, -1, np.searchsorted(self._trained, ids))
-            return places, special.logit(shares[self._trained]), SeveralLabels(reached)
+            indices = np.where(ids < 0, -1, np.searchsorted(self._trained, ids))
+            return indices, special.logit(shares[self._trained]), SeveralLabels(reached)
 
         self._trained = np.arange(hierarchy.num_classes)
         level_weights = self.level_weights
@@ -216,8 +216,8 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         probs = np.zeros((features.shape[0], len(self.classes_)))
         for layers in self._networks:
             logits = network.logits_of(layers, features).astype(np.float64)
-            own = special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
-            probs[:, self._trained] += own / len(self._networks)
+            member = special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
+            probs[:, self._trained] += member / len(self._networks)
         return probs
 
     def _node_probabilities(self, features: Any) -> np.ndarray:
@@ -237,12 +237,12 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         return np.concatenate(list(map(best, self._encoded(X))))
 
     def _paths_to(self, nodes: np.ndarray) -> np.ndarray:
-        """An inner node's path is as much as its classes have in common."""
+        """An inner node's path is the common prefix of its classes' paths."""
         assert self._paths is not None
-        distinct, places = np.unique(nodes, return_inverse=True)
+        distinct, inverse = np.unique(nodes, return_inverse=True)
         below = (self._paths[self.hierarchy_.classes_under(node)] for node in distinct)
         shared = [np.where((paths == paths[0]).all(0).cumprod(), paths[0], "") for paths in below]
-        return np.array(shared)[places]
+        return np.array(shared)[inverse]
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
         if self._paths is None:
@@ -262,7 +262,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         if self.multilabel_:
             raise InputError(f"{what} is for one label per row, and these rows have several.")
 
-    # The folder
+    # Saving and loading
 
     def _stored(self) -> tuple[dict[str, Any], np.ndarray]:
         document = {

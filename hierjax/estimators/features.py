@@ -1,4 +1,4 @@
-"""From a table as it comes to the rows that a network takes, in a form that needs no pickle."""
+"""Encodes a table's columns as a network's inputs. The fitted state is saved without pickle."""
 
 import dataclasses
 import functools
@@ -25,14 +25,14 @@ _SAMPLE_ROWS = 100_000
 _OFTEN_MISSING = 0.05  # From this share on, a gap is a feature of its own.
 _WIDE, _FEW_ENTRIES = 256, 0.05  # A matrix is kept sparse if it is both.
 _MAX_TERMS = 50_000
-_CATEGORY = 2.0  # What a category's column holds beside standardised numbers.
+_CATEGORY = 2.0  # The value of a one-hot category, beside standardised numbers.
 # A word, or one character of a script that writes no spaces.
 _TOKEN = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+"
 
 
 def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     """A CSR matrix, or an array of floats or of cells. With `reset`, its columns are noted."""
-    if reset and _has_own_numbers(X):  # scikit-learn notes only names that are text.
+    if reset and _has_custom_numbering(X):  # scikit-learn notes only names that are text.
         X = X.rename(columns=str)
     cells = X = X if reset else _in_fitted_order(model, X)
     if hasattr(X, "columns"):
@@ -56,7 +56,7 @@ def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     return table
 
 
-def _has_own_numbers(X: Any) -> bool:
+def _has_custom_numbering(X: Any) -> bool:
     """Whether a frame's columns are numbered otherwise than 0, 1, 2, ..."""
     columns = [*getattr(X, "columns", ())]
     return all(isinstance(x, int | np.integer) for x in columns) and columns != [
@@ -68,7 +68,7 @@ def _in_fitted_order(model: Any, X: Any) -> Any:
     """The columns of a data frame that the model was fitted on, found by their names."""
     names = [*getattr(model, "feature_names_in_", ())]
     columns = {str(column): column for column in getattr(X, "columns", ())}
-    if not names and _has_own_numbers(X) and sorted(X.columns) == [*range(len(columns))]:
+    if not names and _has_custom_numbering(X) and sorted(X.columns) == [*range(len(columns))]:
         return X[sorted(X.columns)]
     if not (names and columns) or (names == [*X.columns]):
         return X
@@ -89,22 +89,22 @@ def kinds_of_columns(X: Any, table: Any, column_kinds: Mapping[Any, str] | None)
     """Each column's kind or notation: as the user says, as a frame's types say, or as it looks."""
     names, count = list(getattr(X, "columns", ())), table.shape[1]
     types = enumerate(getattr(X, "dtypes", ()))
-    kinds = {place: "category" for place, kind in types if str(kind).lower().startswith("categor")}
+    kinds = {index: "category" for index, kind in types if str(kind).lower().startswith("categor")}
     for key, kind in (column_kinds or {}).items():
         check_choice(kind, dict.fromkeys((*KINDS, *NOTATIONS)), f"column_kinds[{key!r}]")
         if key not in names and key not in range(count):
             hint = suggest(str(key), map(str, names))
             raise InputError(f"column_kinds names {key!r}, which is no column of X.{hint}")
         kinds[names.index(key) if key in names else key] = kind
-    for place in range(count if table.dtype == object else 0):
-        if place not in kinds and any(isinstance(cell, str) for cell in table[:, place]):
-            kinds[place] = kind_of(as_cells(table[:, place]))
-    return [kinds.get(place, "number") for place in range(count)]
+    for index in range(count if table.dtype == object else 0):
+        if index not in kinds and any(isinstance(cell, str) for cell in table[:, index]):
+            kinds[index] = kind_of(as_cells(table[:, index]))
+    return [kinds.get(index, "number") for index in range(count)]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaling:
-    """Centres on the median, scales by the spread of the bulk, and reins in the tails."""
+    """Robust scaling: centres on the median, scales by a quantile range, compresses the tails."""
 
     centre: np.ndarray
     inverse_spread: np.ndarray
@@ -113,10 +113,10 @@ class Scaling:
     def fit(cls, features: np.ndarray) -> "Scaling":
         sample = features[:: -(-len(features) // _SAMPLE_ROWS)]
         low, centre, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0).astype(np.float64)
-        # A column that is nearly always the same, such as a rare flag, has no bulk to measure.
+        # A column that is nearly always the same, such as a rare flag, has no quantile range.
         extent = features.max(axis=0).astype(np.float64) - features.min(axis=0)
         spread = np.where(high - low > 1e-6 * extent, high - low, extent) / _NORMAL_RANGE
-        # A constant column teaches nothing, so it must not sway a prediction either.
+        # A constant column carries no information, so it must not affect predictions.
         return cls(centre, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -130,7 +130,7 @@ class Scaling:
 
 @dataclasses.dataclass(eq=False)
 class Encoding:
-    """Numbers, then flags for their gaps, then each other column's categories or terms.
+    """Numbers, then indicators of missing ones, then each other column's categories or terms.
 
     Attributes:
       names: Each column's name, for messages.
@@ -152,8 +152,8 @@ class Encoding:
         """From each column's kind or notation. All rows of the table settle the other notations."""
         kinds = [kind if kind in KINDS else "number" for kind in stated]
         self = cls(list(names), kinds, notations=["" if x in KINDS else x for x in stated])
-        for place in self._places("number") if table.dtype == object else ():
-            self.notations[place] = self._floats(table[:, place], place, self.notations[place])[1]
+        for index in self._columns_of_kind("number") if table.dtype == object else ():
+            self.notations[index] = self._floats(table[:, index], index, self.notations[index])[1]
         self.notations = self.notations if any(self.notations) else []
         return self
 
@@ -195,8 +195,8 @@ class Encoding:
         kinds = self.kinds or ["number"] * table.shape[1]
         cells, numeric = table.copy(), [x for x, kind in enumerate(kinds) if kind == "number"]
         cells[:, numeric] = self._numbers(table, numeric)
-        for place in self._places("category", "text"):
-            cells[:, place] = as_categories(as_cells(table[:, place]))
+        for index in self._columns_of_kind("category", "text"):
+            cells[:, index] = as_categories(as_cells(table[:, index]))
         return Rows.of(cells, kinds)
 
     def __call__(self, table: Any, first_row: int = 0) -> Any:
@@ -223,7 +223,7 @@ class Encoding:
             table = self._numbers(table, range(table.shape[1]))
         matrix = sparse.csr_array(table, dtype=np.float32, copy=True)
         if np.isinf(matrix.data).any():
-            raise InputError("X holds infinity. Put a number, or NaN, in its place.")
+            raise InputError("X holds infinity. Replace it by a number or NaN.")
         matrix.data[np.isnan(matrix.data)] = 0  # The median of such a column.
         matrix.eliminate_zeros()
         return matrix
@@ -231,35 +231,35 @@ class Encoding:
     # A table
 
     def _fit_columns(self, table: np.ndarray) -> None:
-        if (numbers := self._numbers(table, self._places("number"))).size:
+        if (numbers := self._numbers(table, self._columns_of_kind("number"))).size:
             imputer = SimpleImputer(strategy="median", keep_empty_features=True)
             sample = numbers[:: -(-len(numbers) // _SAMPLE_ROWS)]
             gaps = np.isnan(numbers).mean(axis=0)
             self.arrays["medians"] = imputer.fit(sample).statistics_
             self.arrays["flagged"] = gaps >= _OFTEN_MISSING
             self.arrays["scaling"] = vars(Scaling.fit(self._filled(numbers)))
-        for place in self._places("category", "text"):
-            cells = as_cells(table[:, place])
-            if self.kinds[place] == "category":
+        for index in self._columns_of_kind("category", "text"):
+            cells = as_cells(table[:, index])
+            if self.kinds[index] == "category":
                 values, counts = np.unique(as_categories(cells), return_counts=True)
-                # A value that comes once, such as an id, can only be learnt by heart.
+                # A value that comes once, such as an id, could only be memorised.
                 self.words.append(values[counts > (len(values) > _WIDE // 8)].tolist())
             elif any(re.search(_TOKEN, cell) for cell in cells):
                 fitted = _vectorizer(max_features=_MAX_TERMS).fit(cells)
                 self.words.append(fitted.get_feature_names_out().tolist())
-                self.arrays[f"idf{place}"] = fitted.idf_
+                self.arrays[f"idf{index}"] = fitted.idf_
             else:
                 self.words.append([])
 
     def _columns(self, table: np.ndarray, first_row: int) -> Any:
         is_sparse = "text" in self.kinds or sum(map(len, self.words)) > 4 * _WIDE
         blocks: list[Any] = [np.zeros((len(table), 0), np.float32)]
-        if (numbers := self._numbers(table, self._places("number"), first_row)).size:
+        if (numbers := self._numbers(table, self._columns_of_kind("number"), first_row)).size:
             blocks = [Scaling(**self.arrays["scaling"])(self._filled(numbers))]
             blocks.append(np.isnan(numbers[:, self.arrays["flagged"]]).astype(np.float32))
-        for place, encoder in self._encoders.items():
-            cells = as_cells(table[:, place])
-            if self.kinds[place] == "text":
+        for index, encoder in self._encoders.items():
+            cells = as_cells(table[:, index])
+            if self.kinds[index] == "text":
                 blocks.append(_CATEGORY * encoder.transform(cells))
             else:
                 hot = _CATEGORY * encoder.transform(np.array(as_categories(cells), object)[:, None])
@@ -272,41 +272,41 @@ class Encoding:
     @functools.cached_property
     def _encoders(self) -> dict[int, Any]:
         encoders = {}
-        for place, words in zip(self._places("category", "text"), self.words, strict=True):
-            if words and self.kinds[place] == "text":
-                encoders[place] = _vectorizer(vocabulary=words)
-                encoders[place].idf_ = self.arrays[f"idf{place}"]
+        for index, words in zip(self._columns_of_kind("category", "text"), self.words, strict=True):
+            if words and self.kinds[index] == "text":
+                encoders[index] = _vectorizer(vocabulary=words)
+                encoders[index].idf_ = self.arrays[f"idf{index}"]
             elif words:
                 encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore")
-                encoders[place] = encoder.fit(np.array(words, object)[:, None])
+                encoders[index] = encoder.fit(np.array(words, object)[:, None])
         return encoders
 
-    def _places(self, *kinds: str) -> list[int]:
-        return [place for place, kind in enumerate(self.kinds) if kind in kinds]
+    def _columns_of_kind(self, *kinds: str) -> list[int]:
+        return [index for index, kind in enumerate(self.kinds) if kind in kinds]
 
     def _filled(self, numbers: np.ndarray) -> np.ndarray:
         gaps = np.isnan(numbers)
         return np.where(gaps, self.arrays["medians"], numbers) if gaps.any() else numbers
 
-    def _numbers(self, table: np.ndarray, places: Sequence[int], first_row: int = 0) -> np.ndarray:
+    def _numbers(self, table: np.ndarray, indices: Sequence[int], first_row: int = 0) -> np.ndarray:
         """Those columns as floats, with NaN for gaps."""
-        numbers = table if len(places) == table.shape[1] else table[:, places]
+        numbers = table if len(indices) == table.shape[1] else table[:, indices]
         if table.dtype == object:
             numbers = np.empty(numbers.shape)
-            for column, place in enumerate(places):
-                known = (self.notations and self.notations[place]) or "plain"
-                numbers[:, column] = self._floats(table[:, place], place, known, first_row)[0]
+            for column, index in enumerate(indices):
+                known = (self.notations and self.notations[index]) or "plain"
+                numbers[:, column] = self._floats(table[:, index], index, known, first_row)[0]
         if np.isinf(numbers).any():
             row, column = np.argwhere(np.isinf(numbers))[0].tolist()
-            where = self._where(places[column], first_row, row)
-            raise InputError(f"{where} is infinite. Put NaN in its place.")
+            where = self._where(indices[column], first_row, row)
+            raise InputError(f"{where} is infinite. Replace it by NaN.")
         return numbers
 
     def _floats(
-        self, values: np.ndarray, place: int, known: str, first_row: int = 0
+        self, values: np.ndarray, index: int, known: str, first_row: int = 0
     ) -> tuple[np.ndarray, str]:
         """One column of objects as floats, and its notation."""
-        where = functools.partial(self._where, place, first_row)
+        where = functools.partial(self._where, index, first_row)
         if any(isinstance(value, dict | list | set | tuple | np.ndarray) for value in values):
             raise TypeError(
                 f"{where(0)}: each argument must be a string or a number, not a container."
@@ -319,18 +319,18 @@ class Encoding:
             raise InputError(f"{error} If it holds no numbers, say so in column_kinds.") from None
         if (notation := choose_notations({"": found}, {"": known}).get("")) is None:
             ways = (
-                f"\n  {text}\n    column_kinds={ {self._name(place): notation}!r}"
+                f"\n  {text}\n    column_kinds={ {self._name(index): notation}!r}"
                 for notation, text in differences(found, cells).items()
             )
-            cause = f"X, column {self._name(place)!r} can be read in {len(found)} ways"
+            cause = f"X, column {self._name(index)!r} can be read in {len(found)} ways"
             raise InputError(f"{cause}. Fit with the argument of the right one:{''.join(ways)}")
         return found[notation], known or notation
 
-    def _name(self, place: int) -> Any:
-        return self.names[place] if self.names else place
+    def _name(self, index: int) -> Any:
+        return self.names[index] if self.names else index
 
-    def _where(self, place: int, first_row: int, row: int) -> str:
-        return f"X, row {first_row + row}, column {self._name(place)!r}"
+    def _where(self, index: int, first_row: int, row: int) -> str:
+        return f"X, row {first_row + row}, column {self._name(index)!r}"
 
 
 def _vectorizer(**options: Any) -> TfidfVectorizer:

@@ -60,16 +60,16 @@ class Optimization:
 
 
 class Regularisation(NamedTuple):
-    """What keeps a network from learning its rows by heart."""
+    """Regularisation hyperparameters."""
 
     weight_decay: float = 0.0  # AdamW's, times the rate and the steps. On sparse rows, 1 / C.
     noise: float = 0.0  # The scale of Gaussian noise on dense inputs.
-    dropout: float = 0.0  # The share of hidden units that a row goes without.
+    dropout: float = 0.0  # The share of hidden units that is dropped.
 
 
 @dataclasses.dataclass
 class Job:
-    """One network's problem. All its randomness is in `rng`, so its neighbours do not matter."""
+    """One network to train. All its randomness is in `rng`, so other jobs do not affect it."""
 
     layers: Layers
     rows: np.ndarray
@@ -77,7 +77,7 @@ class Job:
     weights: np.ndarray
     regularisation: Regularisation
     rng: np.random.Generator
-    watch: Callable[[np.ndarray], None] | None = None  # Sees the softmax of some batches.
+    watch: Callable[[np.ndarray], None] | None = None  # Gets the softmax of some batches.
 
 
 class Data(NamedTuple):
@@ -85,7 +85,7 @@ class Data(NamedTuple):
 
     features: Any = None  # [rows, inputs], unless they are sparse
     noise: Any = None  # [_NOISE_ROWS, inputs], normal
-    chances: Any = None  # [_NOISE_ROWS, hidden units], uniform
+    dropout_draws: Any = None  # [_NOISE_ROWS, hidden units], uniform
 
 
 class Segment(NamedTuple):
@@ -104,7 +104,7 @@ class Fitter:
     def __init__(self, features: Any, rng: np.random.Generator, *, dropout_units: int = 0) -> None:
         data = Data()
         self._sparse = features if sparse.issparse(features) else None
-        self._entries = 0  # That a sparse batch has room for. It only grows, to spare compiles.
+        self._entries = 0  # The capacity of a sparse batch. It only grows, to avoid compiles.
         if self._sparse is None:
             count, columns = features.shape
             inputs = network.padded_width(columns)
@@ -114,7 +114,7 @@ class Fitter:
                 network.pad(noise, (_NOISE_ROWS, inputs)),
             )
         if dropout_units:
-            data = data._replace(chances=rng.random((_NOISE_ROWS, dropout_units), np.float32))
+            data = data._replace(dropout_draws=rng.random((_NOISE_ROWS, dropout_units), np.float32))
         self._data = devices.replicate(data)
 
     def train(self, jobs: Sequence[Job], optimization: Optimization) -> list[Layers]:
@@ -124,10 +124,10 @@ class Fitter:
         length = min(_SEGMENT_STEPS, math.ceil(optimization.steps / _MIN_SEGMENTS))
         rates = optimization.learning_rate * rise_and_fall
         copies = jax.local_device_count()
-        places = copies * network.padded_size(math.ceil(len(jobs) / copies))
+        slots = copies * network.padded_size(math.ceil(len(jobs) / copies))
 
         def stack(*arrays: Any) -> np.ndarray:
-            return np.stack([*arrays, *arrays[-1:] * (places - len(arrays))])
+            return np.stack([*arrays, *arrays[-1:] * (slots - len(arrays))])
 
         def unstack(array: Any) -> np.ndarray:
             return np.reshape(np.asarray(array), (-1, *array.shape[2:]))
@@ -136,16 +136,16 @@ class Fitter:
         outputs = max(size[-1] for size in sizes)
         layers = jax.tree.map(stack, *(network.pad_layers(job.layers, outputs) for job in jobs))
         zeros = jax.tree.map(np.zeros_like, layers)
-        moments = optax.ScaleByAdamState(np.zeros(places, np.int32), zeros, zeros)
+        moments = optax.ScaleByAdamState(np.zeros(slots, np.int32), zeros, zeros)
         state = devices.shard((layers, moments))
 
         is_watched = any(job.watch for job in jobs)
         steps = _on_devices(optimization.loss, is_watched)
-        room = _SEGMENT_STEPS
+        capacity = _SEGMENT_STEPS
         if self._sparse is not None:
-            room = length = _SPARSE_SEGMENT_STEPS
+            capacity = length = _SPARSE_SEGMENT_STEPS
         for part in network.blocks(rates.astype(np.float32), length):
-            drawn = [self._draw(job, part, optimization, room) for job in jobs]
+            drawn = [self._draw(job, part, optimization, capacity) for job in jobs]
             segments = jax.tree.map(stack, *map(self._with_entries, drawn))
             count = devices.replicate(np.int32(len(part)))
             state, probs = steps(state, devices.shard(segments), count, self._data)
@@ -159,7 +159,9 @@ class Fitter:
             for index, size in enumerate(sizes)
         ]
 
-    def _draw(self, job: Job, rates: np.ndarray, optimization: Optimization, room: int) -> Segment:
+    def _draw(
+        self, job: Job, rates: np.ndarray, optimization: Optimization, capacity: int
+    ) -> Segment:
         """Systematic sampling: each row comes up as often as its weight says, give or take one."""
         shape = (len(rates), optimization.batch_size)
         cumulative = np.cumsum(job.weights)
@@ -168,7 +170,7 @@ class Fitter:
         picks = job.rng.permutation(picks).reshape(shape)
         batches = (job.rows[picks], job.labels[picks], job.rng.integers(_NOISE_ROWS, size=shape))
         rows, labels, noise_rows = (
-            np.resize(batch.astype(np.int32), (room, *batch.shape[1:])) for batch in batches
+            np.resize(batch.astype(np.int32), (capacity, *batch.shape[1:])) for batch in batches
         )
         spread = optimization.learning_rate * optimization.steps
         if self._sparse is not None:
@@ -178,7 +180,7 @@ class Fitter:
                 self._entries = network.padded_size(needed + needed // 8)
         decay, *others = job.regularisation
         regularisation = Regularisation(*np.array([decay / spread, *others], np.float32))
-        return Segment(rows, labels, noise_rows, network.pad(rates, (room,)), regularisation)
+        return Segment(rows, labels, noise_rows, network.pad(rates, (capacity,)), regularisation)
 
     def _with_entries(self, segment: Segment) -> Segment:
         if self._sparse is None:
@@ -186,12 +188,12 @@ class Fitter:
         steps, size = segment.rows.shape
         drawn = self._sparse[segment.rows.ravel()].tocoo()
         step, row = np.divmod(drawn.row, size)
-        place = np.arange(drawn.nnz) - np.searchsorted(step, np.arange(steps))[step]
+        offset = np.arange(drawn.nnz) - np.searchsorted(step, np.arange(steps))[step]
         entries = []
         for values, spare in ((row, size - 1), (drawn.col, 0), (drawn.data, 0)):
             dtype = np.float32 if values is drawn.data else np.int32
             entries.append(np.full((steps, max(self._entries, 1)), spare, dtype))
-            entries[-1][step, place] = values
+            entries[-1][step, offset] = values
         return segment._replace(rows=tuple(entries))
 
 
@@ -208,8 +210,8 @@ def training_steps(
             inputs = SparseRows(rows, columns, values, len(draws))
         else:
             inputs = data.features[segment.rows[step]] + noise * data.noise[draws]
-        if data.chances is not None:
-            kept = (data.chances[draws] >= dropout) / (1 - dropout)
+        if data.dropout_draws is not None:
+            kept = (data.dropout_draws[draws] >= dropout) / (1 - dropout)
         return network.forward(layers, inputs, kept)
 
     def objective(layers: Layers, step: jax.Array) -> jax.Array:

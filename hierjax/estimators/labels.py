@@ -1,4 +1,4 @@
-"""Users' labels and weights, checked, and placed in a taxonomy."""
+"""Checks `y` and the weights, and matches the labels to a taxonomy."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ _CONTAINERS = list | tuple | set | frozenset | np.ndarray
 
 
 class Targets(NamedTuple):
-    """What `y` says.
+    """The contents of `y`.
 
     Attributes:
       hierarchy: The taxonomy over the classes.
@@ -117,7 +117,7 @@ def nodes_of(
     return index.nodes(labels)
 
 
-def _place(
+def _hierarchy_for(
     labels: Sequence[Label], selection: Selection, inner_labels: str
 ) -> tuple[Hierarchy, np.ndarray]:
     graph, ids = selection.for_labels(labels, inner_labels)
@@ -132,19 +132,19 @@ def _of_names(
     classes: Sequence[Any] | None,
 ) -> Targets:
     spellings = frozenset() if selection is None else selection.labels.spellings
-    labels, places = distinct_labels(y, count, spellings)
+    labels, inverse = distinct_labels(y, count, spellings)
     if classes is None and selection is not None:
         wrappers.check_not_renumbered(labels, list(spellings))
     names = [*map(str, (labels if classes is None else wrappers.named(labels, classes)).tolist())]
     if selection is None:
         hierarchy, ids = Hierarchy.flat(names), np.arange(len(names), dtype=np.int32)
     else:  # A class that is a whole number is spelt as in the taxonomy.
-        own = [selection.names[node] for node in selection.labels.nodes(names, quiet=True)]
-        names = [a if whole(a) == whole(b) else b for a, b in zip(own, names, strict=True)]
-        hierarchy, ids = _place(names, selection, inner_labels)
+        listed = [selection.names[node] for node in selection.labels.nodes(names, quiet=True)]
+        names = [a if whole(a) == whole(b) else b for a, b in zip(listed, names, strict=True)]
+        hierarchy, ids = _hierarchy_for(names, selection, inner_labels)
     wrappers.check_all_are_classes(len(labels), hierarchy.num_classes)
     firsts = np.unique(ids, return_index=True)[1][: hierarchy.num_classes]
-    return Targets(hierarchy, labels[firsts], ids[places])
+    return Targets(hierarchy, labels[firsts], ids[inverse])
 
 
 def distinct_labels(
@@ -219,7 +219,7 @@ def _of_paths(
         index = selection.labels
         pairs = zip(paths, index.nodes(paths).tolist(), strict=True)
         names = [x[-1] if [*index.candidates(x[-1])] == [node] else x for x, node in pairs]
-    hierarchy, ids = _place(names, selection, inner_labels)
+    hierarchy, ids = _hierarchy_for(names, selection, inner_labels)
     depth = max(map(len, paths))
     padded = np.array([path + ("",) * (depth - len(path)) for path in paths])
     id_of = dict(zip(paths, ids.tolist(), strict=True))
@@ -243,26 +243,26 @@ def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, given: Selection
 
     def over(nodes: Any) -> tuple[Hierarchy, dict[int, int]]:
         nodes = sorted({*nodes, *selection.listed.tolist()}, key=selection.names.__getitem__)
-        hierarchy, _ = _place([selection.names[node] for node in nodes], selection, "class")
-        return hierarchy, {node: place for place, node in enumerate(nodes)}
+        hierarchy, _ = _hierarchy_for([selection.names[node] for node in nodes], selection, "class")
+        return hierarchy, {node: index for index, node in enumerate(nodes)}
 
-    full, place_of = over(found)
+    full, index_by_node = over(found)
     meant = meant_nodes(full)
-    named = node_sets([[place_of[node_of[n]] for n in row] for row in rows], full)
+    named = node_sets([[index_by_node[node_of[n]] for n in row] for row in rows], full)
     specific = most_specific(named, full)
-    back = {int(meant[place]): node for node, place in place_of.items()}
+    back = {int(meant[index]): node for node, index in index_by_node.items()}
     nodes = [back[node] for node in specific.indices.tolist()]
     gaps = _beyond_the_union(named[np.flatnonzero(is_used)], full)
     gap_of = {name: gaps[node] for node, name in name_of_node(full).items() if gaps[node]}
     short = {node: gap_of[name] for node, name in enumerate(selection.names) if name in gap_of}
-    hierarchy, place_of = over([*nodes, *short])
+    hierarchy, index_by_node = over([*nodes, *short])
     ids = np.full((len(rows), sets.sizes(specific).max()), -1, np.int32)
     owners = sets.owners(specific)
-    ids[owners, np.arange(len(nodes)) - specific.indptr[owners]] = [place_of[n] for n in nodes]
+    ids[owners, np.arange(len(nodes)) - specific.indptr[owners]] = [index_by_node[n] for n in nodes]
     used = ids[is_used]
     shares = np.bincount(used[used >= 0], minlength=hierarchy.num_classes) / (len(used) + 1)
     for node, gap in short.items():
-        shares[place_of[node]] = max(shares[place_of[node]], gap)
+        shares[index_by_node[node]] = max(shares[index_by_node[node]], gap)
     return Targets(hierarchy, np.array(hierarchy.classes), ids, shares=shares)
 
 

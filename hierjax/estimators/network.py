@@ -117,7 +117,7 @@ def outputs(
     *,
     normalised: bool = True,
 ) -> list[np.ndarray]:
-    """Each network's log-softmax, or else its logits, for its own rows of `features`.
+    """Each network's log-softmax, or else its logits, for its `rows` of `features`.
 
     Their rows are cut into tiles, and a call takes the next tiles, whichever networks they are for.
     All calls are under way before the first result is fetched.
@@ -139,7 +139,7 @@ def outputs(
             owners = np.resize([k for k, _ in some], count)
             layers = jax.tree.map(lambda *x: np.stack(x), *(padded[k] for k in owners))
             calls.append((some, prediction_step(layers, inputs, normalised)))
-    found = [np.empty((len(own), size), np.float32) for own, size in zip(rows, counts, strict=True)]
+    found = [np.empty((len(x), size), np.float32) for x, size in zip(rows, counts, strict=True)]
     for some, result in calls:
         for tile, (k, start) in zip(np.asarray(result), some, strict=False):
             found[k][start : start + height] = tile[: len(rows[k]) - start, : counts[k]]

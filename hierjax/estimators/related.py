@@ -23,7 +23,7 @@ _log = logging.getLogger("hierjax")
 
 
 class KnownGroups(NamedTuple):
-    """As `groups`, the complete groups that a run has found already, and the user's own."""
+    """A value of `groups` for a run that has found its groups already, with the user's keys."""
 
     ids: np.ndarray
     keys: np.ndarray | None
@@ -57,8 +57,8 @@ class TrainedRows:
     """What an estimator remembers of its training rows.
 
     Attributes:
-      identities: [n, 3] their digests.
-      keys: Those of their groups.
+      identities: [n, 3] digests of the rows.
+      keys: The keys of their groups.
       split: The rows themselves, by which near copies are found. They are never stored.
     """
 
@@ -85,7 +85,7 @@ class TrainedRows:
         is_trained = np.isin(new.identities[:, CONTENT], contents)
         if self.split is not None and ours.is_like(new.inputs):
             pool, is_old = self.split.joined(new), np.ones(len(self.split), bool)
-        else:  # Each row that was trained on stands in for its own original.
+        else:  # Each row that was trained on represents its training copy.
             inputs: Any = new.inputs
             rows = np.flatnonzero(is_trained)
             pool = Split(new.identities[rows], inputs.take(rows)).joined(new)

@@ -52,22 +52,22 @@ def default_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
 
 def _of_one_label(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
-    """A fold may hold labels that its training rows lack, so both are placed in the taxonomy."""
+    """A fold may hold labels that its training rows lack, so both are matched to the taxonomy."""
     best = model._best_classes(X)
     weights = labels.checked_weights(sample_weight, len(best))
     both: list[Any]
     if model._paths is None:
-        distinct, places = labels.distinct_labels(
+        distinct, inverse = labels.distinct_labels(
             model._named(y), len(best), model.hierarchy_.names
         )
         form, both = "names", [*map(str, model._named(model.classes_)), *map(str, distinct)]
     else:
         form, both = "paths", [*model._paths.tolist(), *labels.rows_of_names(y, len(best))]
-        places = np.arange(len(best))
+        inverse = np.arange(len(best))
     is_used = np.ones(len(both), bool)
     targets = labels.read_targets(both, is_used, model._source, form, model.inner_labels)
     hierarchy, count = targets.hierarchy, len(model.classes_)
-    predicted, true = targets.ids[best], targets.ids[count:][places]
+    predicted, true = targets.ids[best], targets.ids[count:][inverse]
 
     # A coarse label says nothing below itself, so a class under it is right.
     above_true, above_predicted = (sets.ancestors(hierarchy)[ids] for ids in (true, predicted))
@@ -95,7 +95,7 @@ def _distance(predicted: int, true: int, hierarchy: Hierarchy) -> int:
 
 def _of_lists(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
     if sample_weight is not None:
-        raise InputError("The figures for several labels per row take no sample_weight.")
+        raise InputError("The metrics for several labels per row take no sample_weight.")
     scores = np.concatenate(list(map(model._node_probabilities, model._encoded(X))))
     rows, hierarchy = labels.rows_of_names(y, len(scores)), model.hierarchy_
     if model.hierarchy is None:  # A label that training lacks is then no node, but still missed.

@@ -1,4 +1,4 @@
-"""Trains the networks of a `HierarchicalClassifier`, with settings that suit the data."""
+"""Trains the networks of a `HierarchicalClassifier`, with hyperparameters that suit the data."""
 
 import dataclasses
 import logging
@@ -32,7 +32,7 @@ _TRIAL_SHARE = 0.4  # Of the steps.
 _MIN_TRIAL_ROWS, _MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS = 100, 4000, 2**23
 _FEW_ROWS, _MEMBERS = 5000, 3  # With few rows, the mean of several networks is better and cheap.
 
-# Each ladder runs from weak to strong, and a search starts on its middle rung.
+# Each grid runs from weak to strong regularisation, and the search starts in its middle.
 _PENALTIES = (0.002, 0.015, 0.1, 0.5, 2.5)
 _DECAYS_AND_DROPOUTS = ((0.25, 0.0), (1.0, 0.1), (4.0, 0.3), (8.0, 0.5), (16.0, 0.7))
 _NOISES_PER_GAP, _LINEAR_NOISES_PER_GAP = (0.0, 0.3, 0.7, 1.2, 2.0), (0.0, 0.6, 1.3, 2.2, 3.5)
@@ -104,17 +104,21 @@ class _Model:
     def __post_init__(self) -> None:
         features, rng = self.examples.features, np.random.default_rng([self.seed, 1])
         self.length = 1.0  # What the rows were divided by.
-        is_open = self.parameters.weight_decay is None and self.parameters.learning_rate is None
-        if is_open and not self.hidden and _are_counts(features):
+        is_automatic = (
+            self.parameters.weight_decay is None and self.parameters.learning_rate is None
+        )
+        if is_automatic and not self.hidden and _are_counts(features):
             self.length = float(np.linalg.norm(features) / len(features) ** 0.5)
             features = sparse.csr_array(features / self.length)
             self.examples = self.examples._replace(features=features)
         self.optimization = _optimization(self.parameters, features, self.hidden, self.loss)
         self.fitter = Fitter(features, rng, dropout_units=sum(self.hidden))
         self.trials: dict[Regularisation, _Trial] = {}
-        self.best = _search(_ladders(features, self.hidden, self.parameters, rng), self._is_better)
+        self.best = _search(_grids(features, self.hidden, self.parameters, rng), self._is_better)
 
-    def train(self, rows: np.ndarray, how: Regularisation, share: float, number: int = 0) -> Layers:
+    def train(
+        self, rows: np.ndarray, regularisation: Regularisation, share: float, number: int = 0
+    ) -> Layers:
         """A new network, after a share of the steps."""
         features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
@@ -122,7 +126,7 @@ class _Model:
         *inner, (kernel, _) = network.initial_layers(sizes, rng)
         layers = [*inner, (0 * kernel, self.bias.astype(np.float32))]
         steps = math.ceil(share * self.optimization.steps)
-        job = Job(layers, rows, labels[rows], weights[rows], how, rng)
+        job = Job(layers, rows, labels[rows], weights[rows], regularisation, rng)
         (layers,) = self.fitter.train([job], dataclasses.replace(self.optimization, steps=steps))
         if not np.isfinite(network.packed([layers])).all():
             raise InputError("Training diverged. Lower learning_rate.")
@@ -133,20 +137,25 @@ class _Model:
         layers = self.train(np.arange(len(self.examples.labels)), self.best, 1, number)
         if self.hidden or not sparse.issparse(self.examples.features):
             return layers
-        # The penalty that ranks classes best leaves a linear model too unsure.
+        # The penalty that ranks classes best leaves a linear model underconfident.
         scale = self.trials[self.best].scale if self.best in self.trials else 1.0
         return [(scale / self.length * kernel, scale * bias) for kernel, bias in layers]
 
-    def trial(self, how: Regularisation) -> _Trial:
-        if how not in self.trials:
+    def trial(self, regularisation: Regularisation) -> _Trial:
+        if regularisation not in self.trials:
             assert self.split is not None
-            layers = self.train(self.split[0], how, _TRIAL_SHARE)
+            layers = self.train(self.split[0], regularisation, _TRIAL_SHARE)
             logits = network.logits_of(layers, self.examples.features[self.split[1]])
             scaled = ((self.loss.probabilities(x * logits), x) for x in self.loss.scales)
             found = (_Trial(self.risks(probs), probs, scale) for probs, scale in scaled)
-            self.trials[how] = min(found, key=lambda trial: trial.risks.sum())
-            _log.debug("%s, %s: held-out risk %.4f", self.hidden, how, self.trials[how].risks.sum())
-        return self.trials[how]
+            self.trials[regularisation] = min(found, key=lambda trial: trial.risks.sum())
+            _log.debug(
+                "%s, %s: held-out risk %.4f",
+                self.hidden,
+                regularisation,
+                self.trials[regularisation].risks.sum(),
+            )
+        return self.trials[regularisation]
 
     def risks(self, probs: np.ndarray) -> np.ndarray:
         assert self.split is not None
@@ -154,7 +163,7 @@ class _Model:
         return weights / weights.sum() * self.loss.risk(probs, labels)
 
     def _is_better(self, tried: Regularisation, best: Regularisation) -> bool:
-        """A trial is short, and new rows are seldom quite like the old, so doubt favours more."""
+        """Prefers stronger regularisation when the validation risks are close."""
         if self.split is None:
             return False
         errors = -0.5 if tried > best else 1
@@ -168,7 +177,7 @@ def _are_counts(features: Any) -> bool:
 
 
 def _is_lower(risks: np.ndarray, others: np.ndarray, errors: float = 1) -> bool:
-    """By more than this many standard errors, so that few rows do not sway a choice."""
+    """Whether the total risk is lower by more than `errors` standard errors."""
     gains = others - risks
     return bool(gains.sum() > errors * np.linalg.norm(gains - gains.mean()))
 
@@ -192,36 +201,36 @@ def _optimization(
     )
 
 
-def _ladders(
+def _grids(
     features: Any, hidden: Sequence[int], parameters: ClassifierParameters, rng: np.random.Generator
 ) -> list[list[dict[str, float]]]:
-    """The values to try, with those that the user gave on every rung."""
+    """The values to try, with those that the user gave held fixed."""
     if sparse.issparse(features):
-        ladders = [[{"weight_decay": p, "dropout": 0.5 * bool(hidden)} for p in _PENALTIES]]
+        grids = [[{"weight_decay": p, "dropout": 0.5 if hidden else 0.0} for p in _PENALTIES]]
     else:
         gap = typical_gap(features, rng)
         noises = _NOISES_PER_GAP if hidden else _LINEAR_NOISES_PER_GAP
-        ladders = [
-            [{"weight_decay": w, "dropout": d * bool(hidden)} for w, d in _DECAYS_AND_DROPOUTS],
+        grids = [
+            [{"weight_decay": w, "dropout": d if hidden else 0.0} for w, d in _DECAYS_AND_DROPOUTS],
             [{"noise": round(share * gap, 3)} for share in noises],
         ]
     given = {k: x for k in Regularisation._fields if (x := getattr(parameters, k)) is not None}
-    return [[{k: given.get(k, x) for k, x in point.items()} for point in grid] for grid in ladders]
+    return [[{k: given.get(k, x) for k, x in point.items()} for point in grid] for grid in grids]
 
 
 def _search(
-    ladders: list[list[dict[str, float]]],
+    grids: list[list[dict[str, float]]],
     is_better: Callable[[Regularisation, Regularisation], bool],
 ) -> Regularisation:
-    """Climbs or descends each ladder in turn, for as long as that is better."""
+    """A coordinate search: moves along each grid in turn, for as long as that is better."""
     best = Regularisation()
-    for ladder in ladders:
-        best = best._replace(**ladder[len(ladder) // 2])
-    for ladder in ladders:
-        middle, start = len(ladder) // 2, best
-        for way in (ladder[middle + 1 :], ladder[:middle][::-1]):
-            for rung in way if best == start else ():
-                if (tried := best._replace(**rung)) == best:
+    for grid in grids:
+        best = best._replace(**grid[len(grid) // 2])
+    for grid in grids:
+        middle, start = len(grid) // 2, best
+        for way in (grid[middle + 1 :], grid[:middle][::-1]):
+            for point in way if best == start else ():
+                if (tried := best._replace(**point)) == best:
                     continue
                 if not is_better(tried, best):
                     break

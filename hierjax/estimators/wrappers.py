@@ -1,7 +1,7 @@
 """Labels that scikit-learn's wrappers have renumbered.
 
 `VotingClassifier`, `StackingClassifier` and their like hand their members 0, 1, 2, ... in place of
-`y`. Such numbers can be told from a taxonomy's own only by where they come from.
+`y`. Only the caller tells such numbers from the numeric labels of a taxonomy.
 """
 
 import sys
@@ -27,7 +27,7 @@ def are_numbers(y: Any) -> bool:
 
 
 def named(y: Any, classes: Sequence[Any]) -> Any:
-    """Numbers as the names at those places in `classes`. Other labels stay as they are."""
+    """Replaces indices into `classes` by their names. Other labels stay as they are."""
     if not are_numbers(y):
         return y
     numbers = np.asarray(y, int)
@@ -35,7 +35,7 @@ def named(y: Any, classes: Sequence[Any]) -> Any:
         return numbers.astype(str)  # They are labels themselves.
     if (outside := numbers[(numbers < 0) | (numbers >= len(classes))]).size:
         raise InputError(
-            f"With classes=, a number in y is a place in that list, from 0 to {len(classes) - 1}, "
+            f"With classes=, a number in y indexes that list, from 0 to {len(classes) - 1}, "
             f"but y has {outside[0]}."
         )
     return np.array(list(map(str, classes)))[numbers]

@@ -1,4 +1,4 @@
-"""`HCOCClassifier`: the scikit-learn face of the tree."""
+"""`HCOCClassifier`: scikit-learn's interface to the tree."""
 
 import dataclasses
 import warnings
@@ -140,10 +140,10 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
     def weakness(self, X: Any, y: Any) -> np.ndarray:
         """For each of `nodes_`, the lowest mean activation that a class of (X, y) gets there.
 
-        A node's own `weakness` is this on the rows that it trained on, which flatters. It is NaN
+        `Node.weakness` is the same on the training rows, where it is optimistic. The result is NaN
         for a node none of whose classes has a row.
         """
-        return np.array([np.fmin.reduce(own) for own in self._measured(X, y)[0]])
+        return np.array([np.fmin.reduce(means) for means in self._measured(X, y)[0]])
 
     def risk(self, X: Any, y: Any) -> list[dict[str, Any]]:
         """The squared-loss risk on (X, y) of the tree cut at each depth.
@@ -173,21 +173,21 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         if (ids < 0).all():
             raise InputError("y must have a label for each row of X, like those given to fit.")
         examples = WeightedRows(features, ids, np.ones(len(ids)))
-        own = [np.full(len(node.classes), np.nan) for node in nodes]
+        means = [np.full(len(node.classes), np.nan) for node in nodes]
         sides: list[Any] = [None] * len(nodes)
         for index, node in reversed([*enumerate(nodes)]):  # Children first.
             if len(rows := np.flatnonzero(np.isin(ids, node.classes))):
                 joint = measure(node, examples, rows)[0].joint
-                np.divide(joint.diagonal(), joint.sum(1), out=own[index], where=joint.any(1))
-                sides[index] = inequality_sides(node, joint, own) if node.children else None
-        return own, sides
+                np.divide(joint.diagonal(), joint.sum(1), out=means[index], where=joint.any(1))
+                sides[index] = inequality_sides(node, joint, means) if node.children else None
+        return means, sides
 
     def _class_ids(self, y: Any, count: int) -> np.ndarray:
-        """Each row's place in `classes_`, or -1."""
-        distinct, places = self._distinct(y, count)
+        """Each row's index into `classes_`, or -1."""
+        distinct, inverse = self._distinct(y, count)
         found = map(index_of(self.hierarchy_).candidates, distinct)
         ids = [x[0] if len(x) == 1 and x[0] < len(self.classes_) else -1 for x in found]
-        return np.array(ids)[places]
+        return np.array(ids)[inverse]
 
     def _probabilities(self, features: np.ndarray) -> np.ndarray:
         return self._run(features, None).probs

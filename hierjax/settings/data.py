@@ -7,16 +7,16 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.settings.models import BACKBONES
 from hierjax.settings.schema import setting
 
-_OF_TABLES = (
+_TABLE_SETTINGS = (
     *("drop", "eval_split", "categories", "text", "keep", "missing"),
     *("header", "decimal", "date_order"),
 )
-_OF_LABELS = ("label", "classes", "first_number")  # Lists of images have these too.
+_LABEL_SETTINGS = ("label", "classes", "first_number")  # Lists of images have these too.
 
 
 @dataclass(slots=True, kw_only=True)
 class HierarchyConfig:
-    """The taxonomy: a file, a built-in name or a `Hierarchy`. An empty `cut` is its own."""
+    """The taxonomy: a file, a built-in name or a `Hierarchy`. An empty `cut` keeps its default."""
 
     # A file or a built-in name. A run that resumes compares the hierarchy itself, so it may move.
     source: str = setting("", path=True, on_resume="free", or_else=Hierarchy)
@@ -32,13 +32,13 @@ class HierarchyConfig:
 
 @dataclass(slots=True, kw_only=True)
 class ImageDataSettings:
-    """Where labelled images or embeddings lie, and how images are cropped."""
+    """Where labelled images or embeddings are, and how images are cropped."""
 
     path: str = setting("", path=True, on_resume="adjustable")  # A folder, or one split.
     dataset: str = ""  # A TFDS name or "fashion_mnist_sample", read when `path` is empty.
     # A layout, such as "folders" or "list", for a split that is there twice.
     format: str = setting("", on_resume="adjustable")
-    train_split: str = setting("train", path=True)  # A name within `path`, or a path of its own.
+    train_split: str = setting("train", path=True)  # A name within `path`, or a separate path.
     # Empty takes a validation split if there is one, and otherwise acts as "holdout".
     eval_split: str = setting("", path=True, on_resume="adjustable")
     # The column of a list that holds the class, or one for each level, as in "group,species".
@@ -57,9 +57,9 @@ class ImageDataSettings:
     keep_copies: bool = setting(False, on_resume="adjustable")
     # The value of white in images of floats or of more than 8 bits. 0 is 1 or 65,535.
     white_level: float = setting(0.0, minimum=0)
-    image_size: int = setting(224, minimum=0)  # In pixels. 0 takes a transformer's own.
+    image_size: int = setting(224, minimum=0)  # In pixels. 0 takes a transformer's stored size.
     stretch: bool = False  # To `image_size` square, before any crop.
-    # The centre's share of the short side. 0 takes a transformer's own crop, or its stretch.
+    # The centre's share of the short side. 0 takes a transformer's stored crop or stretch.
     eval_crop: float = setting(0.875, minimum=0, maximum=1)
     min_crop_area: float = setting(0.08, minimum=0.001, maximum=1)  # 1 turns random crops off.
     flip: bool = True  # Mirror half of the training images.
@@ -75,7 +75,7 @@ class ImageDataSettings:
 
 @dataclass(slots=True, kw_only=True)
 class BoxDataConfig:
-    """Where images and their boxes lie, and how they are resized."""
+    """Where images and their boxes are, and how they are resized."""
 
     path: str = setting("", path=True, on_resume="adjustable")  # COCO, VOC, YOLO or prepared TFDS.
     dataset: str = ""  # A TFDS name, read when `path` is empty.
@@ -97,7 +97,7 @@ class BoxDataConfig:
     eval_short_side: int = setting(800, minimum=8)  # In evaluation and prediction.
     max_long_side: int = setting(1333, minimum=8)  # An image shrinks to stay within this.
     flip: bool = True  # Whether half the training images are mirrored.
-    # Padded shapes per orientation, each compiled once. 0 gives every image its own.
+    # Padded shapes per orientation, each compiled once. 0 is one shape per image.
     shapes: int = setting(1, minimum=0)
     # What anchors on padding are. As "background", it is zeros up to a multiple of 32.
     padding: str = setting("ignored", choices=("ignored", "background"))
@@ -118,7 +118,7 @@ class ImageFeaturesConfig:
     weights: str = setting("imagenet", path=True)
     image_size: int = setting(224, minimum=1)  # In pixels.
     crop: float = setting(0.875, minimum=0.1, maximum=1)  # Of the short side, in the centre.
-    train_split: str = setting("train", path=True)  # A name within `path`, or a path of its own.
+    train_split: str = setting("train", path=True)  # A name within `path`, or a separate path.
     eval_split: str = setting("", path=True)  # Empty takes a validation split, or holds one out.
 
 
@@ -157,6 +157,8 @@ class HCOCDataConfig:
     def validate(self) -> None:
         if self.images.backbone and not (self.path and self.images.weights):
             raise InputError("Image features need config.data.path and config.data.images.weights.")
-        for name in _OF_TABLES if self.images.backbone else (*_OF_LABELS, *_OF_TABLES):
+        for name in (
+            _TABLE_SETTINGS if self.images.backbone else (*_LABEL_SETTINGS, *_TABLE_SETTINGS)
+        ):
             if getattr(self, name) not in ("", (), []) and (self.images.backbone or not self.path):
                 raise InputError(f"config.data.{name} is set, so config.data.path must be a table.")

@@ -68,7 +68,7 @@ class DetectorConfig:
 
     # One stage with sigmoids, or two with a softmax.
     detector: str = setting("retinanet", choices=("retinanet", "faster_rcnn"))
-    # A name, or a function that makes your own.
+    # A name, or a function that builds a custom backbone.
     backbone: str = setting("resnet50", choices=BACKBONES, or_else=Callable)
     widths: tuple[int, ...] = setting((16, 32, 64, 96, 128), minimum=1)  # The small CNN's stages.
     depth: int = setting(2, minimum=1)  # The convolutions in each of them.

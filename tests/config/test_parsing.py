@@ -4,9 +4,10 @@ import re
 import pytest
 
 from hierjax import InputError
-from hierjax.config.parsing import apply_overrides, load_config, with_absolute_paths
+from hierjax.config.parsing import load_config, with_absolute_paths
 from hierjax.config.stored import from_dict, to_dict
 from hierjax.config.variants import classification_losses
+from tests.config.overrides import apply_overrides
 
 
 def quickstart(*flags):

@@ -44,7 +44,7 @@ def head_flags(folder):
 
 def config_of(name, folder):
     """The config of a stored run."""
-    from hierjax.config.parsing import apply_overrides
+    from hierjax.config.parsing import override
 
     taxonomy = f"hierarchy.source={folder}/photos/taxonomy.csv"
     if name == "hcoc":
@@ -62,7 +62,8 @@ def config_of(name, folder):
     if name in CLASSIFIERS:
         config = tiny_classifier(folder / "photos", keep_checkpoints=1)
         config.optimizer.learning_rate = 0.01
-        return apply_overrides(config, flags(*CLASSIFIERS[name]))
+        override(config, flags(*CLASSIFIERS[name]))
+        return config
     config = load_config("embeddings", head_flags(folder))
     if name == "copies":  # Every vector is there twice, so this hold-out leaks.
         config.data.path = f"{folder}/copies.npz"

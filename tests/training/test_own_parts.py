@@ -20,11 +20,11 @@ from hierjax import InputError
 from hierjax.cli import main
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.fingerprints import fingerprints
-from hierjax.config.parsing import apply_overrides
 from hierjax.evaluation import Results, compare
 from hierjax.training import load_config, load_run, train
 from hierjax.training.logs import read_log
 from tests.boxes import tiny_config, write_boxes
+from tests.config.overrides import apply_overrides
 from tests.photos import tiny_classifier
 from tests.training.processes import LOOPBACK, ROOT, assert_same_run, final_state, run, two_hosts
 
@@ -353,7 +353,10 @@ def test_own_fields_are_settings(tmp_path):
     loss = changed.loss
     assert (loss.doubled, loss.mode, loss.sizes, changed.rate) == (4.0, "b", (1, 2), 0.3)
     assert (config.loss.factor, config.rate) == (None, 0.1)
-    for flag, message in [("loss.mode=c", "must be Literal"), ("loss.name=hxe", "is your own")]:
+    for flag, message in [
+        ("loss.mode=c", "must be Literal"),
+        ("loss.name=hxe", "is a custom part"),
+    ]:
         with pytest.raises(InputError, match=message):
             apply_overrides(config, [f"--config.{flag}"])
     train(changed, tmp_path)
