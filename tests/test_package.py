@@ -1,3 +1,4 @@
+import graphlib
 import importlib.metadata
 import os
 import re
@@ -7,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +33,14 @@ print(*{name.partition(".")[0] for name in sys.modules})
     heavy = {"flax", "orbax", "tensorflow_datasets", "grain", "pandas", "sklearn", "matplotlib"}
     heavy |= {"chex", "optax"}
     assert not heavy & set(python("-c", script).split())
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    """Imports inside functions and for type checking count too."""
+    graph = grimp.build_graph("hierjax", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert "hierjax.data.images" in imports["hierjax.config.classification"]
+    graphlib.TopologicalSorter(imports).prepare()  # Raises a CycleError that names the cycle.
 
 
 @pytest.fixture(scope="module")

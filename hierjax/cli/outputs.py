@@ -6,7 +6,7 @@ from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.io import PathLike, is_remote
-from hierjax.io.paths import file_of
+from hierjax.paths import file_of
 from hierjax.settings.schema import settings
 from hierjax.storage.formats import owner_of
 

@@ -21,13 +21,13 @@ from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.paths import file_of, suffix_of
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader
 from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.scores import ORDERS_ONLY, as_probabilities, kind_of
 from hierjax.label_sets import has_inner_classes
+from hierjax.paths import file_of, suffix_of
 from hierjax.training.answers import Answer, Decision, answers_from, answers_of_sets, failure
 
 _FORMATS = {".csv": "csv", ".json": "json", ".xlsx": "xlsx", ".txt": "table"}

@@ -15,7 +15,6 @@ from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import check_temperature
 from hierjax.io.cells import as_number
-from hierjax.io.paths import file_of
 from hierjax.io.predictions.options import (
     HEADERS,
     LABEL_FORMATS,
@@ -26,6 +25,7 @@ from hierjax.io.predictions.options import (
 )
 from hierjax.io.predictions.scores import KINDS
 from hierjax.io.specs import split_names
+from hierjax.paths import file_of
 
 _log = logging.getLogger("hierjax")
 

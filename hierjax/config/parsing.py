@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from hierjax.config.common import RunConfig
 from hierjax.errors import InputError, suggest
-from hierjax.io.paths import file_of
+from hierjax.paths import file_of
 from hierjax.settings.parts import custom_parts
 from hierjax.settings.schema import (
     TYPE_NAMES,

@@ -17,9 +17,9 @@ from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
 from hierjax.io.images.decoding import SUFFIXES, ImageLike, files_under, is_companion, load_image
 from hierjax.io.labelled_rows import Layout, read_features
-from hierjax.io.paths import suffix_of
 from hierjax.io.resolve import report_reading
 from hierjax.io.table_cells import Spelling
+from hierjax.paths import suffix_of
 from hierjax.settings.data import ImageDataSettings
 
 ROWS_PER_BATCH = 1024

@@ -18,13 +18,13 @@ from hierjax.io.arff import HIERARCHICAL
 from hierjax.io.cells import column_key
 from hierjax.io.data_specs import Given, read_labelled
 from hierjax.io.labelled_rows import LabelledRows, Layout, read_like
-from hierjax.io.paths import suffix_of
 from hierjax.io.resolve import report_reading
 from hierjax.io.splits import ROLES, split_column
 from hierjax.io.table import as_header
 from hierjax.io.table_cells import Spelling, open_grid
 from hierjax.io.table_splits import TABLE_FILES, find_splits
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.paths import suffix_of
 from hierjax.settings.data import HCOCDataConfig, HierarchyConfig, ImageDataSettings
 
 Splits = tuple[LabelledRows, LabelledRows, Partition]

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from hierjax.hierarchy.saved import read_saved, to_document
 from hierjax.hierarchy.selection import Classes, Graph, Selection, class_names
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.hierarchy.topology import Topology, frozen, unique_pairs
+from hierjax.paths import write_text
 from hierjax.sharding import sharded_like
 
 # Integers have no NaN. Unlike -1, this ruins any mean, and unlike the least int32, two of it do
@@ -260,9 +262,7 @@ class Hierarchy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `load_hierarchy` reads back with the same class order and cut."""
-        from hierjax.io import write_json  # The one import that points up.
-
-        write_json(path, to_document(self._graph, self.cut), indent=None)
+        write_text(path, json.dumps(to_document(self._graph, self.cut)) + "\n")
 
     @cached_property
     def _digest(self) -> bytes:

@@ -17,7 +17,7 @@ def to_document(graph: Graph, cut: str) -> dict[str, Any]:
         "format": FORMAT,
         "version": VERSION,
         "cut": cut,
-        "num_classes": graph.num_classes,
+        "num_classes": int(graph.num_classes),
         "names": list(graph.names),
         "display_names": None if graph.display_names == graph.names else list(graph.display_names),
         "edges": graph.edges.tolist(),

@@ -3,7 +3,10 @@
 from hierjax.io.arrays import read_arrays
 from hierjax.io.class_lists import read_names
 from hierjax.io.documents import read_json, read_yaml, write_json
-from hierjax.io.paths import (
+from hierjax.io.rows import write_csv
+from hierjax.io.text import printable, read_text
+from hierjax.io.workbooks import write_xlsx
+from hierjax.paths import (
     PathLike,
     absolute,
     as_path,
@@ -13,9 +16,6 @@ from hierjax.io.paths import (
     write_bytes,
     write_text,
 )
-from hierjax.io.rows import write_csv
-from hierjax.io.text import printable, read_text
-from hierjax.io.workbooks import write_xlsx
 
 __all__ = [
     "PathLike",

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hierjax.errors import InputError
-from hierjax.io.paths import PathLike
 from hierjax.io.rows import Row
 from hierjax.io.text import open_lines
+from hierjax.paths import PathLike
 
 HIERARCHICAL = "hierarchical"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.io.compressed import size_of
-from hierjax.io.paths import PathLike, as_path, is_remote, open_bytes
+from hierjax.paths import PathLike, as_path, is_remote, open_bytes
 
 MAX_UNPACKED = 16 * 2**30
 

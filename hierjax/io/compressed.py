@@ -6,7 +6,7 @@ import zlib
 from typing import IO, Any
 
 from hierjax.errors import InputError
-from hierjax.io.paths import PathLike
+from hierjax.paths import PathLike
 
 MAX_RATIO = 100
 ALWAYS_UNPACKED = 64 * 2**20

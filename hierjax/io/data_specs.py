@@ -15,7 +15,6 @@ from hierjax.io.column_numbers import is_numeric
 from hierjax.io.data_labels import NO_CLASS_LIST, DataSpec, LabelReader, LabelReading
 from hierjax.io.label_lists import separators, split_labels
 from hierjax.io.labelled_rows import LabelledRows, Layout, read_rows
-from hierjax.io.paths import PathLike, as_path, file_of
 from hierjax.io.resolve import Ambiguous, Fault, resolve
 from hierjax.io.rows import Row
 from hierjax.io.specs import split_names
@@ -23,6 +22,7 @@ from hierjax.io.splits import could_be_split
 from hierjax.io.table import GivenHeader, Header
 from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.paths import PathLike, as_path, file_of
 
 _CLASS_LISTS = ("labels.txt", "classes.txt")
 _LABEL_HEADINGS = ("label", "labels", "class", "target")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.paths import PathLike, suffix_of, write_text
 from hierjax.io.text import open_lines, read_text
+from hierjax.paths import PathLike, suffix_of, write_text
 
 MAX_NESTING = 700
 MAX_ALIASED_VALUES = 1_000_000

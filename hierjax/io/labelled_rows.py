@@ -11,9 +11,9 @@ from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.cells import MISSING, column_key
 from hierjax.io.label_lists import Knows, split_labels
-from hierjax.io.paths import PathLike
 from hierjax.io.resolve import report_reading
 from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
+from hierjax.paths import PathLike
 
 Labels = list[str] | list[tuple[str, ...]]
 

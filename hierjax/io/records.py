@@ -9,8 +9,8 @@ from hierjax.errors import InputError
 from hierjax.io.cells import as_cell
 from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.documents import json_lines, read_json
-from hierjax.io.paths import PathLike, open_bytes, suffix_of
 from hierjax.io.rows import Row
+from hierjax.paths import PathLike, open_bytes, suffix_of
 
 RECORD_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json")
 

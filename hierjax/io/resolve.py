@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from hierjax.errors import InputError, listing
-from hierjax.io.paths import PathLike
 from hierjax.io.specs import Spec
+from hierjax.paths import PathLike
 
 S = TypeVar("S", bound=Spec)
 R = TypeVar("R")

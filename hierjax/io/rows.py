@@ -8,9 +8,9 @@ from typing import IO, NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.io.cells import unquoted
-from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.text import not_utf8, open_lines, printable
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES, sheet_rows
+from hierjax.paths import PathLike, suffix_of
 
 SAMPLE_ROWS = 50
 

@@ -16,10 +16,10 @@ from typing import Any, Literal
 
 from hierjax.errors import InputError, suggest
 from hierjax.io.cells import as_cell, column_key
-from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.records import RECORD_SUFFIXES, record_rows
 from hierjax.io.rows import SAMPLE_ROWS, Row, iter_rows, line_rows, spaced_rows
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES
+from hierjax.paths import PathLike, suffix_of
 
 Header = int | None
 GivenHeader = int | Literal["auto"] | None

@@ -21,11 +21,11 @@ from hierjax.io.column_numbers import (
     plain_readings,
     readings,
 )
-from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.rows import Row
 from hierjax.io.specs import Spec, option
 from hierjax.io.table import Grid, Table
+from hierjax.paths import PathLike, suffix_of
 
 WEIGHT = "{instance weight}"
 """The heading of a column that `open_grid` adds to an ARFF file."""

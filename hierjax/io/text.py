@@ -9,7 +9,7 @@ from typing import IO
 
 from hierjax.errors import InputError
 from hierjax.io.compressed import Gunzipped
-from hierjax.io.paths import PathLike, is_gzipped, open_bytes, suffix_of
+from hierjax.paths import PathLike, is_gzipped, open_bytes, suffix_of
 
 _ARCHIVES = (".tar", ".tgz", ".bz2", ".xz", ".zst", ".zip")
 _BINARIES = (".safetensors", ".h5", ".hdf5", ".mat", ".rds", ".feather", ".xls")

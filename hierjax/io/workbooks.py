@@ -12,8 +12,8 @@ import numpy as np
 
 from hierjax.errors import InputError, suggest, warn
 from hierjax.io.compressed import check_unpacked, size_of
-from hierjax.io.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 from hierjax.io.text import printable
+from hierjax.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 

@@ -15,7 +15,7 @@ from hierjax.evaluation.confusions import (
 )
 from hierjax.evaluation.nodes import node_metrics
 from hierjax.evaluation.results import Results
-from hierjax.io.paths import relative_path
+from hierjax.paths import relative_path
 from hierjax.report import metric_tables as tables
 from hierjax.report import plots, sentences
 from hierjax.report.blocks import (

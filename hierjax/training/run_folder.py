@@ -20,9 +20,9 @@ from hierjax.data.holdout.record import SplitRecord
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes, write_json
-from hierjax.io.paths import file_of
 from hierjax.io.resolve import quietly
 from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.paths import file_of
 from hierjax.storage.checkpoints import Checkpoints
 from hierjax.storage.folder import lock_file
 from hierjax.storage.formats import RUN

@@ -31,9 +31,9 @@ from hierjax.io.boxes.conventions import BOX_FORMATS, parse_units
 from hierjax.io.boxes.results import RESULT_FORMATS, ResultsSource, Written
 from hierjax.io.boxes.sources import read_truth
 from hierjax.io.class_lists import read_names
-from hierjax.io.paths import PathLike
 from hierjax.io.resolve import report_reading
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.paths import PathLike
 
 
 @dataclasses.dataclass(frozen=True)

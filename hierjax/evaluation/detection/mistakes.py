@@ -13,7 +13,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
 from hierjax.io.images.decoding import BRIGHTEST, load_image, upright_size
-from hierjax.io.paths import PathLike
+from hierjax.paths import PathLike
 
 _MATCH, _NEAR = 0.5, 0.1  # IoU, as in TIDE.
 _MAX_PER_IMAGE = 1000

@@ -17,8 +17,8 @@ from hierjax.io.boxes.yolo import text_rows
 from hierjax.io.cells import as_number, column_key, parse_numbers
 from hierjax.io.documents import read_json
 from hierjax.io.images.folder import is_class_list
-from hierjax.io.paths import PathLike, as_path, suffix_of
 from hierjax.io.table import TABLE_SUFFIXES, Grid
+from hierjax.paths import PathLike, as_path, suffix_of
 
 Where = Callable[[int], str]  # Where the detection at a place stands in its file.
 

@@ -19,10 +19,10 @@ from hierjax.io.boxes.coco import coco_parts
 from hierjax.io.boxes.folder import Folder, Parts
 from hierjax.io.boxes.voc import voc_parts
 from hierjax.io.boxes.yolo import yolo_parts
-from hierjax.io.paths import PathLike, suffix_of
 from hierjax.io.resolve import ambiguous, report_reading, resolve
 from hierjax.io.specs import Spec, called_by, option
 from hierjax.io.splits import ROLES, split_of
+from hierjax.paths import PathLike, suffix_of
 from hierjax.settings.data import BoxDataConfig
 
 

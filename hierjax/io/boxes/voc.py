@@ -15,9 +15,9 @@ from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_
 from hierjax.io.boxes.folder import Folder, Parts
 from hierjax.io.images.decoding import upright_size
 from hierjax.io.images.folder import as_written
-from hierjax.io.paths import open_bytes
 from hierjax.io.splits import split_of
 from hierjax.io.text import filled_lines
+from hierjax.paths import open_bytes
 
 
 def _is_annotation(file: Path) -> bool:

@@ -19,11 +19,11 @@ from hierjax.io.images.readers import (
     grid_of,
     table_of,
 )
-from hierjax.io.paths import file_of, sheet_of, stem_of, suffix_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import split_names
 from hierjax.io.splits import ROLES, could_be_split, names_of_split
 from hierjax.io.table import TABLE_SUFFIXES, Table, is_comment
+from hierjax.paths import file_of, sheet_of, stem_of, suffix_of
 from hierjax.settings.data import ImageDataSettings
 
 _SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)

@@ -17,11 +17,11 @@ from hierjax.io.images import candidates
 from hierjax.io.images.folder import ImageFolder
 from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
 from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, digest, vector_width
-from hierjax.io.paths import file_of, stem_of
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.paths import file_of, stem_of
 from hierjax.settings.data import ImageDataSettings
 
 _BUNDLED = {"fashion_mnist_sample": Path(__file__).parents[2] / "data" / "fashion_mnist"}

@@ -18,11 +18,11 @@ from hierjax.io.documents import fields_of, read_json
 from hierjax.io.images.decoding import check_pixels, is_companion, is_image
 from hierjax.io.images.folder import ImageFolder
 from hierjax.io.images.sources import ArrayImages, FileImages
-from hierjax.io.paths import stem_of
 from hierjax.io.rows import Row
 from hierjax.io.specs import Spec, argument, option, split_names
 from hierjax.io.table import Grid, Header, Table
 from hierjax.io.text import filled_lines
+from hierjax.paths import stem_of
 
 _FILE_THEN_CLASS = re.compile(r"(.+?\.\w+)\s+(.+)")
 

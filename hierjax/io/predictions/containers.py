@@ -18,7 +18,6 @@ from hierjax.io.documents import json_lines, read_json
 from hierjax.io.images.decoding import files_under
 from hierjax.io.images.layouts import read_image_labels
 from hierjax.io.images.sources import FileImages
-from hierjax.io.paths import as_path, suffix_of
 from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, is_score_mapping, padded
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.opening import Opening
@@ -26,6 +25,7 @@ from hierjax.io.predictions.tables import from_grid, from_parquet, from_text
 from hierjax.io.rows import SAMPLE_ROWS, Row
 from hierjax.io.table import Grid
 from hierjax.io.text import read_text
+from hierjax.paths import as_path, suffix_of
 
 _CLASS_LISTS = re.compile("classes|columns|vocab|(class|label|target|category)names")
 _SCORE_THEN_NAME = re.compile(r"([01]\.\d+) (.+)")

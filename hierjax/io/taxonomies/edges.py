@@ -12,13 +12,13 @@ from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import Taxonomy, as_name
 from hierjax.io.cells import MISSING, as_number
-from hierjax.io.paths import as_path
 from hierjax.io.rows import Row
 from hierjax.io.taxonomies.columns import Body, Column, Layout
 from hierjax.io.taxonomies.headings import as_flag, is_flag
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
 from hierjax.io.text import filled_lines, open_text
+from hierjax.paths import as_path
 
 _NO_PARENT = MISSING | {"-1", "0", "root"}
 _RANGE = re.compile(r"([A-Z]?\d+)[-\u2013]([A-Z]?\d+)")

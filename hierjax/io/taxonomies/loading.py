@@ -15,13 +15,13 @@ from hierjax.hierarchy.matching import spelling_variants
 from hierjax.hierarchy.selection import Classes, Selection, class_names
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.class_lists import read_classes
-from hierjax.io.paths import PathLike, as_path, file_of, suffix_of
 from hierjax.io.resolve import ambiguous, report_reading, resolve
 from hierjax.io.specs import split_names
 from hierjax.io.table import as_header
 from hierjax.io.taxonomies import formats
 from hierjax.io.taxonomies.source import open_source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
+from hierjax.paths import PathLike, as_path, file_of, suffix_of
 
 _FORMAT_OF = {"parent": "parent-id", "path": "paths", "code": "codes"}
 

@@ -8,11 +8,11 @@ from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
 from hierjax.io.arff import without_comment
 from hierjax.io.cells import unquoted
-from hierjax.io.paths import suffix_of
 from hierjax.io.rows import SAMPLE_ROWS, Row
 from hierjax.io.taxonomies.edges import linked, stray_line
 from hierjax.io.taxonomies.source import CELLS, Lines, Source
 from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec, counted
+from hierjax.paths import suffix_of
 
 _MARKS = r"\-*+•◦▪‣·\u2013\u2014|`\\>\u2500-\u257f"
 # A dash that touches a name is a mark only if that is the style of the whole file.
