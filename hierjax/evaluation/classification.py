@@ -1,4 +1,4 @@
-"""A classifier's figures over a whole data set, added up batch by batch."""
+"""A classifier's metrics over a whole data set, added up batch by batch."""
 
 import contextlib
 import hashlib
@@ -27,13 +27,13 @@ from hierjax.metrics import hierarchical_scores
 
 _CHUNK_VALUES = 1 << 19  # Stays in a CPU's cache: four times as many take twice as long per row.
 _MAX_CHUNK_ROWS = 1024
-_ACCELERATOR_CHUNKS = 32  # There a call costs more than its rows do.
+_ACCELERATOR_CHUNKS = 32  # On an accelerator, a call costs more than its rows do.
 _THRESHOLDS = np.array([*np.arange(0, 100, 2) / 100, 0.99, 0.995, 0.999, 0.9999])
 _CALIBRATION_BINS = 15
 _THUMBNAIL_SIDE = 96
 _FORMS = ("probs", "logits", "predicted", "ranking")
 _ANSWER_FORMS = ("predicted", "ranking")
-_SLACK = 0.03  # bfloat16 keeps two to three digits.
+_TOLERANCE = 0.03  # bfloat16 keeps two to three digits.
 
 
 class ClassificationEvaluator:
@@ -41,15 +41,15 @@ class ClassificationEvaluator:
 
     Args:
       hierarchy: Its classes are in the order of the scores' columns.
-      scores: "softmax", or "sigmoid" if each class has a probability of its own.
+      scores: "softmax", or "sigmoid" if each class has an independent probability.
       image_of: Gives the uint8 image of an example's index or id, for pictures of costly mistakes.
-      accuracy: The share of right answers whose cost in detail the "guarantee/" figures give.
+      accuracy: The accuracy that the "guarantee/" metrics are for.
 
     >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]}, classes="file")
     >>> evaluator = ClassificationEvaluator(hierarchy)
     >>> evaluator.add([0, 1], {"probs": [[0.7, 0.2, 0.1], [0.6, 0.3, 0.1]], "labels": [0, 1]})
-    >>> figures = evaluator.result().metrics
-    >>> figures["top1_error"], figures["level1/accuracy"]
+    >>> metrics = evaluator.result().metrics
+    >>> metrics["top1_error"], metrics["level1/accuracy"]
     (0.5, 1.0)
     """
 
@@ -70,7 +70,7 @@ class ClassificationEvaluator:
         self._labels: list[np.ndarray] = []
         self._answers: list[np.ndarray] = []
         self._parts: list[examples.Scored] = []
-        self._under_way: list[tuple[dict[str, Any], np.ndarray]] = []
+        self._pending: list[tuple[dict[str, Any], np.ndarray]] = []
         # Batches of any size are copied into one chunk, so that one shape is ever compiled.
         rows = np.clip(_CHUNK_VALUES // hierarchy.num_nodes, 1, _MAX_CHUNK_ROWS)
         rows *= 1 if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNKS
@@ -82,7 +82,7 @@ class ClassificationEvaluator:
         """Takes a batch.
 
         Args:
-          indices: [n], each example's place in the data set, or a text that identifies it, such as
+          indices: [n], each example's index in the data set, or a text that identifies it, such as
             its file's name. Comparisons pair examples by it.
           outputs: "labels" [n], and one of "probs" [n, K], softmax "logits" [n, K], "predicted"
             [n] or a "ranking" [n, k], best first. Labels and answers are ids of nodes, names or
@@ -145,7 +145,7 @@ class ClassificationEvaluator:
                 )
         return [indices, labels, values]
 
-    def _as_indices(self, given: Any) -> np.ndarray:
+    def _as_indices(self, given: ArrayLike) -> np.ndarray:
         """Whole numbers, or else texts."""
         indices = as_numpy(given)
         indices = np.array(indices.tolist()) if indices.dtype == object else indices
@@ -174,9 +174,9 @@ class ClassificationEvaluator:
             rows = np.array(labels, object).reshape(shape).tolist()
             labels, shape = [tuple(filter(None, row)) or None for row in rows], shape[:1]
         ids = np.full(len(labels), -1)
-        places = [place for place, label in enumerate(labels) if label is not None]
-        ids[places] = index_of(self._hierarchy).nodes(
-            [labels[place] for place in places], lambda _: repr(name), quiet=True
+        present = [row for row, label in enumerate(labels) if label is not None]
+        ids[present] = index_of(self._hierarchy).nodes(
+            [labels[row] for row in present], lambda _: repr(name), quiet=True
         )
         return ids.reshape(shape)
 
@@ -187,16 +187,16 @@ class ClassificationEvaluator:
             raise InputError(f"Example {indices[is_finite.argmin()]} has NaN or infinite scores.")
         if self._form != "probs":
             return
-        if (outside := (values.min(axis=1) < -_SLACK) | (highs > 1 + _SLACK)).any():
+        if (outside := (values.min(axis=1) < -_TOLERANCE) | (highs > 1 + _TOLERANCE)).any():
             raise InputError(
                 f"The 'probs' of example {indices[outside.argmax()]} do not all lie in 0 to 1. "
                 "Give a softmax's logits or log-probabilities as 'logits'."
             )
         if self._scores == "softmax":
-            for row in np.flatnonzero(values.sum(axis=1) > 1 + _SLACK):
+            for row in np.flatnonzero(values.sum(axis=1) > 1 + _TOLERANCE):
                 # Rounding adds at most half a unit to each, and no score is less than a unit.
                 scores = values[row][values[row] > 0]
-                if np.sum(scores - min(scores.min(), 0.1) / 2) > 1 + _SLACK:
+                if np.sum(scores - min(scores.min(), 0.1) / 2) > 1 + _TOLERANCE:
                     raise InputError(
                         f"The 'probs' of example {indices[row]} sum to {scores.sum():.3g}. Give "
                         "logits as 'logits', and for a sigmoid's output pass scores='sigmoid'."
@@ -208,21 +208,21 @@ class ClassificationEvaluator:
             raise InputError(f"{name!r} must be integer node ids from {lowest} to {last}.")
 
     def _score_chunk(self) -> None:
-        """Starts on the chunk, and meanwhile collects the one before."""
+        """Dispatches the chunk to the device, and meanwhile collects the previous one."""
         scores = "logits" if self._form == "logits" else self._scores
         # Copies, since JAX may go on reading these arrays while they are filled again.
         values, labels = self._chunk.copy(), self._chunk_labels.copy()
         decoded = examples.decode(values, labels, self._hierarchy, scores)
         self._collect()
-        self._under_way.append((decoded, labels[: self._filled]))
+        self._pending.append((decoded, labels[: self._filled]))
         self._filled = 0
 
     def _collect(self) -> None:
-        if self._under_way:
-            self._parts.append(examples.of_scores(*self._under_way.pop(), self._hierarchy))
+        if self._pending:
+            self._parts.append(examples.of_scores(*self._pending.pop(), self._hierarchy))
 
     def result(self) -> Results:
-        """The figures over all that was added."""
+        """The metrics over all that was added."""
         if not sum(map(len, self._labels)):
             raise InputError("There is no labelled example to evaluate.")
         hierarchy, (arrays, rules) = self._hierarchy, self._outcomes()
@@ -235,15 +235,13 @@ class ClassificationEvaluator:
                 arrays[f"{prefix}lca_distance"] = np.where(
                     arrays[f"{prefix}top1_error"], lca, np.nan
                 )
-        figures = {}
-        for key in [key for key in arrays if key in built_in_metrics("classification", 0)]:
+        metrics, declared = {}, built_in_metrics("classification", len(hierarchy.levels))
+        for key in [key for key in arrays if key in declared]:
             arrays[key] = np.where(is_class, arrays[key], np.nan)
-            figures[key] = _mean(arrays[key])
+            metrics[key] = _mean(arrays[key])
 
-        correct, true_groups = (
-            arrays.pop("correct"),
-            examples.first_groups(arrays["labels"], hierarchy),
-        )
+        correct = arrays.pop("correct")
+        true_groups = examples.first_groups(arrays["labels"], hierarchy)
         # Where groups overlap, a right answer names the label's group.
         arrays["true_group"] = np.where(
             correct & (true_groups >= 0), arrays["predicted_group"], true_groups
@@ -251,14 +249,14 @@ class ClassificationEvaluator:
         for level in range(len(hierarchy.levels)):
             key = f"level{level}/accuracy"
             arrays[key] = np.where(true_groups[:, level] >= 0, correct[:, level], np.nan)
-            figures[key] = _mean(arrays[key])
+            metrics[key] = _mean(arrays[key])
 
         if "group_confidence" in arrays:
             for level, confidence in enumerate(arrays.pop("group_confidence").T):
                 hits = arrays[f"level{level}/accuracy"]
-                figures[f"level{level}/calibration_error"] = _calibration_error(confidence, hits)
+                metrics[f"level{level}/calibration_error"] = _calibration_error(confidence, hits)
 
-        results = Results("classification", hierarchy, figures, arrays, notes=self._notes(arrays))
+        results = Results("classification", hierarchy, metrics, arrays, notes=self._notes(arrays))
         if "ids" in arrays:  # Only results with the same ids are compared example by example.
             listed = "\0".join(arrays["ids"].tolist()).encode("utf-8", "surrogatepass")
             results.details["examples_digest"] = hashlib.sha256(listed).hexdigest()
@@ -271,7 +269,7 @@ class ClassificationEvaluator:
                 found = hierarchical_scores(
                     arrays[key][is_class], arrays["labels"][is_class], hierarchy
                 )
-                figures |= {f"{prefix}hierarchical_{name}": float(x) for name, x in found.items()}
+                metrics |= {f"{prefix}hierarchical_{name}": float(x) for name, x in found.items()}
         if self._image_of is not None:
             arrays |= _thumbnails(results, self._image_of)
         return results
@@ -332,7 +330,7 @@ def _as_rows(given: Any) -> np.ndarray:
     return np.array(given, object)
 
 
-def _is_missing(label: Any) -> bool:
+def _is_missing(label: object) -> bool:
     """Whether it is None, empty, -1, or what NumPy and pandas have for no value."""
     return not isinstance(label, list | tuple | np.ndarray) and (
         str(label) in ("", "<NA>") or label is None or label != label or label == -1
@@ -364,17 +362,17 @@ def _calibration_error(confidence: np.ndarray, hits: np.ndarray) -> float:
 
 
 def _add_thresholds(results: Results, confident: Steps, climbing: Steps) -> None:
-    """Puts in the figures of answers that grow vaguer as a threshold rises."""
-    arrays, figures = results.arrays, results.metrics
+    """Adds the metrics of answers that grow vaguer as a threshold rises."""
+    arrays, metrics = results.arrays, results.metrics
     arrays |= {f"steps/{field}": array for field, array in confident._asdict().items()}
     arrays["confident_node"] = confident.nodes[confident.at(0.5)]
     answers, flat = Answers.of(results), Answers.flat(results)
     arrays["curve/thresholds"] = _THRESHOLDS
     for prefix, rule in [("curve/", answers), ("flat/curve/", flat)]:
         arrays |= {prefix + key: values for key, values in rule.curve(_THRESHOLDS).items()}
-    figures["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy, None).haurc()
-    figures["flat/haurc"], figures["confident_node/haurc"] = flat.haurc(), answers.haurc()
-    figures |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
+    metrics["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy, None).haurc()
+    metrics["flat/haurc"], metrics["confident_node/haurc"] = flat.haurc(), answers.haurc()
+    metrics |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
 
 
 def _thumbnails(results: Results, image_of: Callable[[Any], ArrayLike]) -> Outcomes:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from hierjax.evaluation import evidence
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.results import Results
+from hierjax.evaluation.results import Evaluator, Results
 from hierjax.evaluation.temperature import TemperatureScaling
 from hierjax.io.images.decoding import BRIGHTEST, SUFFIXES, load_image
 from hierjax.io.predictions.columns import blocks
@@ -50,7 +49,7 @@ def evaluate_predictions(
         if ids := loader.example_ids(labels):
             found.arrays["ids"] = np.array(ids)[found.arrays["indices"]]
         elif ids := loader.example_ids(paired.predictions):
-            found.arrays["ids"] = np.array(ids)[scoring.own_rows(found)]
+            found.arrays["ids"] = np.array(ids)[scoring.file_rows(found)]
         results.append(found)
     return results
 
@@ -65,7 +64,7 @@ class _Scoring:
         self.hierarchy, self.ids = self.vocabulary.hierarchy(classes, self.path)
         self.notes = list(paired.pairing.notes)
 
-    def own_rows(self, results: Results) -> np.ndarray:
+    def file_rows(self, results: Results) -> np.ndarray:
         """The row in the file of predictions of each example that was scored."""
         order = np.argsort(self.rows)
         return order[np.searchsorted(self.rows[order], results.arrays["indices"])]
@@ -118,7 +117,9 @@ class _Scoring:
         targets = self._without(kind.is_empty, targets, "whose row of scores is empty (all 0)")
         scores = "sigmoid" if kind.name == "sigmoid" else "softmax"
         image_of = _image_finder(self.labels, options.images)
-        evaluator: Any = ClassificationEvaluator(self.hierarchy, scores=scores, image_of=image_of)
+        evaluator: Evaluator = ClassificationEvaluator(
+            self.hierarchy, scores=scores, image_of=image_of
+        )
         if options.temperature != 1:
             evaluator = TemperatureScaling(evaluator, options.temperature, scores=scores)
         for part, block in blocks(self.found.values):
@@ -126,9 +127,9 @@ class _Scoring:
             if kind.name in ORDERS_ONLY and options.temperature == 1:
                 batch = {"ranking": np.argsort(-batch["logits"], kind="stable")[:, :MAX_RANKS]}
             evaluator.add(self.rows[part], {**batch, "labels": targets[part]})
-        results: Results = evaluator.result()
+        results = evaluator.result()
         if not options.scores:
-            evidence.check_kind(self.path, kind.name, kind.lowest[self.own_rows(results)], results)
+            evidence.check_kind(self.path, kind.name, kind.lowest[self.file_rows(results)], results)
         return results
 
     def _of_answers(self, targets: np.ndarray) -> Results:
@@ -159,8 +160,8 @@ class _Scoring:
         found, nodes = self.found, self.vocabulary.nodes
         ranking = np.column_stack([self._first_ids(found), self.ids[found.values[:, 1:]]])
         # "Some bird" is exactly right where the label too is the class that stands for that.
-        for group, own in found.rolled_up.items():
-            is_right = np.isin(targets, self.ids[list(nodes(own))]) & (targets >= 0)
+        for group, members in found.rolled_up.items():
+            is_right = np.isin(targets, self.ids[list(nodes(members))]) & (targets >= 0)
             is_right = is_right[:, None] & np.isin(found.values, nodes(group) or ROOT)
             ranking = np.where(is_right, targets[:, None], ranking)
         for rank, column in enumerate(ranking.T):
@@ -227,6 +228,6 @@ def _picture(path: Path) -> np.ndarray:
     try:
         return np.asarray(load_image(path, at_least=_THUMBNAIL_DRAFT, white_level=BRIGHTEST))
     except InputError:
-        # A picture is no reason to lose the figures.
+        # A missing picture must not fail the evaluation.
         warn(f"Cannot read the image {path}, so the report shows a blank for it.")
         return np.full((1, 1, 3), 230, np.uint8)

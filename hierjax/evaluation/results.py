@@ -100,8 +100,8 @@ class Results:
         self.details |= {"scored": {**scored, "Scored by": versions}, "settings": dict(settings)}
 
     @property
-    def knows_relatives(self) -> bool:
-        """Whether these are a run's, scored with regard to related examples and rare classes."""
+    def is_group_aware(self) -> bool:
+        """Whether a run scored these with regard to related examples and to unseen classes."""
         return "unseen_share" in self.details
 
     def without_pictures(self) -> "Results":

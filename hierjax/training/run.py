@@ -154,7 +154,7 @@ class Run:
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)
                 expected = {"step": self.step, "settings": _settings_of(self.config)}
-                if saved.knows_relatives and all(
+                if saved.is_group_aware and all(
                     saved.details.get(k) == x for k, x in expected.items()
                 ):
                     return saved

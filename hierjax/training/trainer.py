@@ -109,7 +109,7 @@ def saved_results(
     step, results = folder.progress() or 0, Results.load(workdir)
     task, _ = start_or_resume(folder, config, accept_changes=accept_changes)
     is_current = results.details.get("examples_digest") == task.data.partition.digest
-    is_current &= results.details.get("step") == step and results.knows_relatives
+    is_current &= results.details.get("step") == step and results.is_group_aware
     if not is_current or has_steps_left(config, folder, step):
         return None
     return results if config.pictures else results.without_pictures()

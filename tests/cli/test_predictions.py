@@ -10,7 +10,7 @@ import hierjax as hj
 from hierjax.cli.main import main
 from hierjax.evaluation import Results
 from hierjax.io.predictions.options import LABEL_FORMATS, PREDICTION_FORMATS
-from tests.evaluation.samples import CLASSES, LINEAGES, TREE, boxes, plain_figures, sample
+from tests.evaluation.samples import CLASSES, LINEAGES, TREE, boxes, plain_metrics, sample
 
 FLAGS = ["--labels", "labels.npy", "--hierarchy", "tree.csv", "--classes", "classes.txt"]
 
@@ -32,7 +32,7 @@ def test_two_models_are_compared_and_saved(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "resnet minus vit" in printed
     assert "taken for logits" in printed
-    severity = plain_figures(*sample(seed=1))["mistake_severity"]
+    severity = plain_metrics(*sample(seed=1))["mistake_severity"]
     assert Results.load("out/resnet").metrics["mistake_severity"] == pytest.approx(severity)
     assert "resnet minus vit" in (tmp_path / "out/report.html").read_text("utf-8")
 

@@ -1,4 +1,4 @@
-"""A small ragged tree with scores on it, and its figures worked out by plain definitions."""
+"""A small ragged tree with scores on it, and its metrics worked out by plain definitions."""
 
 import numpy as np
 from scipy.special import softmax
@@ -46,20 +46,20 @@ def evaluate(logits, labels, hierarchy=TREE, **options):
     return evaluator.result()
 
 
-def plain_figures(logits, labels):
+def plain_metrics(logits, labels):
     probs = softmax(logits.astype(np.float64), axis=1)
-    figures = {}
+    metrics = {}
     for prefix, merit in [("", probs), ("expected_distance/", -probs @ DISTANCES)]:
         distances = DISTANCES[labels[:, None], np.argsort(-merit, axis=1)]
-        figures[f"{prefix}top1_error"] = np.mean(distances[:, 0] > 0)
-        figures[f"{prefix}mistake_severity"] = distances[distances[:, 0] > 0, 0].mean()
+        metrics[f"{prefix}top1_error"] = np.mean(distances[:, 0] > 0)
+        metrics[f"{prefix}mistake_severity"] = distances[distances[:, 0] > 0, 0].mean()
         sizes = LCA_SIZES[labels, merit.argmax(axis=1)]
-        figures[f"{prefix}lca_distance"] = np.log2(sizes[distances[:, 0] > 0]).mean()
-        figures |= {f"{prefix}distance@{k}": distances[:, :k].mean() for k in (1, 5)}
+        metrics[f"{prefix}lca_distance"] = np.log2(sizes[distances[:, 0] > 0]).mean()
+        metrics |= {f"{prefix}distance@{k}": distances[:, :k].mean() for k in (1, 5)}
     for level, names in enumerate(map(np.array, GROUPS)):
         best = (probs @ np.equal.outer(names, names)).argmax(axis=1)
-        figures[f"level{level}/accuracy"] = np.mean(names[best] == names[labels])
-    return figures
+        metrics[f"level{level}/accuracy"] = np.mean(names[best] == names[labels])
+    return metrics
 
 
 def boxes(*, jitter=3.0, names=("owl", "crow", "cod")):

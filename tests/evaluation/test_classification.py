@@ -16,7 +16,7 @@ from tests.evaluation.samples import (
     LINEAGES,
     TREE,
     evaluate,
-    plain_figures,
+    plain_metrics,
     sample,
 )
 
@@ -28,9 +28,9 @@ def answered(predicted, labels, hierarchy=TREE):
     return evaluator.result()
 
 
-def test_figures_equal_their_plain_definitions():
+def test_metrics_equal_their_plain_definitions():
     logits, labels = sample(2500)
-    metrics, expected = evaluate(logits, labels).metrics, plain_figures(logits, labels)
+    metrics, expected = evaluate(logits, labels).metrics, plain_metrics(logits, labels)
     assert {key: metrics[key] for key in expected} == pytest.approx(expected)
     assert "distance@20" not in metrics
 
@@ -98,7 +98,7 @@ BATCHES = {
 
 @pytest.mark.parametrize("name", BATCHES)
 def test_a_batch_may_hold_names_frames_and_tensors(name):
-    evaluator, expected = ClassificationEvaluator(TREE), plain_figures(LOGITS, LABELS)
+    evaluator, expected = ClassificationEvaluator(TREE), plain_metrics(LOGITS, LABELS)
     evaluator.add(pd.Series(FILES), BATCHES[name])
     results = evaluator.result()
     assert results.arrays["ids"].tolist() == FILES
@@ -158,7 +158,7 @@ def test_batches_of_any_size_and_order_give_the_same_result_without_compiling():
 def test_logits_are_ranked_even_where_their_probabilities_underflow():
     logits, labels = sample()
     assert evaluate(1000 * logits, labels).metrics["distance@5"] == pytest.approx(
-        plain_figures(logits, labels)["distance@5"]
+        plain_metrics(logits, labels)["distance@5"]
     )
 
 
@@ -207,7 +207,7 @@ def test_a_ranking_gives_the_distances_as_far_as_it_goes(length, ks):
     assert {key: value for key, value in metrics.items() if "@" in key} == pytest.approx(
         {f"distance@{k}": DISTANCES[labels[:, None], ranking[:, :k]].mean() for k in ks}
     )
-    assert metrics["lca_distance"] == pytest.approx(plain_figures(logits, labels)["lca_distance"])
+    assert metrics["lca_distance"] == pytest.approx(plain_metrics(logits, labels)["lca_distance"])
 
 
 def test_in_a_dag_the_common_ancestor_with_the_fewest_classes_counts():
@@ -318,7 +318,7 @@ def test_results_survive_their_folder_and_a_newer_one_is_refused(tmp_path):
         Results.load(tmp_path / "elsewhere")
 
 
-def test_figures_equal_the_published_code_on_tiered_imagenet(shared):
+def test_metrics_equal_the_published_code_on_tiered_imagenet(shared):
     reference = np.load(shared / "reference/softmax_tiered.npz")
     source = shared / "taxonomies/tiered_imagenet_isa.txt"
     hierarchy = hj.load_hierarchy(source, classes=reference["classes"].tolist())

@@ -39,7 +39,7 @@ def aps(*args, **options):
     return [round(level["AP"], 6) for level in evaluate_detections(*args, **options)]
 
 
-def pycocotools_figures(ground_truth, results):
+def pycocotools_metrics(ground_truth, results):
     coco = COCO()
     coco.dataset = {"info": {}, **ground_truth}
     coco.createIndex()
@@ -89,8 +89,8 @@ def test_real_results_files_equal_the_reference(shared, name, files):
     assert [level["approximate"] for level in levels] == [False, True]
     if name == "cocoapi-demo":
         official = (shared / "data" / name / "val2014_fake_eval_res.txt").read_text()
-        figures = re.findall(r"\] = (\S+)", official.split("type=bbox")[1])[:12]
-        assert [f"{levels[0][key]:.3f}" for key in TWELVE] == figures
+        metrics = re.findall(r"\] = (\S+)", official.split("type=bbox")[1])[:12]
+        assert [f"{levels[0][key]:.3f}" for key in TWELVE] == metrics
 
 
 @pytest.mark.parametrize("as_if_large", [False, True])
@@ -114,7 +114,7 @@ def test_both_levels_equal_pycocotools_after_a_plain_merge(monkeypatch, as_if_la
 
     levels = evaluate_detections(ground_truth, found)
     for level, problem in zip(levels, [(ground_truth, found), (grouped, kept)], strict=True):
-        np.testing.assert_allclose([level[key] for key in TWELVE], pycocotools_figures(*problem))
+        np.testing.assert_allclose([level[key] for key in TWELVE], pycocotools_metrics(*problem))
         assert np.mean(list(level["AP_per_group"].values())) == pytest.approx(level["AP"])
 
 
@@ -125,7 +125,7 @@ def test_only_the_best_hundred_of_a_class_count_and_ties_go_in_order():
     with pytest.warns(hj.InputWarning) as said:
         level = evaluate_detections(ground_truth, found)[0]
     assert "only the best 100" in str(said[0].message)
-    expected = pycocotools_figures(ground_truth, found)
+    expected = pycocotools_metrics(ground_truth, found)
     np.testing.assert_allclose([level[key] for key in TWELVE], expected)
 
 
@@ -155,7 +155,7 @@ def test_saved_results_hold_files_and_matches_that_give_the_same_ap(tmp_path):
     for level in ("level0", "level1"):
         files = [tmp_path / "detections" / f"{level}_{k}.json" for k in ("ground_truth", "results")]
         documents = [json.loads(file.read_text()) for file in files]
-        expected = pycocotools_figures(*documents)
+        expected = pycocotools_metrics(*documents)
         np.testing.assert_allclose([results.metrics[f"{level}/{key}"] for key in TWELVE], expected)
         assert average_precision(results, int(level[-1]), np.ones((22, 1))).mean() == pytest.approx(
             expected[0]

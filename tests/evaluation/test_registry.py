@@ -29,7 +29,7 @@ def scored(evaluator, **outputs):
 
 def with_custom(name, seed=0):
     metrics = {name: lambda probs, labels, hierarchy: probs.max(-1)}
-    evaluator = WithCustomMetrics(lambda _: ClassificationEvaluator(TREE), metrics, TREE)
+    evaluator = WithCustomMetrics(ClassificationEvaluator(TREE), metrics, TREE, lambda probs: None)
     return scored(evaluator, probs=softmax(sample(seed=seed)[0], axis=1), labels=LABELS)
 
 

@@ -18,11 +18,11 @@ from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.scores import kind_of
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN
 from hierjax.io.resolve import Ambiguous
-from tests.evaluation.samples import CLASSES, plain_figures, sample
+from tests.evaluation.samples import CLASSES, plain_metrics, sample
 
 LOGITS, LABELS = sample()
 PROBS = softmax(LOGITS.astype(np.float64), axis=1)
-EXPECTED = plain_figures(LOGITS, LABELS)
+EXPECTED = plain_metrics(LOGITS, LABELS)
 NAMES = np.array(CLASSES)[LABELS]
 ARGSORT = np.argsort(-LOGITS, axis=1)
 BEST = np.array(CLASSES)[ARGSORT[:, 0]]

@@ -30,7 +30,7 @@ from tests.evaluation.predictions.files import (
     score,
     write,
 )
-from tests.evaluation.samples import CLASSES, plain_figures
+from tests.evaluation.samples import CLASSES, plain_metrics
 
 
 @pytest.mark.parametrize("values", [LOGITS, PROBS, 100 * PROBS])
@@ -94,7 +94,7 @@ def test_examples_without_a_partner_or_a_label_are_counted():
     with pytest.raises(hj.InputError, match=r"10 of the 60 .* no prediction.*--subset"):
         score(files)
     results = score(files, "--subset")
-    assert results.metrics["top1_error"] == plain_figures(LOGITS[3:50], LABELS[3:50])["top1_error"]
+    assert results.metrics["top1_error"] == plain_metrics(LOGITS[3:50], LABELS[3:50])["top1_error"]
     assert "Left out 10 of 60 labels" in " ".join(results.notes)
     assert "Left out 3 of the examples" in " ".join(results.notes)
 
@@ -130,7 +130,7 @@ def test_the_reading_names_what_was_left_out(caplog):
 def test_an_empty_row_of_probabilities_is_counted_and_not_scored():
     percent = 100 * PROBS * (np.arange(60) > 0)[:, None]
     results = score({"p.csv": csv(pd.DataFrame(percent, columns=CLASSES)), "y.npy": NAMES})
-    expected = plain_figures(LOGITS[1:], LABELS[1:])
+    expected = plain_metrics(LOGITS[1:], LABELS[1:])
     assert {key: results.metrics[key] for key in expected} == pytest.approx(expected)
     assert "Left out 1 of 60 examples, whose row of scores is empty" in results.notes[1]
 
