@@ -24,7 +24,7 @@ class NetworkParameters:
 
     __slots__ = ()
 
-    steps: int | None = setting(None, minimum=1)  # Per network. None suits the data, as elsewhere.
+    steps: int | None = setting(None, minimum=1)  # Per network. A None is chosen from the data.
     learning_rate: float | None = setting(None, above=0)  # AdamW's peak rate.
     # AdamW's decay times the rate and the steps. On sparse rows, a logistic regression's 1 / C.
     weight_decay: float | None = setting(None, minimum=0)

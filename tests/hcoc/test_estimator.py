@@ -196,7 +196,7 @@ def frame(**changes):
         (frame(width=[1, np.nan, 2, np.inf]), "row 3, column 'width' is infinite"),
         (frame(width=[1, 2, -np.inf, 3]).to_numpy(), "row 2, column 1 is infinite"),
         (frame(width=["1", "Oslo", "2", "3"]), "row 1, column 'width': 'Oslo'.*column_kinds"),
-        (frame(width=["1,200", "2,500", "7", "3"]), "decimals or thousands"),
+        (frame(width=["1,200", "2,500", "7", "3"]), r"column_kinds=\{'width': 'comma'"),
     ],
 )
 def test_a_bad_column_is_named(features, message):
