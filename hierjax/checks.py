@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from hierjax.errors import InputError, check_choice
 from hierjax.hierarchy import Hierarchy, LabelIndex, Level, index_of
+from hierjax.hierarchy.affixes import without_affixes
 from hierjax.hierarchy.topology import Topology
 
 Weights = Sequence[ArrayLike] | ArrayLike
@@ -112,7 +113,10 @@ def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
         index = LabelIndex(names, names, np.ones(count, bool), Topology(count, no_edges))
     else:
         index = index_of(owner)
-    candidates = map(index.candidates, scores.columns)
+    headings = list(scores.columns)
+    if all(isinstance(heading, str) for heading in headings):
+        headings = without_affixes(headings, index.knows)
+    candidates = map(index.candidates, headings)
     found = [nodes[0] if len(nodes) == 1 and nodes[0] < count else -1 for nodes in candidates]
     if max(found) < 0:  # Such as logit_0, logit_1, ...
         return scores

@@ -15,20 +15,39 @@ from hierjax.io.cells import is_file_name
 from hierjax.io.predictions.columns import as_texts, blocks, integer
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.loading import Paired
+from hierjax.io.predictions.options import FileSpec, FlagSpec
 from hierjax.io.predictions.readers import Reading
-from hierjax.io.predictions.scores import which_kind
+from hierjax.io.predictions.scores import ScoreKind, which_kind
 from hierjax.io.predictions.vocabulary import NONE, Vocabulary
+from hierjax.io.resolve import ambiguous
 
 _STANDARD_ERRORS = 2.5
+_REVERSED_RATIO = 3
 _ENOUGH_EXAMPLES = 100
 _TOO_MANY_TO_BE_PERFECT = 30
 _TRUST = "If the files are right as they stand, give --trust-order."
 
 
-def _is_clearly_better(other: np.ndarray, own: np.ndarray, weights: np.ndarray | int = 1) -> bool:
-    """McNemar's test on two readings' hits, in which examples may have weights."""
-    gains = weights * (other.astype(float) - own)
+def _is_clearly_positive(gains: np.ndarray) -> bool:
+    """McNemar's test, on what each example gains by another reading."""
     return bool(gains.sum() > _STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
+
+
+def _skill(predicted: np.ndarray, labels: np.ndarray) -> tuple[float, bool]:
+    """How many more hits there are than with shuffled labels, and whether clearly more."""
+    chances = np.bincount(labels, minlength=predicted.max(initial=0) + 1)[predicted] / len(labels)
+    excess = np.sum(predicted == labels) - chances.sum()
+    return excess, bool(excess > _STANDARD_ERRORS * np.sqrt(np.sum(chances * (1 - chances))))
+
+
+def _is_reversed(last: np.ndarray, first: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the classes that rank last know the labels far better than those that rank first.
+
+    Hits alone do not show that: a biased model may put a frequent class last in every row.
+    """
+    (skill, is_clear), (own_skill, _) = _skill(last, labels), _skill(first, labels)
+    has_more_hits = _is_clearly_positive((last == labels).astype(float) - (first == labels))
+    return has_more_hits and is_clear and skill > _REVERSED_RATIO * own_skill
 
 
 def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
@@ -78,43 +97,53 @@ def _are_best_classes(cells: list[str], found: Reading, vocabulary: Vocabulary) 
 
 
 def check_not_the_truth(found: Reading, answers: np.ndarray, labels: np.ndarray) -> None:
-    """Refuses "labels" that were taken for predictions, if they are right in every row."""
-    heading = found.spec.columns[-1]
-    is_perfect = len(labels) >= _TOO_MANY_TO_BE_PERFECT and np.array_equal(answers, labels)
-    if is_perfect and found.spec.format == "labels" and role_of(heading) == "label":
-        raise InputError(
-            f"{found.file.path}: {heading!r} is right in every row, so it may hold the true "
-            "labels. Name the predictions with --prediction-column."
-        )
+    """Refuses a "label" that is right in every row, if another column may hold the predictions."""
+    file, heading = found.file, found.spec.columns[-1]
+    is_neutral = found.spec.format == "labels" and role_of(heading) == "label"
+    if not (is_neutral and np.array_equal(answers, labels)):
+        return
+    others = {k: x for k, x in file.plain("", "output").items() if k not in found.used}
+    numbers = set(range(len(found.classes)))
+    if len(labels) < _TOO_MANY_TO_BE_PERFECT:
+        others = {k: x for k, x in others.items() if numbers.issuperset(map(integer, x))}
+    if others:
+        ways = [
+            (FileSpec(is_predicted=True, columns=(key,)), f"{key}, such as {cells[0]!r:.60}")
+            for key, cells in (others | {heading: file.plain()[heading]}).items()
+        ]
+        cause = f"{file.path}: {heading!r} is right in every row, so it may hold the true labels"
+        raise ambiguous(cause, ways)
 
 
 def check_direction(path: str, ranking: np.ndarray, labels: np.ndarray) -> None:
     """Refuses lists that end with the best class, as `argsort(scores)[:, -5:]` does."""
     first, last = ranking[:, 0], ranking[:, -1]
-    if _is_clearly_better(last == labels, first == labels):
-        raise InputError(
+    if _is_reversed(last, first, labels):
+        cause = (
             f"In {path}, the last class of a list is right {np.sum(last == labels):,} times, and "
-            f"the first only {np.sum(first == labels):,} times. Give --rank-order best-last if the "
-            "lists end with the best class, or else --rank-order best-first."
+            f"the first only {np.sum(first == labels):,} times"
         )
+        ways = [
+            (FlagSpec(rank_order=f"best-{x}"), f"The {x} is the best") for x in ("last", "first")
+        ]
+        raise ambiguous(cause, ways)
 
 
-def check_kind(path: str, kind: str, lowest: np.ndarray, results: Results) -> None:
+def check_kind(path: str, kind: ScoreKind, lowest: np.ndarray, results: Results) -> None:
     """Refuses scores that were taken for probabilities or logits, if another kind fits better."""
     labels, predicted = results.arrays["labels"], results.arrays["predicted"]
-    if _is_clearly_better(lowest == labels, predicted == labels) and np.sum(
-        lowest == labels
-    ) > np.sum(_renamed(predicted, labels, results.hierarchy)[0] == labels):
-        cause = f"The lowest score of {path} is right far more often than the highest"
-        raise which_kind(cause, "distances", kind)
-    if kind != "sigmoid":
+    if _is_reversed(lowest, predicted, labels):
+        renamed, _ = _renamed(predicted, labels, results.hierarchy)
+        if np.sum(lowest == labels) > np.sum(renamed == labels):
+            cause = f"The lowest score of {path} is right far more often than the highest"
+            raise which_kind(cause, "distances", kind.name)
+    if not (kind.may_be_cosines and _skill(predicted, labels)[1]):
         return
     # Cosines are far from 0 for every class, so their union favours the largest group.
     hits = examples.of_rankings(predicted[:, None], labels, results.hierarchy)["correct"]
     for level, by_class in enumerate(hits.T):
-        by_union = results.arrays[f"level{level}/accuracy"]
-        counted = ~np.isnan(by_union)
-        if _is_clearly_better(by_class[counted], by_union[counted]):
+        gains = by_class - results.arrays[f"level{level}/accuracy"]
+        if _is_clearly_positive(gains[~np.isnan(gains)]):
             cause = (
                 f"As sigmoids, the scores of {path} find the right group at level {level} far less "
                 "often than their best class does"
@@ -156,7 +185,7 @@ def _renamed(
         )
         renamed[judged] = _best_order(confusions)[predicted[judged]]
         other, own = (answers[judged] == labels[judged] for answers in (renamed, predicted))
-        verdicts.append(_is_clearly_better(other, own, weights[judged]))
+        verdicts.append(_is_clearly_positive(weights[judged] * (other.astype(float) - own)))
     return renamed, all(verdicts)
 
 
@@ -168,23 +197,13 @@ def _best_order(confusions: sparse.csr_array) -> np.ndarray:
     return min_weight_full_bipartite_matching(graph, maximize=True)[1]
 
 
-def near_chance(predicted: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> list[str]:
+def near_chance(predicted: np.ndarray, labels: np.ndarray) -> list[str]:
     """A note if shuffled labels would do about as well.
 
     That is no refusal, since no other reading is shown to be better, and a baseline may be random.
     """
-    are_classes = (predicted < hierarchy.num_classes) & (labels < hierarchy.num_classes)
-    predicted, labels = predicted[are_classes], labels[are_classes]
-    if (
-        len(labels) < _ENOUGH_EXAMPLES
-        or len(np.unique(predicted)) < 2
-        or len(np.unique(labels)) < 2
-    ):
-        return []
-    counts = (np.bincount(x, minlength=hierarchy.num_classes) for x in (predicted, labels))
-    by_chance = np.dot(*counts) / len(labels)
-    spread = np.sqrt(by_chance * (1 - by_chance / len(labels)))
-    if np.sum(predicted == labels) > by_chance + _STANDARD_ERRORS * spread:
+    is_varied = min(len(np.unique(predicted)), len(np.unique(labels))) > 1
+    if len(labels) < _ENOUGH_EXAMPLES or not is_varied or _skill(predicted, labels)[1]:
         return []
     return [
         "The predictions are little better than chance. Their rows were paired with the labels by "

@@ -81,11 +81,11 @@ class _Scoring:
                 f"Left out {count:,} of the examples, whose label is empty, -1 or -100."
             )
         results = self._of_scores(targets) if found.has_scores else self._of_answers(targets)
-        outcomes = results.arrays["predicted"], results.arrays["labels"], self.hierarchy
+        outcomes = results.arrays["predicted"], results.arrays["labels"]
         if not options.trust_order and (
             found.has_scores or found.spec.numbers or labels.spec.numbers
         ):
-            evidence.check_class_order(self.path, *outcomes)
+            evidence.check_class_order(self.path, *outcomes, self.hierarchy)
         if self.paired.pairing.is_by_position and not is_trusted:
             self.notes += evidence.near_chance(*outcomes)
         if options.accuracy is not None:
@@ -129,7 +129,7 @@ class _Scoring:
             evaluator.add(self.rows[part], {**batch, "labels": targets[part]})
         results = evaluator.result()
         if not options.scores:
-            evidence.check_kind(self.path, kind.name, kind.lowest[self.file_rows(results)], results)
+            evidence.check_kind(self.path, kind, kind.lowest[self.file_rows(results)], results)
         return results
 
     def _of_answers(self, targets: np.ndarray) -> Results:

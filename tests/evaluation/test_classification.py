@@ -84,6 +84,10 @@ BATCHES = {
         "logits": pd.DataFrame(LOGITS, columns=CLASSES).iloc[:, ::-1].assign(file=FILES),
         "labels": pd.Series(NAMES),
     },
+    "prefixed columns": {
+        "logits": pd.DataFrame(LOGITS, columns=CLASSES).iloc[:, ::-1].add_prefix("logit_"),
+        "labels": NAMES,
+    },
     "one frame": pd.DataFrame({"logits": list(LOGITS), "labels": NAMES}),
     "a frame of lists": pd.DataFrame(
         {"ranking": np.array(CLASSES)[ORDER].tolist(), "labels": PATHS}

@@ -233,6 +233,10 @@ def _label_columns(
     others = [name for name in cells if not could_be_split(name, cells[name])]
     if not others or (table.header and all(map(data.knows, _folders(table, spec)))):
         return [""]
+    if sum(map(data.knows, others)) > 1:
+        raise InputError(
+            f"{spec.path} has a column for each class. Give one column of class names instead."
+        )
     if len(others) > 1 or (table.header and not _are_numbers(cells[others[0]])):
         raise undecided("does not say which column has the classes", others)
     return [_joined(others)]

@@ -18,7 +18,7 @@ from hierjax.io.images.folder import ImageFolder
 from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
 from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, digest, vector_width
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
-from hierjax.io.specs import called_by
+from hierjax.io.specs import argument, called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import file_of, stem_of
@@ -164,6 +164,8 @@ class _FolderSplits:
 
         how, used = f"{spec.format}: {_counted(images, split)}", {column_key(config.group)}
         how += f", labels in {spec.label}" if spec.label else ""
+        if spec.format == "nested" and not config.format:
+            how += f" (for the top folders alone, add {argument('folders', setting='data.format')})"
         if spec.first_number:
             how += f", numbered from {spec.first_number} in {Path(spec.classes).name}"
         parts: dict[str, ImageSource] = {"": images}

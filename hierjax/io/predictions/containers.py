@@ -18,7 +18,14 @@ from hierjax.io.documents import json_lines, read_json
 from hierjax.io.images.decoding import files_under
 from hierjax.io.images.layouts import read_image_labels
 from hierjax.io.images.sources import FileImages
-from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, is_score_mapping, padded
+from hierjax.io.predictions.columns import (
+    UNNAMED,
+    Columns,
+    as_texts,
+    is_score_mapping,
+    kind_of_cell,
+    padded,
+)
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.opening import Opening
 from hierjax.io.predictions.tables import from_grid, from_parquet, from_text
@@ -121,11 +128,12 @@ def _from_json(path: str, opening: Opening) -> Columns:
         lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
         records = [key for key in lists if isinstance(lists[key][0], dict)]
         is_by_column = any(map(role_of, document))
+        are_classes = all(kind_of_cell(key, opening.knows) == "name" for key in document)
         if len(records) == 1 and (len(lists) == 1 or is_by_column):
             document, left_out = lists[records[0]], [key for key in document if key != records[0]]
         elif is_by_column and lists:
             return _from_arrays({k: _as_array(v) for k, v in document.items()}, path, opening)
-        elif is_by_column and all(isinstance(value, dict) for value in document.values()):
+        elif (is_by_column or are_classes) and all(isinstance(x, dict) for x in document.values()):
             rows = dict.fromkeys(row for column in document.values() for row in column)  # pandas
             document = [{"": i} | {k: v.get(i) for k, v in document.items()} for i in rows]
         else:

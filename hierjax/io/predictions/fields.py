@@ -5,8 +5,9 @@ import functools
 
 import numpy as np
 
+from hierjax.hierarchy.affixes import only_counts, without_affixes
 from hierjax.io.predictions.columns import Columns, as_texts, blocks, integer, kind_of_cell
-from hierjax.io.predictions.headings import only_counts, role_of, without_affixes
+from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.readers import MAX_RANKS, NO_LABELS
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.rows import SAMPLE_ROWS

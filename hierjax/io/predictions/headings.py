@@ -2,9 +2,8 @@
 
 import collections
 import functools
-import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from hierjax.io.cells import column_key
 
@@ -85,24 +84,3 @@ def series(headings: Iterable[str]) -> dict[str, tuple[str, ...]]:
 def is_ranked(stem: str) -> bool:
     """Whether a series with this stem may be a top-k list. `V1` and `X1` are R's empty headings."""
     return stem in ("", "column", "v", "x") or _RANKED.fullmatch(stem) is not None
-
-
-def only_counts(headings: Sequence[str]) -> bool:
-    """Whether headings run 0, 1, 2, ... or V1, V2, ..., as in data frames without names."""
-    if not headings or not (first := re.fullmatch(r"(\D*)([01])(\D*)", headings[0])):
-        return False
-    numbers = range(int(first[2]), int(first[2]) + len(headings))
-    return list(headings) == [f"{first[1]}{number}{first[3]}" for number in numbers]
-
-
-def without_affixes(headings: Sequence[str], knows: Callable[[str], bool]) -> list[str]:
-    """Reads "prob_cat" or "P(cat)" as "cat", if that makes known names of the headings."""
-    names = [heading.strip() for heading in headings]
-    marks = list(re.finditer(r"[\W_]", names[0])) if names else []
-    starts = ["", *(names[0][: mark.end()] for mark in marks)]
-    for start, end in itertools.product(starts, ["", *(names[0][x.start() :] for x in marks)]):
-        bare = [name.removeprefix(start).removesuffix(end) for name in names]
-        is_shared = all(name.startswith(start) and name.endswith(end) for name in names)
-        if is_shared and sum(map(knows, bare)) > 1 and not only_counts(bare):
-            return bare
-    return names

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hierjax.errors import InputError
+from hierjax.hierarchy.affixes import without_affixes
 from hierjax.io.cells import column_key
 from hierjax.io.predictions import readers
 from hierjax.io.predictions.columns import Columns, blocks, integer
 from hierjax.io.predictions.containers import open_columns
-from hierjax.io.predictions.headings import role_of, without_affixes
+from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.opening import Opening
 from hierjax.io.predictions.options import HEADERS, FlagSpec, Options
 from hierjax.io.predictions.pairing import Pairing, id_columns, pair_rows
@@ -69,7 +70,10 @@ class Loader:
             self._report([reading, labels] if reading is shared else [reading])
         if not shared:
             self._report([labels])
-        return [Paired(x, labels, pair_rows(x, labels, self._ids, options)) for x in found]
+        return [
+            Paired(x, labels, pair_rows(x, labels, self._ids, vocabulary.knows, options))
+            for x in found
+        ]
 
     def unlabelled(self, path: str) -> Reading:
         """The predictions for examples that have no labels."""

@@ -5,10 +5,11 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
+from hierjax.hierarchy.affixes import only_counts
 from hierjax.io.cells import as_cell, as_number, column_key
 from hierjax.io.label_lists import separators, split_labels
 from hierjax.io.predictions.columns import integer, kind_of_cell, parse_cell
-from hierjax.io.predictions.headings import only_counts, role_of
+from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.speciesnet import is_taxon
 from hierjax.io.predictions.vocabulary import Vocabulary

@@ -61,10 +61,11 @@ class FileSpec(Spec):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FlagSpec(Spec):
-    """What else may be open: the tables' headers, the kind of scores, and the pairing of rows."""
+    """What else may be open: the tables' headers, the kind of scores, and the orders."""
 
     headers: str = option(flag="--headers", default="")
     scores: str = option(flag="--scores", default="")
+    rank_order: str = option(flag="--rank-order", default="")
     pair_by: tuple[str, ...] = option(flag="--pair-by", default=())
 
 

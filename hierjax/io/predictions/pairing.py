@@ -68,7 +68,9 @@ def id_columns(reading: Reading, named: Sequence[str], knows: Knows) -> list[Ids
     return [Ids.of(file, key, cells[key]) for key in keys]
 
 
-def pair_rows(predictions: Reading, labels: Reading, ids_of: IdFinder, options: Options) -> Pairing:
+def pair_rows(
+    predictions: Reading, labels: Reading, ids_of: IdFinder, knows: Knows, options: Options
+) -> Pairing:
     first, second, names = predictions.file, labels.file, list(options.pair_by or ())
     if first.path == second.path or names == [POSITION]:
         return _by_position(first, second, [])._replace(is_by_position=False)
@@ -104,8 +106,25 @@ def pair_rows(predictions: Reading, labels: Reading, ids_of: IdFinder, options: 
         meaning=lambda x: x.rows.tolist(),
     )
     for a, b in () if names else itertools.product(ours, theirs):
-        _check_agreement(a, b, pairing.rows)
+        if column_key(a.heading) == column_key(b.heading) and set(a.cells) & set(b.cells):
+            _check_agreement(a, b, pairing.rows)
+    if pairing.is_by_position and not names:
+        for a, b in itertools.product(_texts(predictions, knows), _texts(labels, knows)):
+            # Texts that repeat are no ids, but the same ones in another order still tell.
+            are_ids = (a.are_unique or b.are_unique) and (set(a.cells) - {""}) & set(b.cells)
+            if are_ids or sorted(a.cells) == sorted(b.cells):
+                _check_agreement(a, b, pairing.rows)
     return pairing
+
+
+def _texts(reading: Reading, knows: Knows) -> list[Ids]:
+    """The unused columns that hold neither classes nor numbers."""
+    return [
+        Ids(reading.file, key, cells, is_counter=False)
+        for key, cells in reading.file.plain().items()
+        if key not in reading.used
+        and all(kind_of_cell(cell, knows) == "text" for cell in cells[:SAMPLE_ROWS])
+    ]
 
 
 def _propose(
@@ -188,7 +207,7 @@ def _tail(path: str, parts: int = 1) -> str:
 
 
 def _stem(path: str) -> str:
-    return re.sub(r"\.[A-Za-z]\w{1,3}$", "", _tail(path)).lstrip("0")
+    return re.sub(r"\.[A-Za-z]\w{1,3}$", "", _tail(path)).lstrip("0").casefold()
 
 
 def _spellings(a: Ids, b: Ids) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
@@ -198,7 +217,11 @@ def _spellings(a: Ids, b: Ids) -> Iterator[tuple[str, Sequence[str], Sequence[st
     for parts in range(depth, 0, -1):
         left, right = ([_tail(cell, parts) for cell in ids.cells] for ids in (a, b))
         yield ", without folders" if parts == 1 else ", by the ends of the paths", left, right
-    yield ", without folders and extensions", [*map(_stem, a.cells)], [*map(_stem, b.cells)]
+    yield (
+        ", without folders, extensions and letter case",
+        [*map(_stem, a.cells)],
+        [*map(_stem, b.cells)],
+    )
 
 
 def _join(a: Ids, b: Ids) -> tuple[np.ndarray, str] | None:
@@ -234,11 +257,8 @@ def _mismatch(a: Ids, b: Ids) -> InputError:
 
 
 def _check_agreement(a: Ids, b: Ids, rows: np.ndarray) -> None:
-    """Refuses a pairing that another column of ids, which both files have, contradicts."""
-    is_shared = column_key(a.heading) == column_key(b.heading) and set(a.cells) & set(b.cells)
-    for row, other in enumerate(
-        rows.tolist() if is_shared and not (a.is_counter or b.is_counter) else ()
-    ):
+    """Refuses a pairing that a column which both files have contradicts."""
+    for row, other in enumerate(() if a.is_counter or b.is_counter else rows.tolist()):
         if (
             other >= 0
             and a.cells[row] != b.cells[other]

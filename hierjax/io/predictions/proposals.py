@@ -137,9 +137,10 @@ class Proposer:
             return not any(field.role for field in others)
         if matrix.is_headed or not labels:
             return True
-        if matrix.width == self.count:  # Sorted scores belong to the ranking beside them.
-            is_beside = any(scores_beside(self.file, x.keys) == matrix.keys for x in others)
-            return not (is_beside and matrix.is_sorted)
+        if matrix.width == self.count:
+            # Scores belong to a list beside them if they are sorted, or if it never changes.
+            lists = [x for x in others if scores_beside(self.file, x.keys) == matrix.keys]
+            return not any(matrix.is_sorted or (x.has_names and not x.rows[1:]) for x in lists)
         # Scores of the wrong width must be an error, unless the labels are beyond doubt.
         are_clear = any(x.role or x.width > 1 or x.keys == matrix.keys[:-1] for x in labels)
         return not are_clear and not matrix.is_whole
@@ -182,8 +183,8 @@ class Proposer:
             if field.role in (*roles, "label", ""):
                 return field.has_names or field.role != "score"
             # timm heads the number of the predicted class "index". Unlike a row's, it repeats.
-            is_timm = self.given.is_predicted and field.keys == ("index",) and not field.is_distinct
-            return is_timm or (
+            is_timm = column_key(field.keys[0]) == "index" and not field.is_distinct
+            return (is_timm and self.given.is_predicted) or (
                 len(self.file.fields) == 1 and field.role not in ("true", "predicted")
             )
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hierjax.errors import InputError
+from hierjax.hierarchy.affixes import only_counts, without_affixes
 from hierjax.hierarchy.label_index import Label, LabelIndex
 from hierjax.io.predictions.columns import (
     UNNAMED,
@@ -17,7 +18,7 @@ from hierjax.io.predictions.columns import (
     padded,
     read_numbers,
 )
-from hierjax.io.predictions.headings import only_counts, role_of, series, without_affixes
+from hierjax.io.predictions.headings import role_of, series
 from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.speciesnet import read_taxa
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN, Vocabulary
@@ -172,10 +173,12 @@ def _paths(file: Columns, columns: Sequence[str], vocabulary: Vocabulary) -> np.
         return texts
 
     def path(row: list[str]) -> Label:
-        *above, last = list(filter(None, row)) or [""]
+        # A model that gives no answer at the lowest levels has still answered above them.
+        answers = [cell for cell in row if cell and not vocabulary.abstains(cell)]
+        *above, last = answers or [max(row)]
         # A table may have ranks that the taxonomy leaves out.
         above = list(filter(vocabulary.knows, above)) if columns[1:] else above
-        return (*above, last) if above and not vocabulary.abstains(last) else last
+        return (*above, last) if above else last
 
     return np.fromiter(map(path, texts.tolist()), object, len(texts))[:, None]
 
@@ -278,10 +281,11 @@ def _nodes(
     nodes[:, 1:][labels[:, 1:] == ""] = NONE  # Padding, even with --no-answer ''.
     for row, column in np.argwhere(nodes[:, : 1 if spec.is_predicted else None] == UNKNOWN)[:1]:
         label, advice = labels[row, column], ""
+        word = label if isinstance(label, str) else label[-1]
         if are_columns and integer(label) == len(order) and 0 not in map(integer, found):
             advice = " If they count from 1, give --labels-are columns-from-1."
-        elif spec.is_predicted and isinstance(label, str) and not index.knows(label):
-            advice = f" If it stands for no answer, give {argument(label, flag='--no-answer')}"
+        elif spec.is_predicted and not index.knows(word):
+            advice = f" If it stands for no answer, give {argument(word, flag='--no-answer')}"
         elif are_columns:
             advice = " Write -1 for no label."
         _refuse(index, label, file.where(row), advice)

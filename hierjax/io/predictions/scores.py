@@ -23,15 +23,20 @@ ORDERS_ONLY = ("similarities", "distances")
 
 _ROUNDING = 0.03
 _SLACK = 1e-3
+_NEAR = 0.1
 
 
 class ScoreKind(NamedTuple):
-    """One of `KINDS`, the rows that hold no prediction, each row's lowest column, and notes."""
+    """One of `KINDS`, the rows that hold no prediction, each row's lowest column, and notes.
+
+    Sigmoids `may_be_cosines` unless they come near both 0 and 1.
+    """
 
     name: str
     is_empty: np.ndarray
     lowest: np.ndarray
     notes: list[str]
+    may_be_cosines: bool
 
 
 def which_kind(cause: str, *kinds: str) -> Ambiguous:
@@ -98,7 +103,9 @@ def kind_of(scores: Reading, stated: str | None, *, is_several: bool = False) ->
             f"{path} holds {'a softmax' if kind == 'softmax' else kind}, which cannot say several "
             "labels per example. If its scores are independent after all, give --scores sigmoid."
         )
-    return ScoreKind(kind, rows.is_zero & (kind == "softmax"), rows.lowest, notes)
+    is_saturated = rows.lows.min() < _NEAR and rows.highs.max() > 1 - _NEAR
+    may_be_cosines = kind == "sigmoid" and not is_saturated
+    return ScoreKind(kind, rows.is_zero & (kind == "softmax"), rows.lowest, notes, may_be_cosines)
 
 
 def _fitting_kinds(rows: _Rows, is_several: bool) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from hierjax.errors import InputError
+from hierjax.hierarchy.affixes import without_affixes
 from hierjax.io.cells import as_cell, as_number, column_key
 from hierjax.io.predictions.columns import (
     UNNAMED,
@@ -18,7 +19,7 @@ from hierjax.io.predictions.columns import (
     parse_cell,
     read_numbers,
 )
-from hierjax.io.predictions.headings import role_of, series, without_affixes
+from hierjax.io.predictions.headings import role_of, series
 from hierjax.io.predictions.opening import Opening
 from hierjax.io.records import open_parquet, parquet_header
 from hierjax.io.rows import SAMPLE_ROWS, Row
@@ -127,7 +128,8 @@ def _completed(file: Columns, cells: Cells, matrices: Cells, opening: Opening) -
         top = opening.parse(column[:SAMPLE_ROWS])
         is_prose = all(x and x == value and not opening.is_label(x) for x, value in top.items())
         # Prose and ids have too many distinct cells to search for lists.
-        values = {} if is_prose or role_of(key) == "id" else opening.parse(column) | {'""': ""}
+        are_ids = role_of(key) == "id" and not column[0].startswith("[")
+        values = {} if is_prose or are_ids else opening.parse(column) | {'""': ""}
         cells_or_lists = [values.get(cell, cell) for cell in column]
         if all(isinstance(value, str) for value in values.values()):
             file.fields[key] = np.array(cells_or_lists, object)[:, None]

@@ -110,6 +110,7 @@ SCORES = {
     "JSON rows": ("p.json", LOGITS, LISTED),
     "JSON records": ("p.json", FRAME.to_json(orient="records"), ""),
     "JSON lines": ("p.jsonl", FRAME.to_json(orient="records", lines=True), ""),
+    "JSON by class, as pandas writes it": ("p.json", FRAME[SORTED].to_json(), ""),
     "JSON by column": ("p.json", {"logits": LOGITS, "classes": CLASSES, "model": "vit"}, ""),
     "JSON lists in records": ("p.json", [{"probs": row} for row in PROBS], LISTED),
     "with labels": ("p.csv", csv(FRAME.assign(label=NAMES, prediction=LOGITS.argmax(1))), ""),
@@ -205,6 +206,10 @@ RANKINGS = {
     "numbers": ("p.npy", ORDER.astype(np.int16)),
     "numbers as floats": ("p.npy", ORDER.astype(np.float32)),
     "names": ("p.npy", TOP),
+    "timm's lists": (
+        "p.csv",
+        csv(pd.DataFrame({"file": IDS, "Index": ORDER.tolist(), "prob": TOP_PROBS.tolist()})),
+    ),
     "torch.topk": ("p.npz", {"values": TOP_PROBS, "indices": ORDER}),
     "numpy.argsort": ("p.npz", {"probs": TOP_PROBS[:, ::-1], "top5": ORDER[:, ::-1]}),
     "ordered by their scores alone": (
@@ -341,6 +346,8 @@ PAIRS = {
     "numbers as ids": (FRAME.assign(observation_id=range(500, 560)), BY_NUMBER),
     "folders": (FRAME.assign(filename=[f"val\\{name}" for name in IDS]), SHUFFLED),
     "stems": (FRAME.assign(id=[name[:-4] for name in IDS]), SHUFFLED),
+    "ids in other letters": (FRAME.assign(specimen=[x[:-4].upper() for x in IDS]), SHUFFLED),
+    "texts that repeat": (FRAME.assign(text=["a b", "c"] * 30), TRUTH.assign(id=["a b", "c"] * 30)),
     "file names before counters": (
         FRAME.assign(id=range(60), file=IDS),
         SHUFFLED.rename(columns={"id": "file"}).assign(id=range(60)),
@@ -404,6 +411,21 @@ UNAIDED = {
         {"p.npz": {"scores": np.sort(PROBS)[:, ::-1], "indices": ARGSORT}, **NAMED},
         LISTED,
         right(6),
+    ),
+    "a pipeline's scores for all classes": (
+        {
+            "p.json": [
+                [{"label": x, "score": row[x]} for x in SORTED] for _, row in FRAME.iterrows()
+            ],
+            **NAMED,
+        },
+        LISTED,
+        right(6),
+    ),
+    "no answer at the lowest level": (
+        {"p.csv": "group,species\nbird,owl\nbird,NA\nNA,NA\n", "y.txt": "cod\ncrow\noak\n"},
+        "--no-answer NA",
+        [(["cod"], ["owl"]), (["crow"], ["bird"]), (["oak"], ["root"])],
     ),
     "named ranks": (
         {"p.csv": headed(*"edcba"), **NAMED},

@@ -1,6 +1,5 @@
 """Faults in the files, and evidence of a wrong reading. Each ends the run and names its cause."""
 
-import re
 import shlex
 
 import numpy as np
@@ -130,6 +129,21 @@ REFUSALS = {
         },
         "",
     ),
+    "The ids disagree: p.csv, line 2 has the 'specimen'": (
+        {"p.csv": csv(FRAME.assign(specimen=["other.jpg", *IDS[1:]])), "y.csv": csv(SHUFFLED)},
+        "",
+    ),
+    "The ids disagree: p.csv, line 2 has the 'text'": (
+        {
+            "p.csv": "text,pred\nhoo,owl\nhoo,owl\ncaw,crow",
+            "y.csv": "text,label\ncaw,crow\nhoo,owl\nhoo,owl",
+        },
+        "",
+    ),
+    "no 'NA', in 'bird > NA'.* --no-answer NA$": (
+        {"p.csv": "group,species\nbird,owl\nbird,NA", "y.txt": "owl\nowl"},
+        "",
+    ),
     "carries the label 'fern'": (
         {"p.csv": csv(FRAME.assign(label=NAMES)), "y.npy": NAMES[::-1]},
         "",
@@ -171,7 +185,7 @@ def test_lists_that_end_with_the_best_class():
     files = {"p.npy": ARGSORT[:, 2::-1], **NAMED}
     with pytest.raises(hj.InputError, match="last class of a list is right") as refusal:
         score(files, LISTED)
-    flag = re.search(r"--rank-order \S+", str(refusal.value))[0]
+    flag = offered(refusal.value)[0]
     assert score(files, f"{LISTED} {flag}").metrics["top1_error"] == EXPECTED["top1_error"]
 
 
@@ -206,6 +220,25 @@ def test_a_wrong_order_of_classes(order, has_scores):
         score(files, LISTED)
     trusted = score(files, f"{LISTED} --trust-order")
     assert trusted.metrics["top1_error"] == np.mean(logits[:, order].argmax(1) != labels)
+
+
+def test_a_perfect_label_is_doubted_only_beside_another_candidate():
+    files = {"p.csv": csv(TRUTH.assign(score=0.9)), "y.csv": csv(SHUFFLED)}
+    assert score(files).metrics["top1_error"] == 0
+    files = {"p.csv": "label,resnet\n0,0\n1,2\n2,2\n3,0", "y.npy": np.arange(4)}
+    with pytest.raises(hj.InputError, match="may hold the true labels") as refusal:
+        score(files, LISTED)
+    errors = [score(files, f"{LISTED} {x}").metrics["top1_error"] for x in offered(refusal.value)]
+    assert errors == [0.5, 0]
+
+
+@pytest.mark.parametrize("form", [lambda x: x, expit, lambda x: np.argsort(-x)[:, :5]])
+def test_an_untrained_model_that_ranks_frequent_classes_last_is_scored(form):
+    random = np.random.default_rng(0)
+    labels = random.choice(6, 300, p=[0.02, 0.02, 0.02, 0.04, 0.45, 0.45])
+    logits = np.linspace(2, -2, 6) + 0.3 * random.normal(size=(300, 6))
+    results = score({"p.npy": form(logits), "y.npy": labels}, LISTED)
+    assert results.metrics["top1_error"] == pytest.approx(np.mean(logits.argmax(1) != labels))
 
 
 def test_a_model_at_chance_is_scored_with_a_note():
