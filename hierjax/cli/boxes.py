@@ -17,7 +17,7 @@ _BOX_FLAGS = (
 _FOR_CLASSIFIERS = (
     *("scores", "label_column", "labels_are", "accuracy", "pair_by", "headers"),
     *("prediction_column", "prediction_format", "label_format"),
-    *("predictions_are", "rank_order", "no_answer", "trust_order"),
+    *("skip_columns", "multilabel", "rank_order", "no_answer", "trust_order"),
 )
 
 
@@ -48,7 +48,7 @@ def evaluate(args: argparse.Namespace) -> list[Results]:
     from hierjax.evaluation.detection.external import BoxOptions, compare_detectors
 
     for name in _FOR_CLASSIFIERS:
-        if getattr(args, name, None):
+        if getattr(args, name):
             raise InputError(f"--{name.replace('_', '-')} does not apply to boxes. Drop it.")
     if args.temperature != 1:
         raise InputError("--temperature does not apply to boxes. Drop it.")

@@ -4,7 +4,7 @@ import itertools
 import re
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from hierjax.errors import InputError
@@ -21,7 +21,7 @@ from hierjax.io.predictions.scores import ScoreKind, which_kind
 from hierjax.io.predictions.vocabulary import NONE, Vocabulary
 from hierjax.io.resolve import ambiguous
 
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS, _SIGNIFICANCE = 2.5, 0.001
 _REVERSED_RATIO = 3
 _ENOUGH_EXAMPLES = 100
 _TOO_MANY_TO_BE_PERFECT = 30
@@ -34,10 +34,14 @@ def _is_clearly_positive(gains: np.ndarray) -> bool:
 
 
 def _skill(predicted: np.ndarray, labels: np.ndarray) -> tuple[float, bool]:
-    """How many more hits there are than with shuffled labels, and whether clearly more."""
+    """How many more hits there are than with shuffled labels, and whether clearly more.
+
+    The binomial test is exact, since a normal approximation errs on few examples.
+    """
     chances = np.bincount(labels, minlength=predicted.max(initial=0) + 1)[predicted] / len(labels)
-    excess = np.sum(predicted == labels) - chances.sum()
-    return excess, bool(excess > _STANDARD_ERRORS * np.sqrt(np.sum(chances * (1 - chances))))
+    hits = int(np.sum(predicted == labels))
+    is_clear = hits > 0 and special.bdtrc(hits - 1, len(labels), chances.mean()) < _SIGNIFICANCE
+    return hits - chances.sum(), bool(is_clear)
 
 
 def _is_reversed(last: np.ndarray, first: np.ndarray, labels: np.ndarray) -> bool:

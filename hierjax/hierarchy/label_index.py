@@ -20,6 +20,7 @@ _MAX_SUGGESTED_FROM = 50_000
 _PATH_SEPARATORS = ("->", ">", "\u2192", "\u203a", "::", ";", "|", "/", "\\")
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _PRINTED_SEQUENCE = re.compile(rf"[(\[]\s*(?:(?:{_QUOTED})[\s,]*)+[)\]]")
+_EMPTY_STEP = re.compile(r"([a-z]?__)?")  # QIIME writes `g__` for no genus.
 _QUALIFIED = re.compile(r"(.+?) \(.+\)")
 
 _log = logging.getLogger("hierjax")
@@ -269,7 +270,7 @@ def as_paths(text: str) -> list[tuple[str, ...]]:
 
 def _as_path(steps: Iterable[Any]) -> tuple[str, ...]:
     names = (str(step).strip() for step in steps if step is not None and step == step)
-    return tuple(filter(None, names))
+    return tuple(name for name in names if not _EMPTY_STEP.fullmatch(name))
 
 
 def _is_sequence(label: Label) -> bool:

@@ -253,6 +253,7 @@ FAULTY = {
     "could be": {"": "x/a.png y/a.png", "train.csv": "a.png,crow"},
     "line 1 names no file of a type": listed("a.heic 0\nb.png 1"),
     "line 2 names no file of a type": listed("My split\n,crow\nb.png,cod"),
+    "a column for each class": listed("filename,crow,cod\na.png,1,0\nb.png,0,1"),
     "line 2 lacks its class": listed("a.png,crow\nb.png,"),
     "line 3 has 3 cells": listed("file,label\na.png,crow\nb.png,cod, red"),
     "as 'crow' and as 'cod'": listed("a.png,crow\na.png,cod"),

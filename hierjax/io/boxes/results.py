@@ -193,6 +193,11 @@ def _read_answers(source: ResultsSource) -> Written:
     if source.is_table:
         grid = Grid.open(source.name)
         table = grid.table(grid.headers(is_header=_has_corners)[0])
+        if not set(_COLUMNS) <= set(map(column_key, table.header)):
+            raise InputError(
+                f"{source.name} has the columns {table.header!r:.200}. A table of boxes needs "
+                f"{', '.join(_COLUMNS)}, where input names the image."
+            )
         places = list(map(table.index, _COLUMNS))
         left_out = table.left_out + [x for at, x in enumerate(table.header) if at not in places]
         rows = {f"line {line}": [cells[at] for at in places] for line, cells in table.stream()}

@@ -427,6 +427,11 @@ UNAIDED = {
         "--no-answer NA",
         [(["cod"], ["owl"]), (["crow"], ["bird"]), (["oak"], ["root"])],
     ),
+    "QIIME's empty ranks": (
+        {"p.tsv": "id\tTaxon\na\tbird; owl\nb\tbird; s__\nc\tbird;__", "y.txt": "cod\ncrow\noak"},
+        "",
+        [(["cod"], ["owl"]), (["crow"], ["bird"]), (["oak"], ["bird"])],
+    ),
     "named ranks": (
         {"p.csv": headed(*"edcba"), **NAMED},
         "--prediction-column e,d,c,b,a",
