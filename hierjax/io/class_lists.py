@@ -147,7 +147,7 @@ def _propose(grid: Grid, is_value: IsValue | None) -> Iterator[ClassListSpec]:
 
 
 def _header(grid: Grid, is_value: IsValue | None) -> Header:
-    """The row with a known heading, a word above numbers, or an unknown name above known ones."""
+    """The row with a known heading, a word above numbers, or a title that stands apart."""
     if grid.is_named:
         return 0
     rows = [(place, row) for place, row in enumerate(grid.top) if not is_comment(row)]

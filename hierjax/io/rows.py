@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _QUOTED = re.compile('"[^"]*"')
 _WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 _QUOTATION = re.compile(r'(?<![^\t])"[^"\t]*"[^"\t\n][^\t\n]*')
-_MARKDOWN_RULE = re.compile(r"\|?( *:?-{2,}:? *\|)+( *:?-{2,}:?)?\s*")
+_MARKDOWN_RULE = re.compile(r"\|?( *:?-{2,}:? *[|+])+( *:?-{2,}:?)?\s*")
 
 
 class Row(NamedTuple):

@@ -29,7 +29,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES, ".parquet", ".jsonl", ".nd
 
 MAX_TITLE_ROWS = 10
 
-_COMMENT = re.compile(r"#+\s|#+$|##|#q2:")
+_COMMENT = re.compile(r"#+\s|#+$|##|#q2:", re.IGNORECASE)
 
 
 def as_header(given: object) -> GivenHeader:

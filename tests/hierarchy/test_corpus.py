@@ -85,6 +85,18 @@ UNAIDED = {
         "id,Title,Text,Cat1,Cat2~" + pets("a{2},A{1},it,{0},{1}") + "~a9,Cods,them,fish,cod",
         "group,class,home~bird,crow,wet~bird,owl,dry~fish,cod,wet",
         "group,class,apparent_size~bird,crow,big~bird,owl,small~fish,cod,big",
+        "group,class,is wet~bird,crow,False~bird,owl,False~fish,cod,True",
+        "id1,id2,weight~" + pets("{1},{0},1"),
+        # Titles, units and notes
+        "Our pets~" + pets("{1} is a {0}"),
+        "Our pets~~bird: crow, owl~fish: cod",
+        "Our pets~~4 - bird > crow~7 - bird > owl~9 - fish > cod",
+        "Our pets~" + pets("parent: {0}    child: {1}"),
+        "family,species,mass~(text),(text),(kg)~" + pets("{0},{1},{2}.5"),
+        "family,species,mass~-,-,kg~" + pets("{0},{1},{2}.5"),
+        "family,species~" + pets("{0},{1}") + "~~Source: a guide, page 3",
+        "code,title~K1,bird~K11,crow~K12,owl~K2,fish~K21,cod~Source: a guide",
+        "id | name | parent~---+---+---~1|bird|~2|fish|~3|crow|1~4|owl|1~5|cod|2~(5 rows)",
         # Lists in cells
         'parent,children~bird,"crow, owl"~fish,cod',
         "superclass,classes~bird,crow;owl~fish,cod",
@@ -93,6 +105,7 @@ UNAIDED = {
         # Paths
         "id,path~4,bird > crow~7,bird > owl~9,fish > cod",
         "4 - bird > crow~7 - bird > owl~9 - fish > cod",
+        "s://b-x : bird > crow~s://b-y : bird > owl~s://f : fish > cod",
         "id,name,category~" + pets("{2},{1},all > {0}"),
         "path~" + pets("{0} > {1}"),
         # Parent ids
@@ -146,6 +159,7 @@ UNAIDED = {
         {"animal": None, "plant": None} | {child: parent for parent, child in EDGES},
         {child: {"parent": parent} for parent, child in EDGES},
         {child: [parent] for parent, child in EDGES},
+        {"animal": {"parents": []}} | {child: {"parents": [parent]} for parent, child in EDGES},
         {c: {"kingdom": a, "family": b} for a, b, c in PATHS},
         {parent: {"children": [c for p, c in EDGES if p == parent]} for parent, _ in EDGES},
         {path[-1]: path for path in PATHS},
@@ -220,6 +234,8 @@ UNAIDED = {
     "toy(car doll) vehicle(car bus)": [
         "car is a toy~car is a vehicle~doll is a toy~bus is a vehicle",
         "toy,car~toy,doll~vehicle,car~vehicle,bus",
+        "name,parents~toy,~vehicle,~car,toy|vehicle~doll,toy~bus,vehicle",
+        'id,name,parent~1,toy,~2,vehicle,~3,car,"1, 2"~4,doll,1~5,bus,2',
         "class,toy,vehicle~car,yes,yes~doll,yes,no~bus,no,yes",
         {"toy": ["car", "doll"], "vehicle": ["car", "bus"]},
     ],
@@ -241,6 +257,7 @@ REFUSED = {
         "Abteilung,Artikel~" + pets("{0},{1}"),
         "Pets~" + pets("{0},{1}"),
         "Pets~bird~  crow~  owl~fish~  cod",
+        "Our pets~~Group,Class~bird,~,crow~,owl~fish,~,cod",
         "bird,crow,owl~fish,cod",
         "bird,fish~crow,cod~owl,",
         "Frage,intent,slot,category~a,crow,x,bird~b,crow,,bird~c,owl,x,bird~d,cod,,fish",
@@ -317,6 +334,7 @@ def test_refused_with_flags_that_work(write, tree, content):
         (LIFE, "kingdom,family,Art~" + life("{0},{1},{2}")),
         (LIFE, "Title,Cat1,Cat2,Cat3~" + life("a {2},{0},{1},{2}") + "~oaks,plant,tree,oak"),
         (LIFE, {c: [a, b] for a, b, c in PATHS}),
+        (PETS, {"bird": {"crow": 7, "owl": 8}, "fish": {"cod": 9}}),
     ],
 )
 def test_known_classes_settle_a_doubt(write, tree, content):
@@ -370,6 +388,13 @@ def test_what_the_user_says_is_final(write, content, options, tree):
         ("animal,bird,crow,0~animal,fish,cod,1~plant,moss,2", "2 ways that differ"),
         ("class,bird,fish,wet~crow,1,0,0~owl,1,0,0~cod,0,1,n/a", "'wet' needs .* only 0 or 1"),
         ("code,parent,name~01,,bird~011,01,crow~012,O1,owl", "line 4: no row has the id 'O1'"),
+        ("family,species,mass~str,str,float~" + pets("{0},{1},{2}.5"), "line 2 .* units"),
+        ("order,family,species~a,NA,x~b,NA,y~b,c,z", "'NA' stands under several parents"),
+        ("code,title~K1.1,crow~K1.2,owl~K2.1,cod", "there are no groups"),
+        ("child,parent,relation~crow,bird,is_a~wing,bird,part_of", "several kinds of links"),
+        (",bird,crow,owl~bird,0,1,1~crow,0,0,0~owl,0,0,0", "adjacency matrix"),
+        ("group,crow,owl,cod~bird,1,1,0~fish,0,0,1", "Transpose it"),
+        ({"bird": {"crow": "It caws.", "owl": "It hoots."}}, "may only describe"),
         ("((a,b),c;", "brackets do not match"),
         ("(a,,b);", "leaf has no name"),
         ("(a,b);~(c,d);", "second tree"),

@@ -246,7 +246,7 @@ def test_odd_names_stay_text(load):
         ("barn owl\nred fox\n", {}, "list of classes"),
         ("bird crow\nbird barn owl\nfish cod\n", {}, "Spaces separate names only if"),
         (text([HEADER]), {}, "no rows below"),
-        (text([HEADER, *PATHS, ["Source: a field guide"]]), {}, "line 7 .* stands alone"),
+        (text([HEADER, *PATHS, ["From a field guide"]]), {}, "line 7 .* stands alone"),
         (text([HEADER, PATHS[0], ["", "", "owl"]]), {}, "line 3 has no top rank"),
         (text([HEADER, *PATHS]).replace('"', ""), {}, "line 4 has 4 cells"),
         (text(EDGES).replace('"', ""), {"format": "parent-child"}, "line 5 .* is not an edge"),

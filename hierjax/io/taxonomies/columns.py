@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import tidy
-from hierjax.io.cells import MISSING
+from hierjax.io.cells import MISSING, as_number
 from hierjax.io.rows import Row
 from hierjax.io.table import Grid, Header, Table, is_comment
 from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, key_of, kind_of
@@ -22,6 +22,7 @@ ROLES = (
 SKIP = "-"
 
 _LISTS = re.compile(r"children|members|(sub|fine)?(classes|categories)")
+_BRACKETED = re.compile(r"\(.*\)|\[.*]")
 
 
 def is_name(cell: str) -> bool:
@@ -59,6 +60,15 @@ class Column:
     def has_numbers(self) -> bool:
         """Whether all cells that are filled hold whole numbers."""
         return all(x.isdecimal() or whole(x).removeprefix("-").isdecimal() for x in self.values)
+
+    @functools.cached_property
+    def heads_numbers(self) -> bool:
+        """Whether its first cell is a word, and all others are numbers or gaps."""
+        first, *below = self.cells
+        if first.lower() in MISSING or as_number(first) is not None:
+            return False
+        below = [cell for cell in set(below) if cell.lower() not in MISSING]
+        return bool(below) and all(as_number(cell) is not None for cell in below)
 
     @property
     def is_key(self) -> bool:
@@ -112,7 +122,8 @@ class Body:
                 )
         if not all("".join(row.cells).isascii() for row in rows):
             rows = [Row(line, list(map(tidy, cells))) for line, cells in rows]
-        return cls(table, rows, left_out)._without_synonyms()._with_lists_unpacked()
+        body = cls(table, rows, left_out)._without_units()
+        return body._without_synonyms()._with_lists_unpacked()
 
     @property
     def path(self) -> str:
@@ -172,6 +183,25 @@ class Body:
         higher = LINNAEAN_RANKS[: LINNAEAN_RANKS.index("species")]
         return self._without([rank in higher for rank in ranks], "rows of higher taxa")
 
+    def _without_units(self) -> "Body":
+        """A row below the header that names no node: it has units above numbers, or asides."""
+        if not self.table.header or len(self.rows) < 3:
+            return self
+        filled = [column for column in self.columns if column.cells[0].lower() not in MISSING]
+        for column in filled:
+            is_aside = _BRACKETED.fullmatch(column.cells[0])
+            if is_aside and not any(map(_BRACKETED.fullmatch, column.cells[1:])):
+                continue
+            if column.kind not in ("", "remark") or not column.heads_numbers:
+                return self
+        if not filled or any(
+            c.cells[0] in other.cells[1:] for c in filled for other in self.columns
+        ):
+            return self
+        return Body(
+            self.table, self.rows[1:], [*self.left_out, f"line {self.rows[0].line} (units)"]
+        )
+
     def _without_synonyms(self) -> "Body":
         """Darwin Core lists a name that is no longer used in a row of its own."""
         accepted, own = self.headed("acceptednameusageid"), self.headed("taxonid")
@@ -191,18 +221,26 @@ class Body:
         return Body(self.table, rows, self.left_out + counted(what, sum(is_dropped)))
 
     def _with_lists_unpacked(self) -> "Body":
-        """A row for each member, where each group has one row and a column lists its members."""
+        """A row for each name, where a column lists a group's members or a node's parents."""
         for place, column in enumerate(self.columns):
-            joints = [mark for mark in ";|," if _LISTS.fullmatch(column.key)]
-            joint = next((mark for mark in joints if any(mark in x for x in column.values)), None)
-            groups = [
-                c.cells for c in self.columns if c is not column and c.kind in ("rank", "parent")
-            ]
-            if joint and len({*zip(*groups, strict=True)}) == len(self.rows):
+            if not (_LISTS.fullmatch(column.key) or column.kind == "parent"):
+                continue
+            text = "".join(column.values)
+            if not (joint := next((mark for mark in ";|," if mark in text), None)):
+                continue
+            lists = [[x.strip(" []'\"") for x in c.strip(joint).split(joint)] for c in column.cells]
+            others = [other for other in self.columns if other is not column]
+            if column.kind == "parent":  # Each has a row, or else the mark is part of a name.
+                named = set().union(*lists) - {""}
+                is_list = any(named <= c.values and not column.values <= c.values for c in others)
+            else:
+                groups = [c.cells for c in others if c.kind in ("rank", "parent")]
+                is_list = len({*zip(*groups, strict=True)}) == len(self.rows)
+            if is_list:
                 rows = [
-                    Row(line, [*cells[:place], name.strip(" []'\""), *cells[place + 1 :]])
-                    for (line, cells), names in zip(self.rows, column.cells, strict=True)
-                    for name in names.strip(joint).split(joint)
+                    Row(line, [*cells[:place], name, *cells[place + 1 :]])
+                    for (line, cells), names in zip(self.rows, lists, strict=True)
+                    for name in names
                 ]
                 return Body(self.table, rows, self.left_out)
         return self

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hierjax.errors import InputError
@@ -121,9 +121,10 @@ def _as_records(document: Mapping[Any, Any]) -> list[dict[Any, Any]] | None:
     filled = [value for value in values if value]
     shared = set.intersection(*map(set, filled)) if len(filled) > 1 else set()
     # Groups may share a subgroup's name, but then it has a list below it, or nothing.
-    if not any(v[key] not in (None, "") and _is_flat([v[key]]) for v in filled for key in shared):
+    has_field = any(v[k] not in (None, "") and _is_flat([v[k]]) for v in filled for k in shared)
+    if not has_field and sum("parents" in value for value in filled) < 2:
         return None
-    if all(str(key).isdecimal() for key in shared):
+    if shared and all(str(key).isdecimal() for key in shared):
         return [{name: column.get(row) for name, column in document.items()} for row in filled[0]]
     own = "id" if "name" in shared or all(str(key).isdecimal() for key in document) else "name"
     return [{own: key, **record} for key, record in document.items()]
@@ -136,21 +137,26 @@ def _field(document: Any) -> str | None:
     is_mixed = isinstance(document, Mapping) and len({type(x) for x in document.values() if x}) > 1
     if parts and (is_mixed or any("_to_" in key for key in parts)):
         return parts[0]
-    stack, seen = [(document, False)], set()
-    while stack:
-        item, is_listed = stack.pop()
-        if _is_flat([item]) or id(item) in seen:
-            continue
-        seen.add(id(item))
+    for item, is_listed in _containers(document):
         if not isinstance(item, Mapping):
-            stack += [(inner, True) for inner in item]
             continue
-        stack += [(inner, False) for inner in item.values()]
         is_inner = item is not document or not _is_flat(item.values())
         for key in (key for key, value in item.items() if value and _is_flat([value])):
             if (is_listed and len(item) > 1) or (is_inner and _ABOUT.fullmatch(str(key))):
                 return str(key)
     return None
+
+
+def _containers(document: Any) -> Iterator[tuple[Any, bool]]:
+    """Each mapping and list once, and whether it stands in a list."""
+    stack, seen = [(document, False)], set()
+    while stack:
+        item, is_listed = stack.pop()
+        if not _is_flat([item]) and id(item) not in seen:
+            seen.add(id(item))
+            yield item, is_listed
+            is_list = not isinstance(item, Mapping)
+            stack += [(inner, is_list) for inner in (item if is_list else item.values())]
 
 
 def _record_format(records: Sequence[Mapping[Any, Any]], is_coco: bool) -> str:
@@ -201,7 +207,7 @@ def _flattened(source: Source, records: Sequence[Any]) -> Sequence[Mapping[str, 
         values = [record.get(key) for record in records]
         if _is_flat(values):
             continue
-        lists = [x if isinstance(x, list | tuple) else [x] * (x is not None) for x in values]
+        lists = [x if isinstance(x, list | tuple) else [] if x is None else [x] for x in values]
         pairs, kind = zip(records, lists, strict=True), kind_of(str(key))
         if kind == "parent":
             records = [{**record, key: x} for record, own in pairs for x in own or [None]]
@@ -293,7 +299,17 @@ def _ancestors(source: Source, *, is_sure: bool) -> Proposals:
 
 def read_tree(source: Source, spec: TaxonomySpec) -> Reading:
     unused: dict[str, None] = {}
-    return Reading(read_nested(source.document, unused), "nested groups", list(unused))
+    reading = Reading(read_nested(source.document, unused), "nested groups", list(unused))
+    # Where every branch ends in `name: value`, the values may be the classes' ids or descriptions.
+    items = [item for item, _ in _containers(source.document)]
+    if all(isinstance(item, Mapping) and item for item in items):
+        ends = [(k, x) for item in items for k, x in item.items() if _is_flat([x])]
+        if ends and all(value not in (None, "") for _, value in ends):
+            name, value = ends[0]
+            reading.stray = (
+                f"{value!r:.60} may only describe {name!r}. If so, list the classes alone"
+            )
+    return reading
 
 
 def _records(source: Source, spec: TaxonomySpec) -> Sequence[Mapping[str, Any]]:

@@ -65,9 +65,18 @@ def _required(body: Body, layout: Layout, *roles: str) -> list[Column]:
     return [layout.roles[role] for role in roles]
 
 
+def _other_links(body: Body) -> str:
+    column = body.headed("relation", "relationship", "predicate")
+    if column is None or len(column.values) < 2:
+        return ""
+    kinds = listing(sorted(column.values))
+    return f"it has several kinds of links ({kinds}). Delete the rows that mean no 'is a'"
+
+
 def read_edges(source: Source, spec: TaxonomySpec) -> Reading:
     """In a mapping, a key may have any number of names beside it."""
-    rows, left_out = _named_rows(source.body(spec.header), spec)
+    body = source.body(spec.header)
+    rows, left_out = _named_rows(body, spec)
     for line, cells in rows:
         if len(cells) > 2 and source.document is None:
             raise InputError(
@@ -85,7 +94,7 @@ def read_edges(source: Source, spec: TaxonomySpec) -> Reading:
         taxonomy,
         f"edge list, {'parent' if parent_first else 'child'} first",
         left_out,
-        fault=f"{gaps[0]}. Fill it in if that means 'as above'" if gaps else "",
+        fault=f"{gaps[0]}. Fill it in if that means 'as above'" if gaps else _other_links(body),
         stray=stray_line(rows) if source.document is None else "",
     )
 
@@ -160,7 +169,8 @@ def read_parent_table(source: Source, spec: TaxonomySpec) -> Reading:
         taxonomy.classes = [taxonomy.node(names[row]) for row in _numbered_rows(body, numbers)]
         taxonomy.fixes_order = True
         how += f", classes by {numbers.address}"
-    return Reading(taxonomy, how, body.unused(layout))
+    stray = stray_line(body.rows, is_ragged=shown is None)
+    return Reading(taxonomy, how, body.unused(layout), _other_links(body), stray)
 
 
 def parent_cells(column: Column) -> list[str]:
@@ -277,6 +287,11 @@ def read_memberships(source: Source, spec: TaxonomySpec) -> Reading:
     (column,) = _required(body, layout, "name")
     if not all(column.cells) or len(column.values) < len(column.cells):
         raise InputError(f"{body.path} needs a class of its own in each row of {column.address!r}.")
+    if {group.title for group in layout.ranks} == column.values:
+        raise InputError(
+            f"{body.path} has the same names on its rows and columns, as an adjacency matrix has. "
+            "Save its edges as CSV, with the header parent,child."
+        )
     taxonomy = Taxonomy()
     taxonomy.classes = list(map(taxonomy.add, column.cells))
     members: list[tuple[int, set[int]]] = []
@@ -296,7 +311,9 @@ def read_memberships(source: Source, spec: TaxonomySpec) -> Reading:
         for parent in sorted(groups.difference(*map(above.__getitem__, groups))):
             taxonomy.link(parent, node)
     how = f"a column for each of {len(members):,} groups, classes in {column.address}"
-    return Reading(taxonomy, how, body.unused(layout))
+    is_turned = len(members) > len(column.cells) and all(len(rows) == 1 for _, rows in members)
+    fault = "each column has one member. Transpose it if they are the classes" if is_turned else ""
+    return Reading(taxonomy, how, body.unused(layout), fault, stray_line(body.rows, is_ragged=True))
 
 
 def read_darknet(source: Source, spec: TaxonomySpec) -> Reading:

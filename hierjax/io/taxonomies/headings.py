@@ -42,8 +42,9 @@ _KINDS = {
     r"|(gtdb|ncbi)?taxonomy|taxon|ancestors",
     "display": r"displayname|commonname|readable",
     "own rank": r"(taxon)?rank",
-    "remark": r"description|definition|notes?|comments?|remarks|synonyms|url|split|count|weight"
-    r"|score|confidence|frequency|colou?r|file(name)?|image(id)?|text|sentence|utterance",
+    "remark": r"description|definition|notes?|comments?|remarks|synonyms|url|split|fold|count"
+    r"|weight|score|confidence|frequency|colou?r|file(name)?|image(id)?|text|sentence|utterance"
+    r"|abstract|keywords",
     "rank": rf"({_BROAD}|{_NARROW})*({_BROAD}|{_NARROW}|{_CLASSES}|{_GROUPS}){_SUFFIX}"
     rf"|({'|'.join(LINNAEAN_RANKS)}){_SUFFIX}|scientificname",
     "end": r"source|target|from|to",
@@ -157,7 +158,9 @@ def _is_header(rows: Sequence[Row], place: int) -> bool:
         return not _again(rows, place) or not cells[0]
     if sum(not is_flag(c) and any(x) and all(map(is_flag, x)) for c, x in columns) > 1:
         return True
-    is_word_above_keys = any(_are_keys(x) and not is_code(c) and c for c, x in columns)
+    is_word_above_keys = any(_are_keys(x) and not is_code(c) and c for c, x in columns) or any(
+        kind_of(c) == "remark" and all(map(str.isdecimal, x)) for c, x in columns
+    )
     if not (is_technical or known[1:] or is_word_above_keys) or _continues_keys(columns):
         return False
     # A column of each row's rank holds the headings of the others.

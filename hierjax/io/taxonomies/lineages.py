@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.cells import counts_up
+from hierjax.io.cells import MISSING, counts_up
 from hierjax.io.rows import Row
 from hierjax.io.taxonomies.columns import Body, Layout, is_name
 from hierjax.io.taxonomies.edges import stray_line
@@ -36,15 +36,31 @@ def read_lineages(source: Source, spec: TaxonomySpec) -> Reading:
     ranks = [titles if all(cells) else [*itertools.compress(titles, cells)] for cells in rows]
     how = f"lineage table: {' > '.join(rank.title or rank.address for rank in layout.ranks)}"
     reading = _classes(body, layout, lineages, ranks, how)
+    reading.fault = _missing_top(body, layout, lineages) or _word_for_gap(lineages)
+    has_word = body.table.header and any(column.heads_numbers for column in body.columns)
+    if has_word and {*lineages[0]}.isdisjoint(itertools.chain(*lineages[1:])):
+        line = body.rows[0].line
+        reading.stray = f"line {line} has a word above numbers. Delete it if it gives units"
+    return reading
+
+
+def _missing_top(body: Body, layout: Layout, lineages: Sequence[Sequence[str]]) -> str:
     # A checklist knows no order for "bird sp.", and a row that starts with its class ends early.
     top = body.column(layout.ranks[0].address) if layout.ranks else None
     if top and "id" not in layout.roles and (body.table.header or top is body.columns[0]):
         for row, cell, names in zip(body.rows, top.cells, lineages, strict=True):
-            if names and not cell and not reading.fault:
-                reading.fault = (
-                    f"line {row.line} has no top rank. Fill it in if that means 'as above'"
-                )
-    return reading
+            if names and not cell:
+                return f"line {row.line} has no top rank. Fill it in if that means 'as above'"
+    return ""
+
+
+def _word_for_gap(lineages: Sequence[Sequence[str]]) -> str:
+    """`NA` or `-` may be a name, but hardly one that stands under several parents."""
+    for word in sorted(x for x in set().union(*lineages) if x.lower() in MISSING - {"none"}):
+        links = (link for names in lineages if word in names for link in itertools.pairwise(names))
+        if len({parent for parent, name in links if name == word}) > 1:
+            return f"{word!r} stands under several parents. Empty its cells if it means no name"
+    return ""
 
 
 def split_path(text: str, joint: str) -> list[str]:

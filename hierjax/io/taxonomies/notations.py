@@ -9,6 +9,7 @@ from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
 from hierjax.io.arff import without_comment
 from hierjax.io.cells import unquoted
 from hierjax.io.rows import SAMPLE_ROWS, Row
+from hierjax.io.table import Header
 from hierjax.io.taxonomies.edges import linked, stray_line
 from hierjax.io.taxonomies.source import CELLS, Lines, Source
 from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec, counted
@@ -84,12 +85,14 @@ def _propose_outlines(lines: Lines) -> Proposals:
     has_marks = any(re.fullmatch(rf"[{_MARKS}]+|{_NUMBER}", f"{word} ".strip()) for word in words)
     if not has_marks and {*map(len, pairs)} == {2} and len(set(words)) <= len(pairs) + len(tops):
         return {}  # These are edges, in columns that are aligned.
-    first = [line for line, _ in lines].index(items[0].line)
-    may_be_title = (
-        items[0].depth == items[1].depth and items[0].indent >= 0 and not items[0].code[0]
-    )
-    is_title = may_be_title and items[1].line - items[0].line > items[2].line - items[1].line
-    headers = [first] if is_title else [first, None] if may_be_title else [None]
+    # A line at the top with nothing under it may be a title. If it stands apart, it is one.
+    headers: list[Header] = [None]
+    for item, second, third in zip(items[:2], items[1:], items[2:], strict=False):
+        if item.depth != second.depth or item.indent < 0 or item.code[0]:
+            break
+        row = [line for line, _ in lines].index(item.line)
+        is_apart = second.line - item.line > third.line - second.line
+        headers = [row] if is_apart else [row, *headers]
     return {TaxonomySpec(format="outline", header=header): "" for header in headers}
 
 

@@ -11,6 +11,7 @@ from hierjax.io.taxonomies.columns import SKIP, Body, Column
 from hierjax.io.taxonomies.headings import (
     LINNAEAN_RANKS,
     header_rows,
+    is_code,
     number_of,
 )
 from hierjax.io.taxonomies.ranks import (
@@ -222,6 +223,11 @@ def _lineages(
         warn(f"{path} is read top rank first, as told. If the classes come first, use {advice}.")
     if len(orders) == 1 and not is_told:
         doubt = doubt or _doubt(orders[0], is_bare)
+        codes = [c for c in columns if c.key.endswith("code") and any(map(is_code, c.values))]
+        if codes and len(orders[0]) < 2:
+            doubt = (
+                f"there are no groups. Give each prefix of {codes[0].address!r} a row to get some"
+            )
     ways = []
     for order in orders:
         rest = [rank for rank in ranks if rank not in order]

@@ -51,9 +51,7 @@ def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dic
     ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and c.has_numbers]
     others = [c for c in ranks if c not in ids]
     rows = list(zip(*(c.cells for c in (*others, *roles.values()) if ids), strict=True))
-    for column in sorted(
-        ids, key=lambda c: (*CLASS_IDS, c.key, "").index(c.key) + 99 * (not c.key)
-    ):
+    for column in sorted(ids, key=lambda c: (not c.key, (*CLASS_IDS, c.key).index(c.key))):
         role = _role_of_ids(column, others, rows, is_headed=any(keys))
         if role == "rank" or (is_told and (column.kind != "id" or not role)):
             continue
@@ -91,7 +89,7 @@ def _role_of_ids(column: Column, others: Ranks, rows: Sequence[object], *, is_he
 
 
 def _is_remark(column: Column, keys: Sequence[str]) -> bool:
-    """Notes, file names, measurements and each row's own rank are no ranks."""
+    """Notes, file names, measurements, yes or no, and each row's own rank are no ranks."""
     values = column.values
     if column.kind in ("remark", "own rank") or all(map(is_file_name, values)):
         return True
@@ -101,7 +99,8 @@ def _is_remark(column: Column, keys: Sequence[str]) -> bool:
         return True
     is_measure = len(values) == 1 or ("." in "".join(values) and not column.has_numbers)
     are_numbers = all(as_number(value) is not None for value in values)
-    return is_measure and are_numbers and not column.kind and len(keys) > 2
+    are_answers = bool(column.key) and {*map(str.lower, values)} <= {"true", "false", "yes", "no"}
+    return ((is_measure and are_numbers) or are_answers) and not column.kind and len(keys) > 2
 
 
 def _starts_with_ids(columns: Sequence[Column]) -> bool:

@@ -40,7 +40,10 @@ _MARKS = (_ARROW, _ABOVE, r"(?<=\S):\s", r"\s=\s", _IS_A, r"(?<=\D)\s[-\u2013]\s
 _ASIDES = re.compile(r"^[-*•]\s+|\s#\s\D.*")  # A bullet, or a comment.
 _LABEL = re.compile(r"(?:^|\s\s+|\t)([a-zA-Z][\w-]*): ")
 _CODE_FIRST = re.compile(r"([A-Z]?\d[\w.-]*) +(?!\S*\d\S*$)[^\t]+")  # As in "A00.1 Cholera".
-_ID_FIRST = re.compile(r"(\d+|\S*\d(?=\s+[-:\u2013]|,))(?:\s+[-:\u2013]\s+|[,:]\s*|\s+)(.+)")
+_FOOTER = re.compile(r'"?(sources?|notes?): |\(\d+ rows\)$', re.IGNORECASE)
+_ID_FIRST = re.compile(
+    r"(\d+|\S*\d(?=\s+[-:\u2013]|,)|\S+(?=\s+:))(?:\s+[-:\u2013]\s+|[,:]\s*|\s+)(.+)"
+)
 
 
 @dataclasses.dataclass
@@ -52,7 +55,7 @@ class Source:
       document: Parsed JSON or YAML, or a NetworkX graph.
       grid: The cells, if the source can be seen as a table.
       mark: What was typed between the names of a line, if it is no separator of tables.
-      left_out: The fields around a document's taxonomy.
+      left_out: The fields around a document's taxonomy, or a note below a text.
     """
 
     path: str
@@ -108,8 +111,13 @@ def open_source(given: Any, format: str) -> Source:
     if is_json or format in ("nested", "categories", "audioset", "mapping"):
         return Source(path, document=read_json(path, unique_keys=True) or {})
     lines = _checked(path, filled_lines(path, MAX_ROWS + 1))
-    grid, mark = _text_grid(path, lines, format)
-    return Source(path, lines, grid=grid, mark=mark)
+    *above, (last, note) = lines
+    if not (above and _FOOTER.match(note)) or any(": " in text for _, text in above[1:] or above):
+        grid, mark = _text_grid(path, lines, format)
+        return Source(path, lines, grid=grid, mark=mark)
+    whole, mark = _text_grid(path, above, format)
+    grid = dataclasses.replace(whole, stream=lambda: (x for x in whole.stream() if x.line != last))
+    return Source(path, above, grid=grid, mark=mark, left_out=[f"line {last} ({note:.40})"])
 
 
 def path_joint(cells: Sequence[str]) -> str | None:
@@ -149,9 +157,10 @@ def _text_grid(path: str, lines: Lines, format: str) -> tuple[Grid, str]:
     if not texts:
         return grid, ""
     header = _LABEL.findall(texts[0])
-    if len(header) > 1 and all(_LABEL.findall(text) == header for _, text in lines):
+    if len(header) > 1 and all(_LABEL.findall(text) == header for text in texts):
         # RCV1 writes "parent: A  child: B".
-        return Grid.of_rows(path, (_LABEL.split(text)[2::2] for _, text in lines), header), ""
+        rows = [Row.of(n, _LABEL.split(text)[2::2] or [text]) for n, text in lines]
+        return _under_header(path, rows, header), ""
     has_cells, joint = any(map(CELLS.search, texts)), path_joint(texts)
     for mark in () if format == "paths" else _MARKS:
         is_joint = mark in (_ARROW, _ABOVE)
@@ -172,7 +181,8 @@ def _text_grid(path: str, lines: Lines, format: str) -> tuple[Grid, str]:
     if any(re.search("[,;|]", text) for text in texts) or all("\t" in text for text in texts):
         return (grid.by_lines() if is_path_list else grid), ""
     spaced = grid.by_spaces()
-    cells = [row.cells for row in spaced.rows if row.cells[0][:2] != "# "]
+    rows = [row for row in spaced.rows if row.line <= lines[-1][0]]
+    cells = [row.cells for row in rows if row.cells[0][:2] != "# "]
     words = [word for row in cells for word in row]
     is_even = len({len(row) for row in cells[len(cells) > 2 :]}) == 1 < len(cells[-1])
     is_linked = format or len(set(words)) < len(words) or "-1" in words  # A list of names is not.
@@ -198,15 +208,24 @@ def _typed_grid(path: str, lines: Lines, mark: str) -> Grid:
     rows = [row for row in rows if row.cells]
     tops = [row.cells[0] for row in rows]
     header = ["child", "parent"] if mark == _IS_A else []
-    matches = match_all(_ID_FIRST, tops)
-    if len({match[2] for match in matches}) < len({match[1] for match in matches}) == len(rows):
+    start = int(len(rows[0].cells) == 1 and not _ID_FIRST.fullmatch(tops[0]))  # Below a title.
+    matches = match_all(_ID_FIRST, tops[start:])
+    if len({match[2] for match in matches}) < len({match[1] for match in matches}) == len(matches):
         # Google writes "31 - Garden > Tools".
-        pairs = zip(rows, matches, strict=True)
-        rows = [Row(line, [*match.groups(), *cells[1:]]) for (line, cells), match in pairs]
-    elif len(set(tops)) == len(rows) and all(len(row.cells) == 2 for row in rows):
-        members = [(row, re.split("[,;]", row.cells[1])) for row in rows]
+        pairs = zip(rows[start:], matches, strict=True)
+        rows[start:] = [Row(line, [*match.groups(), *cells[1:]]) for (line, cells), match in pairs]
+        header = ["id", *(f"level{n}" for n in range(1, max(len(row.cells) for row in rows)))]
+    elif len(set(tops)) == len(rows) and all(len(row.cells) == 2 for row in rows[1:]):
+        members = [(row, re.split("[,;]", ",".join(row.cells[1:]))) for row in rows]
         if any(len(names) > 1 for _, names in members):  # "bird: crow, owl"
             rows = [Row.of(n, [cells[0], x]) for (n, cells), names in members for x in names]
             header = header or ["parent", "child"]
-    rows = [Row(0, header), *rows] if header else rows
-    return Grid(path, lambda: rows, is_named=bool(header))
+    return _under_header(path, rows, header) if header else Grid(path, lambda: rows)
+
+
+def _under_header(path: str, rows: list[Row], header: list[str]) -> Grid:
+    """The header that a notation implies. It goes below a title, which is a line without a link."""
+    first, *others = rows
+    is_title = len(first.cells) == 1 and not any(first.cells[0] in row.cells for row in others)
+    rows = [first, Row(0, header), *others] if is_title else [Row(0, header), *rows]
+    return Grid(path, lambda: rows, is_named=not is_title)
