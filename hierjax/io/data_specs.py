@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hierjax.errors import InputError
+from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.arff import HIERARCHICAL
 from hierjax.io.cells import MISSING, as_number, column_key
@@ -21,6 +21,7 @@ from hierjax.io.specs import split_names
 from hierjax.io.splits import could_be_split
 from hierjax.io.table import GivenHeader, Header
 from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
+from hierjax.io.taxonomies.headings import kind_of
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import PathLike, as_path, file_of
 
@@ -81,13 +82,19 @@ def read_labelled(
         raise errors[0]
     specs = [spec for table in possible or tables.values() for spec in table.specs]
 
+    def doubt(spec: DataSpec, reading: LabelReading) -> str:
+        table = tables[spec.header]
+        if headers[1:] and spec.header is not None and table.first_row.doubt:
+            return table.first_row.doubt
+        return "" if specs[1:] else table.doubt(spec, reading)
+
     spec, labels = resolve(
         path,
         specs,
         lambda spec: tables[spec.header].read(spec),
         meaning=lambda reading: reading.meant(),
         preview=_preview,
-        doubt=lambda spec, reading: "" if specs[1:] else tables[spec.header].doubt(spec, reading),
+        doubt=doubt,
     )
     return tables[spec.header].rows(spec, labels)
 
@@ -99,11 +106,12 @@ def _preview(reading: LabelReading) -> str:
 
 
 class _FirstRow(NamedTuple):
-    """What shows a row to be a header, or an example."""
+    """What shows a row to be a header, or an example. `doubt` says why a header may be neither."""
 
     heads: bool
     has_label: bool
     has_numbers: bool
+    doubt: str = ""
 
     @property
     def is_header(self) -> bool:
@@ -166,7 +174,7 @@ class _Candidate:
             for place, cell in enumerate(first)
             if cell.lower() not in MISSING and _are_numbers(table.column(place, below))
         ]
-        heads, labels = not all(above_numbers), []
+        heads, labels, unknown = not all(above_numbers), [], ""
         has_numbers = bool(above_numbers) and not self.reader.taxonomy
         for spec in self.specs:
             label = table.column(self.cells.place(spec.label), [Row(0, first)])[0]
@@ -178,10 +186,19 @@ class _Candidate:
             elif label and above_numbers and self.reader.knows(label):  # A coarse label, perhaps.
                 has_numbers = True
             elif label and not is_numeric(label):  # Unlike the labels, it is unknown or alone.
-                is_alone = 1 not in counts.values() and _has_scale(first)
-                heads |= spec.label in self._holding_only or is_alone
+                is_holding = spec.label in self._holding_only
+                is_scale = _is_scale(first, below)
+                heads |= is_scale and (is_holding or 1 not in counts.values())
+                may_be_example = above_numbers or suggest(label, counts)
+                if is_holding and may_be_example and not any(map(kind_of, first)):
+                    unknown = label
+                else:
+                    heads |= is_holding
             heads |= self._is_headed(label)
         has_label = any(not (heads and is_numeric(label)) for label in labels)
+        if unknown and not heads:
+            doubt = f"{unknown!r} is taken for a heading. If it is a misspelt label, correct it"
+            return _FirstRow(True, has_label, has_numbers, doubt)
         return _FirstRow(heads, has_label, has_numbers)
 
     def read(self, spec: DataSpec) -> LabelReading:
@@ -270,7 +287,10 @@ class _Candidate:
         numbers = [x for x in others if all(map(_NUMBERS.fullmatch, self._sample(x)))]
         if not self._class_lists:
             numbers = [x for x in numbers if all(map(self._is_label, self._sample(x)))]
-        return [*(() if self.reader.taxonomy else others[:1]), *numbers, last]
+        first = [] if self.reader.taxonomy else others[:1]
+        if not _are_numbers(self._sample(last)):  # Beside words, fractions are measurements.
+            first = [x for x in first if not _are_fractions(self._sample(x))]
+        return [*first, *numbers, last]
 
     @functools.cached_property
     def _class_lists(self) -> list[str]:
@@ -375,10 +395,28 @@ class _Candidate:
         return [cell for cell in cells if cell not in is_gap or (cell and self.reader.knows(cell))]
 
 
-def _has_scale(cells: Sequence[str]) -> bool:
-    """Whether three or more numbers only rise or only fall, as wavelengths or years do."""
-    numbers = [x for x in map(as_number, cells) if x is not None]
-    return len(numbers) > 2 and sorted(set(numbers)) in (numbers, numbers[::-1])
+def _is_scale(cells: Sequence[str], below: Sequence[Row]) -> bool:
+    """Whether three or more numbers only rise or only fall, as wavelengths or years do.
+
+    Columns of unlike sizes do so in every row. So unless the numbers count the columns, the rows
+    below must not do the same, or must lie apart.
+    """
+    first, *others = (
+        [x for x in map(as_number, row) if x is not None]
+        for row in (cells, *(row.cells for row in below))
+    )
+
+    def is_monotonic(numbers: list[float]) -> bool:
+        return len(numbers) > 2 and sorted(set(numbers)) in (numbers, numbers[::-1])
+
+    columns = zip(first, zip(*others, strict=False), strict=False)
+    is_apart = not any(min(column) <= number <= max(column) for number, column in columns)
+    is_count = first in ([*range(len(first))], [*range(1, len(first) + 1)])
+    return is_monotonic(first) and (is_count or is_apart or not any(map(is_monotonic, others)))
+
+
+def _are_fractions(cells: Sequence[str]) -> bool:
+    return _are_numbers(cells) and any((as_number(cell) or 0) % 1 > 0 for cell in cells)
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:

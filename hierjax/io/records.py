@@ -20,7 +20,10 @@ _CELLS_AT_ONCE = 1_000_000
 def record_rows(path: PathLike) -> Iterator[Row]:
     """The header, and then each record that is not empty, with its values as text."""
     rows = _parquet_rows(path) if suffix_of(path) == ".parquet" else _json_rows(path)
-    return (row for row in itertools.starmap(Row.of, rows) if row.cells)
+    line, header = next(rows)
+    if header:  # It keeps an empty name at its end, which is where pandas stores an index.
+        yield Row(line, [name.strip() for name in header])
+    yield from (row for row in itertools.starmap(Row.of, rows) if row.cells)
 
 
 @contextlib.contextmanager

@@ -129,6 +129,7 @@ READ = [
     ("", CLEAN.replace("mass,width,kind", "0,1,2"), "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "400.5,410.5,Class"), "", CLEANED),
     ("", "40,41,42,kind\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
+    ("", "0,1,2,y\n0,2,3,pug\n0,1,2,pug", TAXONOMY, ([[0, 2, 3], [0, 1, 2]], ["pug", "pug"])),
     ("", ",mass,width,kind\n0,1.5,2,NA\n1,-3,400,007\n2,5,6,no", "", CLEANED),
     ("", "Unnamed: 0,wild,kind\n7,True,a\n3,False,a\n", "", one(1, 0)),
     ("", "mass,width,kind,n\n1.5,2,NA,a\n-3,400,007,\n5,6,no,c", "--config.data.drop=N", CLEANED),
@@ -190,6 +191,7 @@ READ = [
     ("", "eats,kind\nseal,pug\nmince,tabby\n", TAXONOMY, ([["seal"], ["mince"]], ["pug", "tabby"])),
     ("", "pug,kind\nsoft,tabby\nloud,pug\n", TAXONOMY, ([["soft"], ["loud"]], ["tabby", "pug"])),
     # No header
+    ("", "1.5,2,a\n2.5,4,b\n3,5,a\n", "", ([[1.5, 2], [2.5, 4], [3, 5]], ["a", "b", "a"])),
     ("", "tabby,1\npug,2\n", TAXONOMY, ([[1], [2]], ["tabby", "pug"])),
     # ARFF
     (
@@ -234,6 +236,12 @@ def test_a_table_is_read(name, text, flags, expected):
         (column("1.234", "17"), "", [one(1234, 17), one(1.234, 17)]),
         ("x;kind\n1.234;a\n2.500;a\n", "", [one(1234, 2500), one(1.234, 2.5)]),
         ("7,rare\n1,a\n2,a\n", "", [([[7], [1], [2]], ["rare", "a", "a"])]),
+        (
+            "2,20,200,rare\n1,10,100,a\n3,30,300,a\n",
+            "",
+            [([[2, 20, 200], [1, 10, 100], [3, 30, 300]], ["rare", "a", "a"])],
+        ),
+        ("7,Art\n1,pug\n2,tabby\n", TAXONOMY, [([[1], [2]], ["pug", "tabby"])]),
         (column("1,234", "17"), "", [one(1234, 17), one(1.234, 17)]),
         ("label,x\n5,0\n3,9\n", "", [([[0], [9]], ["5", "3"]), ([[5], [3]], ["0", "9"])]),
         ("a,1\nb,3\na,5\n", "", [([[1], [3], [5]], ["a", "b", "a"])]),
@@ -271,6 +279,8 @@ def test_an_ambiguous_table_is_refused_with_the_flags_of_each_reading(text, flag
         ("", column(*(f"({n})" if n % 2 else n for n in range(30))), "", "line 3, column 'x'"),
         ("", column("[0.1, -2.0, 3.5, 1e-3]", "[0.4, 1.0, 0.2, 0.9]"), "", "line 2, column 'x'"),
         ("", "x,kind\n1,pug\n3,sea loin\n", TAXONOMY, "line 3.*Did you mean 'sea lion'"),
+        ("", "1,sea loin\n3,pug\n4,tabby\n", TAXONOMY, "'sea loin' is taken for a heading"),
+        ("", "tabbie,soft\npug,loud\ntabby,shy\n", TAXONOMY, "'tabbie' is taken for a heading"),
         ("", "x,prey,kind\n1,seal,pug\n3,seal,tabbie\n", TAXONOMY, "line 3.*no 'tabbie'"),
         ("", tags("tabby;pug", "dog", "pug;tabbie", ""), TAXONOMY, "line 4.*no 'tabbie'"),
         ("", "x,kind\n1,pug\n3,other\n", TAXONOMY, "line 3.*'other' could mean several"),
@@ -350,6 +360,12 @@ def test_a_later_table_is_read_as_the_training_table_was():
             read_features(saved(f"day,sum,rate\n{cells}\n"), layout)
     with pytest.raises(InputError, match="no column 'rate'"):
         read_features(saved("day,sum\n9/1/2024,1\n"), layout)
+
+
+def test_the_index_of_a_shuffled_frame_is_left_out_of_parquet():
+    frame = pandas.DataFrame(FEATURES, columns=["mass", "width"], index=[7, 2, 5])
+    frame.assign(kind=LABELS).to_parquet("t.parquet")
+    assert content(read("t.parquet")) == CLEANED
 
 
 def test_instance_weights_are_kept():
