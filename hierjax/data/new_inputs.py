@@ -76,7 +76,7 @@ class NewInputs:
         if suffix_of(path) in (".npy", ".npz"):
             arrays = dict(read_arrays(path))
             is_shard = "" in spec and len(arrays) == 2 and arrays.pop("labels", None) is not None
-            left_out = ["the array labels"] * is_shard
+            left_out = ["the array labels"] if is_shard else []
             report_reading(path, f"inputs: {shapes_of(spec_of(arrays))}", left_out)
             yield from _examples_in(
                 next(iter(arrays.values())) if len(arrays) == 1 and "" in spec else arrays,
