@@ -364,7 +364,9 @@ class _Candidate:
         names = split_labels(
             cell, self.given.separator or separators([cell], knows)[0] or ";", knows
         )
-        return knows(cell) or (all(map(knows, names)) and (bool(names) or cell[0] in "[({"))
+        return knows(cell) or (
+            all(map(knows, names)) and (bool(names) or cell.startswith(("[", "(", "{")))
+        )
 
     def _is_class(self, cell: str, spec: DataSpec) -> bool:
         """Whether a cell is a label, but for the name of a group, which may head its classes."""

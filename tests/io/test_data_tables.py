@@ -191,6 +191,7 @@ READ = [
     ("", "eats,kind\nseal,pug\nmince,tabby\n", TAXONOMY, ([["seal"], ["mince"]], ["pug", "tabby"])),
     ("", "pug,kind\nsoft,tabby\nloud,pug\n", TAXONOMY, ([["soft"], ["loud"]], ["tabby", "pug"])),
     # No header
+    ("", ",2,pug\n,4,tabby\n", TAXONOMY, ([["nan", 2], ["nan", 4]], ["pug", "tabby"])),
     ("", "1.5,2,a\n2.5,4,b\n3,5,a\n", "", ([[1.5, 2], [2.5, 4], [3, 5]], ["a", "b", "a"])),
     ("", "tabby,1\npug,2\n", TAXONOMY, ([[1], [2]], ["tabby", "pug"])),
     # ARFF

@@ -64,11 +64,9 @@ class Column:
     @functools.cached_property
     def heads_numbers(self) -> bool:
         """Whether its first cell is a word, and all others are numbers or gaps."""
-        first, *below = self.cells
-        if first.lower() in MISSING or as_number(first) is not None:
-            return False
-        below = [cell for cell in set(below) if cell.lower() not in MISSING]
-        return bool(below) and all(as_number(cell) is not None for cell in below)
+        numbers = (as_number(x) for x in self.cells if x.lower() not in MISSING)
+        is_word = self.cells[0].lower() not in MISSING and next(numbers) is None
+        return is_word and next(numbers, None) is not None and None not in numbers
 
     @property
     def is_key(self) -> bool:
