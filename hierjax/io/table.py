@@ -232,7 +232,9 @@ class Table:
         rows = itertools.islice(rows, self.start, None)
         if self.grid.is_named:
             return rows
-        repeat = self.header if len(self.header) > 1 else None
+        # A row of data may well equal pandas' header 0,1,2.
+        is_numbered = "".join(self.header).isdecimal()
+        repeat = self.header if len(self.header) > 1 and not is_numbered else None
         is_wide = any(len(row.cells) > 1 for row in self.grid.top)
         return (
             row

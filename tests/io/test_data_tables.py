@@ -130,6 +130,12 @@ READ = [
     ("", CLEAN.replace("mass,width,kind", "400.5,410.5,Class"), "", CLEANED),
     ("", "40,41,42,kind\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
     ("", "0,1,2,y\n0,2,3,pug\n0,1,2,pug", TAXONOMY, ([[0, 2, 3], [0, 1, 2]], ["pug", "pug"])),
+    (
+        "",
+        "0,1,2\n5,3,1\n0,1,2",
+        "--config.data.header=0",
+        ([[5, 3], [0, 1]], ["1", "2"]),
+    ),
     ("", ",mass,width,kind\n0,1.5,2,NA\n1,-3,400,007\n2,5,6,no", "", CLEANED),
     ("", "Unnamed: 0,wild,kind\n7,True,a\n3,False,a\n", "", one(1, 0)),
     ("", "mass,width,kind,n\n1.5,2,NA,a\n-3,400,007,\n5,6,no,c", "--config.data.drop=N", CLEANED),
