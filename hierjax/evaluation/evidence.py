@@ -60,6 +60,7 @@ def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
     file, rows = found.file, np.flatnonzero(pairing.rows >= 0)
     # Beside predicted labels, a "class" may be one more thing that was predicted.
     carried = file.plain("true") or (file.plain("label") if found.has_scores else {})
+    carried = {key: cells for key, cells in carried.items() if key not in found.used}
     columns = list(carried.values()) if len(carried) == 1 else []
     if columns and not file.plain("true") and _are_best_classes(columns[0], found, vocabulary):
         columns = []

@@ -432,6 +432,11 @@ UNAIDED = {
         "",
         [(["cod"], ["owl"]), (["crow"], ["bird"]), (["oak"], ["bird"])],
     ),
+    "a ranking that equals pandas' header": (
+        {"p.csv": "0,1,2\n0,1,2\n2,1,0\n", "y.txt": "cod\nowl\n"},
+        LISTED,
+        [(["cod"], list(CLASSES[:3])), (["owl"], list(CLASSES[2::-1]))],
+    ),
     "named ranks": (
         {"p.csv": headed(*"edcba"), **NAMED},
         "--prediction-column e,d,c,b,a",

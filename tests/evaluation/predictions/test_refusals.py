@@ -222,6 +222,12 @@ def test_a_wrong_order_of_classes(order, has_scores):
     assert trusted.metrics["top1_error"] == np.mean(logits[:, order].argmax(1) != labels)
 
 
+def test_a_column_that_is_named_as_the_predictions_is_no_carried_label():
+    files = {"p.csv": csv(pd.DataFrame({"id": IDS, "target": BEST})), "y.csv": csv(SHUFFLED)}
+    results = score(files, "--prediction-column target")
+    assert results.metrics["top1_error"] == pytest.approx(EXPECTED["top1_error"])
+
+
 def test_a_perfect_label_is_doubted_only_beside_another_candidate():
     files = {"p.csv": csv(TRUTH.assign(score=0.9)), "y.csv": csv(SHUFFLED)}
     assert score(files).metrics["top1_error"] == 0
