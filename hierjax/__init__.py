@@ -25,7 +25,14 @@ from hierjax.losses import (
     multilevel_focal_loss,
     soft_label_loss,
 )
-from hierjax.metrics import hierarchical_scores, level_accuracy, operating_curve, severity_metrics
+from hierjax.metrics import (
+    Sums,
+    hierarchical_scores,
+    level_accuracy,
+    metrics_from_sums,
+    operating_curve,
+    severity_metrics,
+)
 
 __version__ = "0.1.0"
 
@@ -34,6 +41,7 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Level",
+    "Sums",
     "aggregate_sum",
     "aggregate_union",
     "calibrate_threshold",
@@ -51,6 +59,7 @@ __all__ = [
     "log_aggregate_sum",
     "log_aggregate_union",
     "logit_sum_loss",
+    "metrics_from_sums",
     "multilabel_loss",
     "multilevel_cross_entropy",
     "multilevel_focal_loss",

@@ -7,6 +7,7 @@ or if a counted example has a NaN score or, under `jit`, a label out of range.
 import functools
 import numbers
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,45 @@ from hierjax.outcomes import ancestor_overlap, level_hits, node_holds, node_info
 from hierjax.sharding import sharded_like
 
 
+class Sums(NamedTuple):
+    """A metric before its division. Both are floats that add up over batches, devices and hosts."""
+
+    total: jax.Array
+    counted: jax.Array
+
+
+@jax.jit
+@sharded_like()
+def metrics_from_sums(sums: Any) -> Any:
+    """The metrics of all the examples whose `Sums` were added up.
+
+    Args:
+        sums: What the metrics return with `sums=True`, or any pytree of that. Add two with
+            `jax.tree.map(operator.add, a, b)`, or across devices with `jax.lax.psum`.
+
+    Returns:
+        The same pytree with an array in place of each `Sums`.
+
+    Example:
+        >>> import operator
+        >>> import hierjax as hj
+        >>> pets = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
+        >>> right = hj.severity_metrics([[3, 2, 1]], [0], pets, sums=True)
+        >>> wrong = hj.severity_metrics([[1, 2, 3]], [0], pets, sums=True)
+        >>> print(hj.metrics_from_sums(jax.tree.map(operator.add, right, wrong))["top1_error"])
+        0.5
+    """
+
+    def divide(leaf: Any) -> jax.Array:
+        if not isinstance(leaf, Sums):
+            raise InputError("metrics_from_sums takes what the metrics return with sums=True.")
+        total, counted = leaf
+        # XLA may multiply by 1 / counted, which would turn a perfect score into 0.99999994.
+        return jnp.where((total == counted) & (counted > 0), 1, total / counted)
+
+    return jax.tree.map(divide, sums, is_leaf=lambda node: isinstance(node, Sums))
+
+
 def severity_metrics(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -29,7 +69,8 @@ def severity_metrics(
     *,
     ks: Sequence[int] = (1, 5, 20),
     rank_by: str = "score",
-) -> dict[str, jax.Array]:
+    sums: bool = False,
+) -> dict[str, Any]:
     """The error rate and the severity of mistakes, as in Bertinetto et al. (2020).
 
     Args:
@@ -38,6 +79,7 @@ def severity_metrics(
         hierarchy: A tree or a DAG.
         ks: The lengths of the rankings to score. A length above K is left out.
         rank_by: "score", or "expected_distance", which needs probabilities.
+        sums: Whether to return `Sums` in place of each metric, for `metrics_from_sums`.
 
     Returns:
         "top1_error", a fraction; "mistake_severity", the mean distance from the label over the
@@ -57,7 +99,8 @@ def severity_metrics(
     scores = checks.check_scores(scores, hierarchy, "scores")
     labels = checks.check_labels(labels, np.shape(scores)[:-1], hierarchy.num_classes)
     ranking = rank_classes(scores, hierarchy, max(ks, default=1), rank_by=rank_by)
-    return _severity_metrics(scores, ranking, labels, hierarchy, ks)
+    found = _severity_sums(scores, ranking, labels, hierarchy, ks)
+    return found if sums else metrics_from_sums(found)
 
 
 def level_accuracy(
@@ -67,7 +110,8 @@ def level_accuracy(
     *,
     scores: str = "softmax",
     coarse_labels: bool = False,
-) -> jax.Array:
+    sums: bool = False,
+) -> Any:
     """For each level, the share of examples whose most probable group holds the label.
 
     Args:
@@ -77,6 +121,7 @@ def level_accuracy(
         scores: "softmax" sums the classes of a group, and "sigmoid" takes their union.
         coarse_labels: Whether an id of K or more names an inner node. Such an example counts only
             at the levels where one group holds all its classes.
+        sums: Whether to return `Sums` in place of each metric, for `metrics_from_sums`.
 
     Returns:
         [len(hierarchy.levels)] fractions.
@@ -91,7 +136,8 @@ def level_accuracy(
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, groups.shape[:-1], num_ids)
     probs = checks.check_scores(probs, hierarchy, "probs")
-    return _level_accuracy(probs, groups, labels, hierarchy, num_ids)
+    found = _level_sums(probs, groups, labels, hierarchy, num_ids)
+    return found if sums else metrics_from_sums(found)
 
 
 def operating_curve(
@@ -101,7 +147,8 @@ def operating_curve(
     *,
     thresholds: Sequence[float] | ArrayLike | None = None,
     scores: str = "softmax",
-) -> dict[str, jax.Array]:
+    sums: bool = False,
+) -> dict[str, Any]:
     """How `confident_node` trades being right against being specific (Valmadre, 2022).
 
     Args:
@@ -110,6 +157,8 @@ def operating_curve(
         hierarchy: A tree or a DAG.
         thresholds: [T] probabilities. By default 0, 0.01, ..., 1.
         scores: "softmax" sums the classes under a node, and "sigmoid" takes their union.
+        sums: Whether to return `Sums` in place of each metric, for `metrics_from_sums`.
+            The thresholds are then left out.
 
     Returns:
         Three [T] arrays: "threshold"; "correct", the share of answers that hold the label; and
@@ -129,7 +178,8 @@ def operating_curve(
     bounds = checks.value_range(sweep)
     if np.ndim(sweep) != 1 or (bounds and not 0 <= bounds[0] <= bounds[1] <= 1):
         raise InputError(f"thresholds must be a list of numbers from 0 to 1, not {thresholds!r}.")
-    return _operating_curve(node_probs, labels, hierarchy, sweep)
+    sweep, found = _curve_sums(node_probs, labels, hierarchy, sweep)
+    return found if sums else metrics_from_sums(found) | {"threshold": sweep}
 
 
 def hierarchical_scores(
@@ -138,7 +188,8 @@ def hierarchical_scores(
     hierarchy: Hierarchy,
     *,
     coarse_labels: bool = False,
-) -> dict[str, jax.Array]:
+    sums: bool = False,
+) -> dict[str, Any]:
     """Hierarchical precision, recall and F1, micro-averaged.
 
     They compare each prediction's set of ancestors with the label's. A set has the node itself but
@@ -149,6 +200,7 @@ def hierarchical_scores(
         labels: [...] class ids, or -1.
         hierarchy: A tree or a DAG.
         coarse_labels: Whether a label of K or more names an inner node.
+        sums: Whether to return `Sums` in place of each metric, for `metrics_from_sums`.
 
     Returns:
         "precision", "recall" and "f1".
@@ -165,15 +217,15 @@ def hierarchical_scores(
     nodes = checks.check_labels(nodes, nodes.shape, hierarchy.num_nodes, "predicted_nodes")
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, nodes.shape, num_ids)
-    return _hierarchical_scores(nodes, labels, hierarchy, num_ids)
+    found = _overlap_sums(nodes, labels, hierarchy, num_ids)
+    return found if sums else metrics_from_sums(found)
 
 
-def _mean(values: jax.Array, counted: jax.Array) -> jax.Array:
-    """Means over the examples, which are all axes but the last."""
+def _sums(values: jax.Array, counted: jax.Array, invalid: jax.Array) -> Sums:
+    """Sums over the examples, which are all axes but the last."""
     axes = tuple(range(values.ndim - 1))
-    total, count = jnp.where(counted, values, 0).sum(axes, float), counted.sum(axes)
-    # XLA may multiply by 1 / count, which would turn a perfect score into 0.99999994.
-    return jnp.where((total == count) & (count > 0), 1, total / count)
+    total = jnp.where(counted, values, 0).sum(axes, float) + invalid
+    return Sums(total, jnp.broadcast_to(counted.sum(axes), total.shape).astype(total.dtype))
 
 
 def _nan_if_invalid(scores: jax.Array, labels: jax.Array, num_ids: int) -> jax.Array:
@@ -184,60 +236,61 @@ def _nan_if_invalid(scores: jax.Array, labels: jax.Array, num_ids: int) -> jax.A
 
 @functools.partial(jax.jit, static_argnames="ks")
 @sharded_like()
-def _severity_metrics(
+def _severity_sums(
     scores: jax.Array,
     ranking: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
     ks: tuple[int, ...],
-) -> dict[str, jax.Array]:
+) -> dict[str, Sums]:
     distances = hierarchy.distance(jnp.maximum(labels, 0)[..., None], ranking)
     counted = labels[..., None] >= 0
     wrong = counted & (distances[..., :1] > 0)
-    at_rank = _mean(distances, counted)
-    metrics = {
-        "top1_error": _mean(wrong, counted)[0],
-        "mistake_severity": _mean(distances[..., :1], wrong)[0],
-        **{f"distance@{k}": at_rank[:k].mean() for k in ks},
-    }
     invalid = _nan_if_invalid(scores, labels, hierarchy.num_classes)
-    return {name: value + invalid for name, value in metrics.items()}
+
+    def pooled(values: jax.Array, counted: jax.Array) -> Sums:
+        return jax.tree.map(jnp.sum, _sums(values, counted, invalid))
+
+    return {
+        "top1_error": pooled(wrong, counted),
+        "mistake_severity": pooled(distances[..., :1], wrong),
+        **{f"distance@{k}": pooled(distances[..., :k], counted) for k in ks},
+    }
 
 
 @functools.partial(jax.jit, static_argnames="num_ids")
 @sharded_like()
-def _level_accuracy(
+def _level_sums(
     probs: jax.Array, groups: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int
-) -> jax.Array:
-    return _mean(*level_hits(groups, labels, hierarchy)) + _nan_if_invalid(probs, labels, num_ids)
+) -> Sums:
+    return _sums(*level_hits(groups, labels, hierarchy), _nan_if_invalid(probs, labels, num_ids))
 
 
 @jax.jit
 @sharded_like()
-def _operating_curve(
+def _curve_sums(
     node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, thresholds: jax.Array
-) -> dict[str, jax.Array]:
+) -> tuple[jax.Array, dict[str, Sums]]:
     nodes = confident_nodes(node_probs, hierarchy, thresholds)
     counted = labels[..., None] >= 0
     invalid = _nan_if_invalid(node_probs, labels, hierarchy.num_classes)
-    return {
-        "threshold": thresholds,
-        "correct": _mean(node_holds(nodes, labels[..., None], hierarchy), counted) + invalid,
-        "information": _mean(jnp.asarray(node_information(hierarchy))[nodes], counted) + invalid,
+    return thresholds, {
+        "correct": _sums(node_holds(nodes, labels[..., None], hierarchy), counted, invalid),
+        "information": _sums(jnp.asarray(node_information(hierarchy))[nodes], counted, invalid),
     }
 
 
 @functools.partial(jax.jit, static_argnames="num_ids")
 @sharded_like()
-def _hierarchical_scores(
+def _overlap_sums(
     nodes: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int
-) -> dict[str, jax.Array]:
+) -> dict[str, Sums]:
     counts = jnp.stack(ancestor_overlap(nodes, labels, hierarchy), -1)
-    shared, predicted, true = _mean(counts, labels[..., None] >= 0)
-    shared += checks.flag_bad_labels(nodes, hierarchy.num_nodes).sum()
-    shared += checks.flag_bad_labels(labels, num_ids).sum()
+    bad_nodes = checks.flag_bad_labels(nodes, hierarchy.num_nodes)
+    invalid = (bad_nodes + checks.flag_bad_labels(labels, num_ids)).sum()
+    shared, predicted, true = _sums(counts, labels[..., None] >= 0, invalid).total
     return {
-        "precision": shared / predicted,
-        "recall": shared / true,
-        "f1": 2 * shared / (predicted + true),
+        "precision": Sums(shared, predicted),
+        "recall": Sums(shared, true),
+        "f1": Sums(2 * shared, predicted + true),
     }

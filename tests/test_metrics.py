@@ -1,3 +1,7 @@
+import functools
+import operator
+
+import chex
 import jax
 import numpy as np
 import pytest
@@ -109,6 +113,34 @@ def test_hierarchical_scores_compare_sets_of_ancestors(hierarchy):
     assert_close(scores["precision"], precision)
     assert_close(scores["recall"], recall)
     assert_close(scores["f1"], 2 * precision * recall / (precision + recall))
+
+
+def every_metric(probs, labels, hierarchy, sums=False):
+    curve = hj.operating_curve(probs, labels, hierarchy, sums=sums)
+    return [
+        hj.severity_metrics(probs, labels, hierarchy, sums=sums),
+        hj.level_accuracy(probs, labels, hierarchy, sums=sums),
+        hj.hierarchical_scores(probs.argmax(-1), labels, hierarchy, sums=sums),
+        [curve["correct"], curve["information"]],
+    ]
+
+
+@SHAPES
+def test_sums_add_up_to_the_metrics_of_the_whole_set(hierarchy):
+    labels = LABELS.reshape(6, 10).copy()
+    labels[0], labels[1], labels[2, 3:] = -1, PROBS[10:20].argmax(-1), -1  # Empty, right, short.
+    batches = PROBS.reshape(6, 10, 24), labels
+    step = jax.jit(functools.partial(every_metric, hierarchy=hierarchy, sums=True))
+    added = functools.reduce(functools.partial(jax.tree.map, operator.add), map(step, *batches))
+    summed = jax.vmap(lambda *batch: jax.lax.psum(step(*batch), "i"), 0, None, "i")(*batches)
+    for sums in (added, summed, jax.tree.map(lambda x: np.asarray(x, float), added)):
+        expected = every_metric(PROBS, labels.ravel(), hierarchy)
+        chex.assert_trees_all_close(hj.metrics_from_sums(sums), expected, rtol=1e-6)
+
+
+def test_metrics_that_are_already_divided_are_refused():
+    with pytest.raises(hj.InputError, match="sums=True"):
+        hj.metrics_from_sums(hj.severity_metrics(np.eye(3), [0, 1, 2], PETS))
 
 
 def test_the_bird_morus_earns_nothing_for_the_plant_morus():

@@ -128,8 +128,9 @@ class Hierarchy:
     def levels(self) -> tuple[Level, ...]:
         """The levels from the classes up. The root is none."""
         cut = partial(CUTS[self.cut], self._topology, self._graph.stand_ins)
+        topology, is_ordered = self._topology, self._graph.is_ordered
         return tuple(
-            Level(self.num_classes, self.names, partial(cut, level), self._graph.is_ordered)
+            Level(self.num_classes, self.names, partial(cut, level), topology, is_ordered)
             for level in range(int(self.depths.max()))
         )
 
@@ -194,6 +195,10 @@ class Hierarchy:
         """The ids of a node's children, ascending."""
         return self._topology.children.row(self._checked(node))
 
+    def ancestors(self, node: int) -> np.ndarray:
+        """The ids of the nodes above a node, from the deepest up to the root."""
+        return self._topology.lineages(np.array([self._checked(node)]))[0, 1:]
+
     def classes_under(self, node: int) -> np.ndarray:
         """The ids of the classes at or below a node, ascending."""
         return np.sort(self._topology.leaves.row(self._checked(node)))
@@ -206,13 +211,14 @@ class Hierarchy:
         return int(node)
 
     def distance(self, a: ArrayLike, b: ArrayLike) -> Any:
-        """The number of levels at which classes `a` and `b`, broadcast together, share no group.
+        """The number of levels at which nodes `a` and `b`, broadcast together, share no group.
 
-        Under the depth cut of a tree, this is the number of levels minus the depth of the lowest
-        common ancestor. Concrete ids give NumPy's int32, and traced ones JAX's. An id that is no
-        class, -1 included, raises if it is concrete and gives -1,000,000,000 if it is traced.
+        A group must hold all the classes of an inner node, and a node is at 0 from itself. For two
+        classes under the depth cut of a tree, this is the number of levels minus the depth of the
+        lowest common ancestor. Concrete ids give NumPy's int32, and traced ones JAX's. An id that
+        is no node, -1 included, raises if it is concrete and gives -1,000,000,000 if it is traced.
         """
-        first, second = self._class_ids(a), self._class_ids(b)
+        first, second = self._node_ids(a), self._node_ids(b)
         if isinstance(first, jax.Array) or isinstance(second, jax.Array):
             return self._traced_distance(first, second)
         distance = np.zeros(np.broadcast_shapes(first.shape, second.shape), np.int32)
@@ -226,18 +232,42 @@ class Hierarchy:
         rank = max(a.ndim, b.ndim)
         a, b = (jax.lax.broadcast_to_rank(ids.astype(int), rank) for ids in (a, b))
         distance = sum(level.separates_traced(a, b).astype(jnp.int32) for level in self.levels)
-        are_classes = (jnp.minimum(a, b) >= 0) & (jnp.maximum(a, b) < self.num_classes)
-        return jnp.where(are_classes, distance, _NO_DISTANCE)
+        return jnp.where(self._are_nodes(a, b), distance, _NO_DISTANCE)
 
-    def _class_ids(self, given: ArrayLike) -> Any:
+    def lowest_common_ancestor(self, a: ArrayLike, b: ArrayLike) -> Any:
+        """The deepest node at or above both `a` and `b`, which are broadcast together.
+
+        In a DAG, ties go to the node with the fewest classes, and then to the lowest id. Ids are
+        as in `distance`, but a traced one that is no node gives -1.
+        """
+        first, second = self._node_ids(a), self._node_ids(b)
+        if isinstance(first, jax.Array) or isinstance(second, jax.Array):
+            return self._traced_common_ancestor(first, second)
+        nodes = np.union1d(first, second)
+        lineages = self._topology.lineages(nodes)
+        return _first_shared(*(lineages[np.searchsorted(nodes, ids)] for ids in (first, second)))[
+            ()
+        ]
+
+    @jax.jit
+    @sharded_like("a", "b", example_axes=0)
+    def _traced_common_ancestor(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        a, b = jnp.broadcast_arrays(a.astype(int), b.astype(int))
+        lineages = jnp.asarray(self._topology.lineages(np.arange(self.num_nodes)))
+        return jnp.where(self._are_nodes(a, b), _first_shared(lineages[a], lineages[b]), -1)
+
+    def _are_nodes(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return (jnp.minimum(a, b) >= 0) & (jnp.maximum(a, b) < self.num_nodes)
+
+    def _node_ids(self, given: ArrayLike) -> Any:
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
         ids: Any = jnp.asarray(given) if is_traced else np.asarray(given)
         if ids.size and ids.dtype.kind not in "iu":
-            raise InputError(f"Class ids are integers, not {ids.dtype}. index(name) gives one.")
+            raise InputError(f"Node ids are integers, not {ids.dtype}. index(name) gives one.")
         if is_traced:
             return ids
-        if (outside := ids[(ids < 0) | (ids >= self.num_classes)]).size:
-            raise InputError(f"Class ids run from 0 to {self.num_classes - 1}, not {outside[0]}.")
+        if (outside := ids[(ids < 0) | (ids >= self.num_nodes)]).size:
+            raise InputError(f"Node ids run from 0 to {self.num_nodes - 1}, not {outside[0]}.")
         return ids.astype(np.intp, copy=False)
 
     def with_background(self) -> "Hierarchy":
@@ -281,6 +311,15 @@ class Hierarchy:
             f"Hierarchy({kind}, {self.num_classes} classes, {len(self.levels)} levels, "
             f"cut={self.cut!r})"
         )
+
+
+def _first_shared(first: Any, second: Any) -> Any:
+    """Along the last axis, the first of `first` that `second` holds too. Both end in the root."""
+    where = jnp.where if isinstance(first, jax.Array) else np.where
+    found = first[..., -1]
+    for slot in reversed(range(first.shape[-1])):
+        found = where((first[..., slot, None] == second).any(-1), first[..., slot], found)
+    return found
 
 
 def as_taxonomy(hierarchy: Hierarchy) -> Taxonomy:

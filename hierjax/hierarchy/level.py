@@ -13,7 +13,7 @@ import numpy as np
 from hierjax.errors import InputError
 from hierjax.hierarchy.cuts import Memberships
 from hierjax.hierarchy.names import GROUP_SUFFIX
-from hierjax.hierarchy.topology import Ragged, frozen, unique_pairs
+from hierjax.hierarchy.topology import Ragged, Topology, frozen, unique_pairs
 
 
 def content_digest(text: object, *arrays: np.ndarray) -> bytes:
@@ -37,6 +37,7 @@ class Level:
     _node_names: tuple[str, ...]
     # Called on first use: a deep hierarchy has many levels, and most users need a few.
     _memberships: Callable[[], Memberships]
+    _topology: Topology
     _is_ordered: bool = True
 
     @cached_property
@@ -93,35 +94,51 @@ class Level:
         return self.class_ids[start:stop]
 
     def separates(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Whether the classes `a` and `b`, broadcast together, share no group."""
-        if self.is_partition:
+        """Whether two different nodes, broadcast together, lie whole in no one group."""
+        if self.is_partition and max(a.max(initial=0), b.max(initial=0)) < self.num_classes:
             return self.group_of[a] != self.group_of[b]
-        groups, keys = self._overlaps
+        groups, keys = self._groups_of_nodes
         shared = np.zeros(np.broadcast_shapes(a.shape, b.shape), bool)
         for slot in range(groups.sizes[a].max(initial=0)):
             group = groups.values[groups.starts[a] + np.minimum(slot, groups.sizes[a] - 1)]
-            wanted = group.astype(np.int64) * self.num_classes + b
+            wanted = group.astype(np.int64) * len(groups.sizes) + b
             shared |= keys[np.searchsorted(keys, wanted) % len(keys)] == wanted
         return ~shared
 
     def separates_traced(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """`separates` in JAX, for ids of equal rank."""
+        groups, _ = self._groups_of_nodes
         if self.is_partition:
-            return jnp.asarray(self.group_of)[a] != jnp.asarray(self.group_of)[b]
-        groups, _ = self._overlaps
+            return jnp.asarray(groups.values)[a] != jnp.asarray(groups.values)[b]
 
-        def groups_of(classes: jax.Array) -> jax.Array:
-            # A class in fewer groups than the most repeats its last one.
-            slots = np.arange(groups.sizes.max()).reshape(*[1] * classes.ndim, -1)
-            starts, sizes = jnp.asarray([groups.starts, groups.sizes])[:, classes, None]
+        def groups_of(nodes: jax.Array) -> jax.Array:
+            # A node in fewer groups than the most repeats its last one.
+            slots = np.arange(groups.sizes.max()).reshape(*[1] * nodes.ndim, -1)
+            starts, sizes = jnp.asarray([groups.starts, groups.sizes])[:, nodes, None]
             return jnp.asarray(groups.values)[starts + jnp.minimum(slots, sizes - 1)]
 
         return (groups_of(a)[..., :, None] != groups_of(b)[..., None, :]).all((-2, -1))
 
     @cached_property
-    def _overlaps(self) -> tuple[Ragged, np.ndarray]:
-        keys = self.group_ids.astype(np.int64) * self.num_classes + self.class_ids
-        return Ragged.of(self.class_ids, self.group_ids, self.num_classes), keys
+    def _holders(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (node, group) pairs in which the group holds all the classes of the node."""
+        from scipy.sparse import csr_array  # Slower to import than the rest of `hierjax`.
+
+        leaves = self._topology.leaves
+        nodes, classes = leaves.gather(np.arange(self._topology.num_nodes))
+        under = csr_array((np.ones(len(nodes)), (nodes, classes)))
+        members = csr_array((np.ones(len(self.class_ids)), (self.class_ids, self.group_ids)))
+        shared = (under @ members).tocoo()
+        is_whole = shared.data == leaves.sizes[shared.row]
+        return shared.row[is_whole], shared.col[is_whole]
+
+    @cached_property
+    def _groups_of_nodes(self) -> tuple[Ragged, np.ndarray]:
+        """`_holders` by node, and as sorted keys. A node that no group holds gets its own."""
+        count, (nodes, groups) = self._topology.num_nodes, self._holders
+        alone = np.flatnonzero(np.bincount(nodes, minlength=count) == 0)
+        groups, nodes = unique_pairs(np.append(groups, len(self) + alone), np.append(nodes, alone))
+        return Ragged.of(nodes, groups, count), groups * count + nodes
 
     @cached_property
     def _digest(self) -> bytes:

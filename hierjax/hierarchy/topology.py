@@ -111,6 +111,22 @@ class Topology:
         unmarked[self.parents.gather(nodes)[1]] = 0
         return self.minimum_below(unmarked) == 0
 
+    def lineages(self, nodes: np.ndarray) -> np.ndarray:
+        """A row for each node with itself and its ancestors, padded with the root.
+
+        The deepest come first, then those with fewer leaves, and then the lower ids.
+        """
+        steps = [(np.arange(len(nodes)), nodes)]
+        while len(steps[-1][0]):
+            positions, parents = self.parents.gather(steps[-1][1])
+            steps.append(unique_pairs(steps[-1][0][positions], parents))
+        rows, above = unique_pairs(*map(np.concatenate, zip(*steps, strict=True)))
+        order = np.lexsort((self.leaves.sizes[above], -self.depths[above], rows))
+        columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        table = np.full((len(nodes), columns.max(initial=0) + 1), self.downward[0][0], np.int32)
+        table[rows, columns] = above[order]
+        return table
+
     @cached_property
     def spanning_leaves(self) -> Ragged:
         """The leaves under each node by first parents alone, as slices of depth-first order."""

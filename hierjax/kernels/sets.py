@@ -114,6 +114,4 @@ def classes_under(hierarchy: Hierarchy) -> Sets:
 
 def holders(hierarchy: Hierarchy, level: Level) -> Sets:
     """[nodes, groups]: the groups that hold all the classes of each node."""
-    held = (classes_under(hierarchy) @ members(level).T).tocsr()
-    held.data = (held.data == hierarchy.class_counts[owners(held)]).astype(float)
-    return support(held)
+    return from_pairs(*level._holders, (hierarchy.num_nodes, len(level)))

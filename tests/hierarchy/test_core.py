@@ -109,8 +109,10 @@ def test_nothing_can_be_changed():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda h: h.distance(-1, 0), "0 to 3, not -1"),
-        (lambda h: h.distance(0, [1, 4]), "0 to 3, not 4"),
+        (lambda h: h.distance(-1, 0), "0 to 8, not -1"),
+        (lambda h: h.distance(0, [1, 9]), "0 to 8, not 9"),
+        (lambda h: h.lowest_common_ancestor(0, -1), "0 to 8, not -1"),
+        (lambda h: h.ancestors("crow"), "index"),
         (lambda h: h.distance("crow", "owl"), "integers"),
         (lambda h: h.parents(-1), "0 to 8"),
         (lambda h: h.levels[1].members(3), "0 to 2"),
