@@ -89,6 +89,13 @@ class ClassificationConfig(GradientConfig):
                 "config.data.image_size and eval_crop may be 0 only for a transformer, which "
                 "stores them. Set them, for example to 224 and 0.875."
             )
+        if data.views > 1 and backbone and (model.frozen or backbone == "none"):
+            raise InputError(
+                "config.data.views crops images, but this head is trained on fixed features. Make "
+                "views of those in config.augment."
+            )
+        if data.views > 1 and backbone and self.assemble is None:
+            raise InputError("config.data.views needs a config.model or assemble that takes them.")
         if data.rand_augment and backbone and (model.frozen or backbone == "none"):
             raise InputError(
                 "config.data.rand_augment changes pixels, but this head is trained on fixed "

@@ -50,6 +50,8 @@ class GradientConfig(RunConfig):
     optimizer: OptimizerConfig = part(OptimizerConfig)
     # Evaluate and predict with a moving average of the weights, such as 0.999. 0 keeps none.
     ema_decay: float = setting(0.0, minimum=0, maximum=0.99999)
+    # Names of weights, such as "teacher" or "backbone.stem", that are neither trained nor decayed.
+    freeze: tuple[str, ...] = ()
     init_from: str = setting("", path=True)  # A run whose weights to start from.
     log_every: int = setting(50, minimum=1, on_resume="free")  # Steps between rows of the log.
     # Steps between evaluations. 0 evaluates at the end only or, with `patience`, after each epoch.

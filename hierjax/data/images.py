@@ -79,7 +79,17 @@ class ImageExamples:
         return np.asarray(self.source.read(self.indices[index], 128, self.config.white_level)[0])
 
     def load(self, request: BatchRequest) -> Batch:
-        """`inputs`, which are uint8 crops or float32 embeddings, and `labels`."""
+        """`inputs`, which are uint8 crops or float32 embeddings, and `labels`.
+
+        With several views, the inputs to train on are a tuple of arrays.
+        """
+        if not request.training or self.config.views == 1:
+            return self._load_view(request)
+        seeds = (request.seed + view * 2**33 for view in range(self.config.views))
+        views = [self._load_view(dataclasses.replace(request, seed=seed)) for seed in seeds]
+        return views[0] | {"inputs": tuple(view["inputs"] for view in views)}
+
+    def _load_view(self, request: BatchRequest) -> Batch:
         source, indices = self.source, self.indices[request.indices]
         if isinstance(source, ArrayImages) and vector_width(source):
             images, labels = source.images[indices], source.labels[indices]

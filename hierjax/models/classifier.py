@@ -98,20 +98,30 @@ class Separate(nnx.Module):
     def __init__(self, models: Sequence[nnx.Module]) -> None:
         self.members = nnx.List(models)
 
-    def __call__(self, inputs: Any, keys: jax.Array | None = None) -> tuple[Any, ...]:
+    def __call__(
+        self, inputs: Any, keys: jax.Array | None = None, teacher: "Separate | None" = None
+    ) -> tuple[Any, ...]:
         return tuple(
-            call_model(member, inputs, _fold_in(keys, index))
+            call_model(member, inputs, _fold_in(keys, index), teacher and teacher.members[index])
             for index, member in enumerate(self.members)
         )
 
 
-def call_model(model: Callable[..., Any], inputs: Any, keys: jax.Array | None = None) -> Any:
-    """The outputs of any classifier, which gets `keys` or `rngs` if it has such a parameter."""
+def call_model(
+    model: Callable[..., Any], inputs: Any, keys: jax.Array | None = None, teacher: Any = None
+) -> Any:
+    """The outputs of any classifier, which gets `keys`, `rngs` or `teacher` if it asks by name."""
     wanted = inspect.signature(model).parameters
-    random: dict[str, Any] = {"keys": keys} if "keys" in wanted else {}
+    extras = {name: x for name, x in (("keys", keys), ("teacher", teacher)) if name in wanted}
     if "rngs" in wanted:
-        random["rngs"] = nnx.Rngs(0 if keys is None else jax.random.split(keys[0])[0])
-    return model(inputs, **random)
+        extras["rngs"] = nnx.Rngs(0 if keys is None else jax.random.split(keys[0])[0])
+    needs_teacher = "teacher" in wanted and keys is not None and not isinstance(model, Separate)
+    if needs_teacher and teacher is None:
+        raise InputError(
+            "config.model takes a teacher, which is the moving average of its weights. Set "
+            "config.ema_decay, as to 0.99."
+        )
+    return model(inputs, **extras)
 
 
 def _fold_in(keys: jax.Array | None, stream: int) -> jax.Array | None:

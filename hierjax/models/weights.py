@@ -1,6 +1,6 @@
 """A model's weights as one flat dict, the form in which they are trained, stored and exchanged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from flax.typing import PathParts
 
-from hierjax.errors import InputError
+from hierjax.errors import InputError, listing, suggest
 
 Weights = dict[str, Any]
 
@@ -46,10 +46,13 @@ def set_weights(model: nnx.Module, weights: Mapping[str, Any]) -> None:
 class ModelDef:
     """A model's structure without its weights, which is traced and allocates nothing.
 
-    `loaded` has only the weights that `create` read from a file.
+    `loaded` has only the weights that `create` read from a file. `frozen` has those at or below
+    the names in `freeze`. They never change, and their modules stay in evaluation mode.
     """
 
-    def __init__(self, create: Callable[[nnx.Rngs], nnx.Module]) -> None:
+    def __init__(
+        self, create: Callable[[nnx.Rngs], nnx.Module], freeze: Sequence[str] = ()
+    ) -> None:
         def trace() -> tuple[nnx.State, Weights]:
             model = create(nnx.Rngs(0))
             self._graphdef, state = nnx.split(model)
@@ -58,8 +61,18 @@ class ModelDef:
 
         state, self.shapes = jax.eval_shape(trace)
         self._leaves = list(nnx.to_flat_state(state))
-        self.trained = frozenset(
-            _name(p) for p, leaf in self._leaves if isinstance(leaf, nnx.Param)
+        self._freeze = freeze
+        self.frozen = frozenset(name for prefix in freeze for name in self._names_under(prefix))
+        params = (_name(path) for path, leaf in self._leaves if isinstance(leaf, nnx.Param))
+        self.trained = frozenset(params) - self.frozen
+
+    def _names_under(self, prefix: str) -> list[str]:
+        if names := [name for name in self.shapes if f"{name}.".startswith(f"{prefix}.")]:
+            return names
+        tops = list(dict.fromkeys(name.partition(".")[0] for name in self.shapes))
+        raise InputError(
+            f"config.freeze names {prefix!r}, and no weight lies under that. The model has "
+            f"{listing(tops)}.{suggest(prefix, [*tops, *self.shapes])}"
         )
 
     def zeros(self) -> Weights:
@@ -91,7 +104,9 @@ class ModelDef:
             model.eval()
             return model
         model.train()
-        for _, layer in nnx.iter_graph(model):
+        for path, layer in nnx.iter_graph(model):
+            if isinstance(layer, nnx.Module) and _name(path) in self._freeze:
+                layer.eval()
             if isinstance(layer, nnx.BatchNorm) and layer.axis_name is None:
                 layer.axis_name = axis_name
         return model

@@ -65,6 +65,8 @@ class ImageDataSettings:
     flip: bool = True  # Mirror half of the training images.
     rand_augment: int = setting(0, minimum=0)  # RandAugment's operations per image.
     rand_magnitude: float = setting(9.0, minimum=0, maximum=30)  # Their strength.
+    # If more than 1, a custom model trains on a tuple of so many random crops of each image.
+    views: int = setting(1, minimum=1)
 
     def validate(self) -> None:
         if 0 < self.eval_crop < 0.1:

@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -16,6 +16,7 @@ from hierjax.evaluation.registry import Metric
 from hierjax.io import is_remote, write_bytes, write_text
 
 Row = dict[str, Any]
+Callback = Callable[[int, dict[str, float]], object]
 
 STALLED = "train/evaluations_since_best"
 
@@ -63,10 +64,10 @@ class Log:
     Every host has the rows, and only the main host writes them.
     """
 
-    def __init__(self, folder: epath.Path, step: int) -> None:
+    def __init__(self, folder: epath.Path, step: int, callbacks: Sequence[Callback] = ()) -> None:
         from tensorboardX.event_file_writer import EventsWriter  # Reading a log does without.
 
-        self._path = folder / "log.jsonl"
+        self._path, self._callbacks = folder / "log.jsonl", callbacks
         logged = devices.ask_main_host(lambda: read_log(folder))
         self.rows = [row for row in logged if row["step"] <= step]
         if not devices.is_main_host():
@@ -98,6 +99,8 @@ class Log:
         self._mirror(self.rows[-1])
         if time.monotonic() > self._flushed + _FLUSH_SECONDS:
             self._flush_board()
+        for callback in self._callbacks:
+            callback(step, {name: float(value) for name, value in values.items()})
 
     def flush(self) -> None:
         """Stores all rows. In a bucket, where nothing can be appended, only this does."""

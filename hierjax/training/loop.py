@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef
 from hierjax.training.checkpoints import has_steps_left, to_checkpoint
 from hierjax.training.eval_loop import EvalLoop
-from hierjax.training.logs import STALLED, Log, best_step, count_stalled
+from hierjax.training.logs import STALLED, Callback, Log, best_step, count_stalled
 from hierjax.training.preemption import Interrupted, StopRequest
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.tasks.base import Task
@@ -45,6 +45,7 @@ def train_loop(
     unlogged: dict[str, float],
     *,
     profile: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> tuple[Results, int]:
     """Trains from `state` until `config.steps` or an early stop.
 
@@ -66,7 +67,7 @@ def train_loop(
     with (
         stop.listening(),
         contextlib.ExitStack() as cleanup,
-        contextlib.closing(Log(folder.path, start)) as log,
+        contextlib.closing(Log(folder.path, start, callbacks)) as log,
         _progress_bar(start, config.steps) as bar,
         contextlib.ExitStack() as profiler,
         training_batches(

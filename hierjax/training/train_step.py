@@ -20,7 +20,7 @@ from hierjax.data.batches import Batch
 from hierjax.errors import InputError
 from hierjax.models.weights import ModelDef, Weights, weights_of
 from hierjax.settings.parts import call_part, running
-from hierjax.training.tasks.base import Task
+from hierjax.training.tasks.base import StepContext, Task
 
 # The names of a step's scalars and their values, in one array because each transfer has a cost.
 Metrics = dict[tuple[str, ...], jax.Array]
@@ -52,14 +52,15 @@ def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> 
     optimizer = create_optimizer(config)
 
     def loss_fn(
-        params: Weights, variables: Weights, batch: Batch, key: jax.Array
+        params: Weights, variables: Weights, batch: Batch, key: jax.Array, state: TrainState
     ) -> tuple[jax.Array, _Aux]:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch["position"])
         model = model_def.merge(params | variables, key=keys[0], axis_name=devices.AXIS)
-        loss, metrics = task.loss(model, batch, keys)
+        teacher = model_def.merge(state.weights) if config.ema_decay else None
+        loss, metrics = task.loss(model, batch, keys, StepContext(state.step, teacher))
         chex.assert_rank([loss, *metrics.values()], 0)
         chex.assert_type(loss, float)
-        after = weights_of(model)
+        after = weights_of(model) | {name: variables[name] for name in model_def.frozen}
         changed = {name: after[name] for name, old in variables.items() if after[name] is not old}
         return loss, (changed, {"loss": loss, **metrics})
 
@@ -70,7 +71,7 @@ def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> 
 
         def gradients(params: Weights) -> tuple[tuple[Weights, _Aux], jax.Array]:
             def microbatch_gradients(variables: Weights, microbatch: Batch) -> tuple[Weights, _Aux]:
-                return jax.grad(loss_fn, has_aux=True)(params, variables, microbatch, key)
+                return jax.grad(loss_fn, has_aux=True)(params, variables, microbatch, key, state)
 
             local = _accumulate(microbatch_gradients, state.variables, batch, config.accumulation)
             return devices.pmean((local, stop))

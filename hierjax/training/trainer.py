@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 import os
+from collections.abc import Sequence
 
 import jax
 
@@ -17,7 +18,7 @@ from hierjax.models.weights import ModelDef
 from hierjax.report import save_evaluation
 from hierjax.storage.formats import REPORT
 from hierjax.training.checkpoints import has_steps_left, starting_point
-from hierjax.training.logs import read_log
+from hierjax.training.logs import Callback, read_log
 from hierjax.training.loop import train_loop
 from hierjax.training.resume import start_or_resume
 from hierjax.training.run import describe_run, load_run
@@ -34,6 +35,7 @@ def train(
     profile: bool = False,
     report: bool = True,
     accept_changes: bool = False,
+    callbacks: Sequence[Callback] = (),
 ) -> Results:
     """Trains in `workdir`, or goes on with the run that is there, and evaluates the result.
 
@@ -44,6 +46,8 @@ def train(
       report: Whether to draw `report.html`, which takes a few seconds.
       accept_changes: Whether the run in `workdir` may go on although its training data, its
         learning rate or the code of its parts have changed.
+      callbacks: Each is called as `f(step, metrics)` on the main host, for every new row of the
+        log. An estimator on a table has no log.
 
     Returns:
       The final evaluation, which the folder also holds as `metrics.json` and `report.html`.
@@ -55,7 +59,7 @@ def train(
         if isinstance(config, GradientConfig):
             _check_batch_size(config)
             task, stored = start_or_resume(folder, config, accept_changes=accept_changes)
-            model_def = ModelDef(task.create_model)
+            model_def = ModelDef(task.create_model, config.freeze)
             task.check(model_def)
             stored = dataclasses.replace(stored, **vars(task.signature))
             sizes = len(task.data.train), len(task.data.evaluation)  # Bad data stop the run now.
@@ -67,7 +71,14 @@ def train(
             state, unlogged = starting_point(config, task, model_def, folder, stored)
             start = int(state.step)
             results, step = train_loop(
-                config, task, model_def, folder, state, unlogged, profile=profile
+                config,
+                task,
+                model_def,
+                folder,
+                state,
+                unlogged,
+                profile=profile,
+                callbacks=callbacks,
             )
             if step < config.steps:
                 results.notes.append(

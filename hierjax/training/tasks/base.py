@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 from flax import nnx
 
 from hierjax.data.batches import Batch, Examples
@@ -45,6 +46,21 @@ class Donor(NamedTuple):
     model: dict[str, Any]
 
 
+class StepContext(NamedTuple):
+    """What a loss may use beside its batch.
+
+    Attributes:
+      step: The number of steps that are done.
+      teacher: The model with the moving average of its weights, if the run keeps one.
+    """
+
+    step: jax.Array | np.int32 = np.int32(0)
+    teacher: nnx.Module | None = None
+
+
+FIRST_STEP = StepContext()
+
+
 class Task(Protocol):
     """Ties data, a model, a loss and an evaluator together."""
 
@@ -75,7 +91,7 @@ class Task(Protocol):
         """One device's share of a batch, as it is trained on. It runs inside `devices.pmap`."""
 
     def loss(
-        self, model: nnx.Module, batch: Batch, keys: jax.Array
+        self, model: nnx.Module, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The loss of one device's examples, and scalars to log, given a key per example."""
 

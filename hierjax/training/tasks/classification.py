@@ -34,10 +34,12 @@ from hierjax.settings.parts import call_part, is_custom, running, takes
 from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.base import Apply, Donor
+from hierjax.training.tasks.base import FIRST_STEP, Apply, Donor, StepContext
+from hierjax.training.tasks.custom_loss import Terms, example_axes, gather_outputs, split_result
 
 _ROWS_TO_SCALE_BY = 50_000
 _MIXUP_STREAM = 2**30  # Beyond any that config.augment splits off.
+_LOSS_STREAM = 2**30 + 1
 
 _log = logging.getLogger("hierjax")
 
@@ -56,6 +58,8 @@ class ClassificationTask:
         # A built-in loss says what head it needs. Any other takes a softmax over the classes.
         is_built_in = isinstance(config.loss, ClassificationLossConfig)
         self.head = config.loss if is_built_in else ClassificationLossConfig(weighting="flat")
+        self._is_custom_loss = not is_built_in
+        self._example_axes: Any = None  # Of a custom loss's inputs, once `check` has found them.
         self.data = ClassificationData(
             _with_backbone_crops(config),
             config.hierarchy,
@@ -91,13 +95,25 @@ class ClassificationTask:
             whole = _mixup(whole, config.mixup, jax.random.fold_in(key, _MIXUP_STREAM))
         return batch | devices.local_shard(whole)
 
-    def loss(self, model: Any, batch: Batch, keys: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
-        outputs = self._outputs(model, batch["inputs"], keys)
-        losses = self._losses(outputs, batch["labels"])
+    def loss(
+        self, model: Any, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
+    ) -> tuple[jax.Array, Terms]:
+        outputs = self._outputs(model, batch["inputs"], keys, context.teacher)
+        if self._is_custom_loss and jax.device_count() > 1:
+            outputs = gather_outputs(outputs, self._example_axes)
+            labelled = {name: x for name, x in batch.items() if name != "inputs"}
+            batch, keys = devices.all_gather((labelled, keys))
+        offered = {"step": jnp.asarray(context.step)}
+        if self._is_custom_loss and takes(self.config.loss, "key"):
+            offered["key"] = jax.random.fold_in(keys[0], _LOSS_STREAM)
+        losses, terms = self._losses(outputs, batch["labels"], **offered)
         if "share" in batch:
+            if not losses.ndim:
+                raise InputError("config.mixup needs one value per label from config.loss.")
             share = _per_row(batch["share"], losses)
-            losses = share * losses + (1 - share) * self._losses(outputs, batch["other_labels"])
-        return losses.mean(), {}
+            others, _ = self._losses(outputs, batch["other_labels"], **offered)
+            losses = share * losses + (1 - share) * others
+        return losses.mean(), terms
 
     def predict(self, model: Any, batch: Batch) -> Batch:
         return {"probs": self.probabilities(model, batch["inputs"]), "labels": batch["labels"]}
@@ -114,20 +130,20 @@ class ClassificationTask:
             self.signature = dataclasses.replace(self.signature, scores=scores)
         return self.signature.scores
 
-    def _outputs(self, model: Any, inputs: Any, keys: jax.Array | None = None) -> Any:
+    def _outputs(
+        self, model: Any, inputs: Any, keys: jax.Array | None = None, teacher: Any = None
+    ) -> Any:
         with running("model", self.config.assemble or self.config.model):
-            return call_model(model, inputs, keys)
+            return call_model(model, inputs, keys, teacher)
 
-    def _losses(self, outputs: Any, labels: Any) -> jax.Array:
+    def _losses(self, outputs: Any, labels: Any, **offered: Any) -> tuple[jax.Array, Terms]:
+        """A scalar, or one loss per label that is 0 at the label -1, and the terms to log."""
         are_ids = isinstance(labels, jax.Array) and jnp.issubdtype(labels.dtype, jnp.integer)
-        # No loss sees -1, which most would take for the last class.
-        given = jnp.maximum(labels, 0) if are_ids else labels
-        coarse = bool(self.data.coarse_labels.size)
-        losses = call_part(
-            "loss", self.config.loss, outputs, given, self.hierarchy, coarse_labels=coarse
-        )
-        part_checks.check_losses(losses, labels)
-        return jnp.where(labels < 0, 0, losses) if are_ids else losses
+        given = jnp.maximum(labels, 0) if are_ids and not self._is_custom_loss else labels
+        offered["coarse_labels"] = bool(self.data.coarse_labels.size)
+        result = call_part("loss", self.config.loss, outputs, given, self.hierarchy, **offered)
+        losses, terms = split_result(result, labels)
+        return jnp.where(labels < 0, 0, losses) if are_ids and losses.ndim else losses, terms
 
     def _probabilities(self, outputs: Any) -> jax.Array:
         if self.config.probabilities is None:
@@ -174,7 +190,9 @@ class ClassificationTask:
     def check(self, model_def: ModelDef) -> None:
         config, hierarchy = self.config, self.hierarchy
         self.head.check(hierarchy)
-        batch = self.data.train.load(BatchRequest(np.zeros(2, int)))
+        batch = views = self.data.train.load(BatchRequest(np.zeros(2, int)))
+        if getattr(config.data, "views", 1) != 1:
+            views = self.data.train.load(BatchRequest(np.zeros(2, int), training=True))
         if self.extractor is not None and config.augment is not None:
             _log.info("The backbone is frozen, so config.augment is given features, not images.")
         if getattr(config.optimizer, "backbone_lr_scale", 1) != 1 and not any(
@@ -184,30 +202,49 @@ class ClassificationTask:
 
         shapes = jax.eval_shape(functools.partial(_as_many, config.batch_size), batch)
 
-        def rehearse(weights: Weights, batch: Batch) -> Any:
-            keys = jax.random.split(jax.random.key(0), config.batch_size)
+        def rehearse(weights: Weights, batch: Batch, with_loss: bool = True) -> Any:
+            keys = jax.random.split(jax.random.key(0), len(batch["labels"]))
             batch = self.augment(batch, keys[0])
-            self.loss(model_def.merge(weights, key=keys[0]), batch, keys)
+            model = model_def.merge(weights, key=keys[0])
+            context = StepContext(teacher=model_def.merge(weights) if config.ema_decay else None)
+            if not with_loss:
+                return self._outputs(model, batch["inputs"], keys, context.teacher)
+            self.loss(model, batch, keys, context)
             return batch["labels"]
+
+        def training_outputs(count: int) -> Any:
+            traced = functools.partial(rehearse, with_loss=False)
+            return _one_device(devices.eval_shape(traced, model_def.shapes, training_shapes(count)))
+
+        def training_shapes(count: int) -> Batch:
+            return jax.eval_shape(functools.partial(_as_many, count), views)
 
         outputs = jax.eval_shape(
             lambda w, b: self.predict(model_def.merge(w), b), model_def.shapes, shapes
         )
         labels = outputs["labels"]
         part_checks.check_labels_fit(outputs["probs"], labels, self._settle_scores(), config)
-        augmented = devices.eval_shape(rehearse, model_def.shapes, shapes)
+        count, loss_inputs = config.batch_size, self._output_shapes
+        if self._is_custom_loss:
+            loss_inputs = training_outputs(count)
+        if self._is_custom_loss and jax.device_count() > 1:
+            self._example_axes = example_axes(loss_inputs, training_outputs(2 * count), count)
+        augmented = devices.eval_shape(rehearse, model_def.shapes, training_shapes(count))
         if self.data.coarse_labels.size and getattr(augmented, "dtype", None) != labels.dtype:
             part_checks.check_remade_labels(
-                lambda y: self.augment(
-                    _as_many(config.batch_size, batch) | {"labels": y}, jax.random.key(0)
-                ),
+                lambda y: self.augment(_as_many(count, views) | {"labels": y}, jax.random.key(0)),
                 labels,
                 self.data.coarse_labels,
                 hierarchy,
             )
         elif self.data.coarse_labels.size:
+            offered = {"step": jnp.int32(config.steps), "key": jax.random.key(0)}
             part_checks.check_coarse_labels(
-                self._losses, self._output_shapes, labels, self.data.coarse_labels, hierarchy
+                lambda outputs, labels: self._losses(outputs, labels, **offered)[0],
+                loss_inputs,
+                labels,
+                self.data.coarse_labels,
+                hierarchy,
             )
         check_custom_metrics(config.metrics, self.signature.kind, batch["labels"], hierarchy)
 
@@ -234,7 +271,9 @@ class ClassificationTask:
         else:
             return {}
         # A model of the user's may hold the built-in head anywhere, and more than once.
-        ends = {name: name.rpartition(".")[2] for name in ModelDef(self.create_model).shapes}
+        model_def = ModelDef(self.create_model)
+        names = model_def.shapes.keys() - model_def.loaded.keys()  # A trained one keeps its own.
+        ends = {name: name.rpartition(".")[2] for name in names}
         return {name: constants[end] for name, end in ends.items() if end in constants}
 
     def check_restored(self, weights: Weights) -> None:
@@ -334,6 +373,11 @@ def _mixup(batch: Batch, alpha: float, key: jax.Array) -> Batch:
 
 def _per_row(values: jax.Array, like: jax.Array) -> jax.Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def _one_device(shapes: Any) -> Any:
+    """The shapes that `devices.eval_shape` gave, without the axis of the devices."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
 
 
 def _as_many(count: int, batch: Batch) -> Batch:

@@ -36,7 +36,7 @@ from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.preemption import StopRequest
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.base import Apply, Donor
+from hierjax.training.tasks.base import FIRST_STEP, Apply, Donor, StepContext
 
 _DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
 
@@ -118,7 +118,9 @@ class DetectionTask:
     def check_restored(self, weights: Weights) -> None:
         """Nothing here depends on weights that a run does not store."""
 
-    def loss(self, model: Any, batch: Batch, keys: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+    def loss(
+        self, model: Any, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
+    ) -> tuple[jax.Array, dict[str, Any]]:
         terms = self.detector.losses(model, batch, keys)
         return jnp.stack(list(terms.values())).sum(), terms
 

@@ -43,14 +43,13 @@ def checked_batch(augmented: Any, count: int) -> Any:
     return augmented
 
 
-def check_losses(losses: Any, labels: Any) -> None:
+def check_losses(losses: Any, labels: Any, hint: str = "") -> None:
     """A label may be an id, a row of weights for the classes, or a tree of those."""
     allowed = [
         leaf.shape if jnp.issubdtype(leaf.dtype, jnp.integer) or leaf.ndim == 1 else leaf.shape[:-1]
         for leaf in jax.tree.leaves(labels)
     ]
     if not isinstance(losses, jax.Array) or losses.shape not in allowed:
-        hint = " Leave the mean to the trainer." if getattr(losses, "ndim", None) == 0 else ""
         raise InputError(
             f"config.loss must give one loss per label, of shape {allowed[0]}, but gives "
             f"{shape_of(losses)}.{hint}"
@@ -125,11 +124,12 @@ def check_coarse_labels(
     """A loss that knows only classes gives NaN for an inner node, or takes the last class."""
     node = coarse[hierarchy.class_counts[coarse].argmax()]
     outputs = _random_like(outputs)
-    as_last, as_node = (
+    as_first, as_last, as_node = (
         np.asarray(jax.jit(losses)(outputs, jnp.full(labels.shape, label)))
-        for label in (hierarchy.num_classes - 1, node)
+        for label in (0, hierarchy.num_classes - 1, node)
     )
     is_clamped = hierarchy.class_counts[node] > 1 and np.array_equal(as_node, as_last)
+    is_clamped &= not np.array_equal(as_first, as_last)  # Or the loss does not look at classes.
     if np.isfinite(as_last).all() and (is_clamped or not np.isfinite(as_node).all()):
         raise InputError(
             f"config.loss cannot use the coarse label {hierarchy.names[node]!r}, an inner node. "
