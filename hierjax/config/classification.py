@@ -70,6 +70,8 @@ class ClassificationConfig(GradientConfig):
     probabilities: Part | None = part()  # By default those of the loss, or else the softmax.
     augment: Part | None = part()
     metrics: dict[str, Part] = named_parts()
+    # Keep the evaluation examples' probabilities and ids in evaluation/probabilities.npz.
+    save_probabilities: bool = setting(False, on_resume="free")
     # Mix pairs of examples, in shares drawn from Beta(mixup, mixup). 0 mixes none.
     mixup: float = setting(0.0, minimum=0)
     balance_classes: bool = False  # Draw every class equally often.

@@ -179,6 +179,22 @@ class ClassificationData:
             ) from None
         return source.examples(indices, node_ids, self.hierarchy.num_classes)
 
+    @functools.cached_property
+    def training_counts(self) -> np.ndarray | None:
+        """How many training examples each class has. None if the data at hand cannot tell."""
+        source, divided, classes = self.sources.train, self.partition, self.hierarchy.num_classes
+        is_restored = self.stored_hierarchy is not None
+        if source.labels is None or (is_restored and divided.training_changes.in_words):
+            return None
+        labels = source.labels[divided.train[divided.was_trained]]
+        used, counts = np.unique(labels[labels >= 0], return_counts=True)
+        try:
+            names = [source.classes[i] for i in used.tolist()]
+            nodes = index_of(self.hierarchy).nodes(names, quiet=True)
+        except InputError:  # The data of a run without a record have gained a class.
+            return None
+        return np.bincount(nodes, counts, classes)[:classes].astype(int)
+
     @property
     def evaluation_files(self) -> Sequence[str]:
         return self.sources.evaluation.files

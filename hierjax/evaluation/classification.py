@@ -17,6 +17,7 @@ from hierjax.calibration import check_accuracy
 from hierjax.checks import as_numpy, check_hierarchy, in_class_order
 from hierjax.errors import InputError, check_choice
 from hierjax.evaluation import examples
+from hierjax.evaluation.class_means import add_class_means
 from hierjax.evaluation.confusions import PICTURES_PER_CONFUSION, costliest_confusions
 from hierjax.evaluation.examples import Outcomes
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, Answers, Steps, add_guarantee
@@ -44,6 +45,7 @@ class ClassificationEvaluator:
       scores: "softmax", or "sigmoid" if each class has an independent probability.
       image_of: Gives the uint8 image of an example's index or id, for pictures of costly mistakes.
       accuracy: The accuracy that the "guarantee/" metrics are for.
+      training_counts: [K], each class's training examples, for head, middle and tail accuracy.
 
     >>> hierarchy = Hierarchy.from_dict({"bird": ["crow", "owl"], "fish": ["cod"]}, classes="file")
     >>> evaluator = ClassificationEvaluator(hierarchy)
@@ -60,11 +62,22 @@ class ClassificationEvaluator:
         scores: str = "softmax",
         image_of: Callable[[Any], ArrayLike] | None = None,
         accuracy: float = DEFAULT_ACCURACY,
+        training_counts: ArrayLike | None = None,
     ) -> None:
         check_hierarchy(hierarchy)
         check_choice(scores, REDUCTIONS, "scores")
         self._hierarchy, self._scores, self._image_of = hierarchy, scores, image_of
         self._accuracy = check_accuracy(accuracy)
+        counts = self._counts = None if training_counts is None else as_numpy(training_counts)
+        if counts is not None and not (
+            counts.shape == (hierarchy.num_classes,)
+            and counts.dtype.kind in "iuf"
+            and (counts == np.abs(counts.round())).all()
+        ):
+            raise InputError(
+                f"training_counts must hold a whole number for each of the {hierarchy.num_classes} "
+                "classes."
+            )
         self._form: str | None = None
         self._indices: list[np.ndarray] = []
         self._labels: list[np.ndarray] = []
@@ -257,6 +270,7 @@ class ClassificationEvaluator:
                 metrics[f"level{level}/calibration_error"] = _calibration_error(confidence, hits)
 
         results = Results("classification", hierarchy, metrics, arrays, notes=self._notes(arrays))
+        add_class_means(results, self._counts)
         if "ids" in arrays:  # Only results with the same ids are compared example by example.
             listed = "\0".join(arrays["ids"].tolist()).encode("utf-8", "surrogatepass")
             results.details["examples_digest"] = hashlib.sha256(listed).hexdigest()

@@ -6,6 +6,7 @@ them infers anything from its name.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -84,6 +85,15 @@ HIERARCHICAL_SCORES = (
     Metric("hierarchical_recall", FRACTION, "higher", "Recall"),
     Metric("hierarchical_f1", FRACTION, "higher", "F1"),
 )
+BALANCED_ACCURACY = Metric("balanced_accuracy", FRACTION, "higher", "Balanced accuracy")
+MACRO_F1 = Metric("macro_f1", FRACTION, "higher", "Macro F1")
+FREQUENCY_BANDS = {
+    Metric("head/accuracy", FRACTION, "higher", "Head"): (101, math.inf),
+    Metric("middle/accuracy", FRACTION, "higher", "Middle"): (20, 100),
+    Metric("tail/accuracy", FRACTION, "higher", "Tail"): (0, 19),
+}
+"""The fewest and the most training examples of a class in each band, as in Liu et al. (2019)."""
+CLASS_MEANS = (BALANCED_ACCURACY, MACRO_F1, *FREQUENCY_BANDS)
 TEMPERATURE = Metric("temperature", FACTOR, None, "Temperature")
 
 # Answers that may be inner nodes
@@ -104,7 +114,7 @@ AUPRC = Metric("auprc", FRACTION, "higher", "AU(PRC)", "AU(PRC)")
 MULTILABEL_METRICS = (
     AUPRC,
     Metric("micro_f1", FRACTION, "higher", "Micro F1"),
-    Metric("macro_f1", FRACTION, "higher", "Macro F1"),
+    MACRO_F1,
     Metric("incoherent", PROPORTION, "lower", "Incoherent"),
 )
 MIOU = Metric("mIoU", FRACTION, "higher", "mIoU", "mIoU")
@@ -145,6 +155,7 @@ _CLASSIFIER_METRICS = (
     *(x.under(way) for way in ("", "confident_node/") for x in HIERARCHICAL_SCORES),
     *(x.under(way) for way in ("answers/", "confident_node/") for x in OUTCOMES),
     *(HAURC.under(way) for way in ("", "confident_node/", "flat/")),
+    *CLASS_MEANS,
     *GUARANTEE_METRICS,
     *_UNSEEN_METRICS,
     TEMPERATURE,

@@ -43,6 +43,8 @@ class Results:
       details: What else the report shows, as JSON.
       notes: What a reader must know to interpret the metrics.
       files: JSON documents by file name, to be saved beside the metrics. They are not loaded back.
+      probabilities: With `config.save_probabilities`, the "ids", "probs", "labels" and "classes"
+        of evaluation/probabilities.npz. They are not loaded back either.
     """
 
     kind: str
@@ -52,6 +54,7 @@ class Results:
     details: dict[str, Any] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list)
     files: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    probabilities: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         check_choice(self.kind, KINDS, "kind")
@@ -78,7 +81,7 @@ class Results:
 
     @property
     def custom_metrics(self) -> Mapping[str, str]:
-        """The names of a config's metrics, each with the key of its values among the arrays."""
+        """The names of a config's metrics, each with the key of any values among the arrays."""
         return self.details.get("custom_metrics", {})
 
     def metric(self, key: str) -> Metric:
@@ -125,6 +128,9 @@ class Results:
             arrays: dict[str, Any] = self.arrays
             np.savez_compressed(archive := io.BytesIO(), **arrays)
             write_bytes(aside / DETAILS / "arrays.npz", archive.getvalue())
+            if self.probabilities:
+                np.savez(archive := io.BytesIO(), **self.probabilities)
+                write_bytes(aside / DETAILS / "probabilities.npz", archive.getvalue())
             self.hierarchy.save(aside / DETAILS / "hierarchy.json")
             for name, document in self.files.items():
                 write_json(aside / name, document, indent=None)

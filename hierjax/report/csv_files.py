@@ -72,6 +72,8 @@ def _class_columns(results: Results) -> Columns:
         columns["average_precision"] = metrics.average_precision[classes]
     if (usual := nodes.usual_mistakes(results)) is not None:
         columns |= {"mostly_taken_for": names[usual[0]], "times": usual[1]}
+    if "training_counts" in results.arrays:
+        columns["training_examples"] = results.arrays["training_counts"].astype(int)
     return columns
 
 

@@ -70,6 +70,7 @@ def _row_labels(named: NamedResults) -> Iterator[tuple[Metric, str]]:
     yield from (at_level(registry.AP, level) for level in levels)
     yield from (at_level(metric, 0) for metric in (registry.AP50, registry.AP75))
     yield from ((x, heading(x)) for x in (*registry.SEVERITY_METRICS, *registry.MULTILABEL_METRICS))
+    yield from ((x, heading(x)) for x in registry.CLASS_MEANS)
     yield from (at_level(registry.MIOU, level) for level in levels)
     if has_vague_answers(named):
         yield from ((x.under("answers/"), f"{x.label} answers %") for x in registry.OUTCOMES)

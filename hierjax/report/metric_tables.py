@@ -18,6 +18,9 @@ GUARANTEE_CAPTION = (
     "A vague answer is a group that holds the true class, and the root says nothing. Each half of "
     "the examples is scored at the threshold that the other half calibrates."
 )
+BANDS_CAPTION = (
+    "Head classes have over 100 training examples, middle ones 20 to 100, and tail ones fewer."
+)
 
 
 def metric_table(
@@ -117,9 +120,19 @@ def custom_metrics_table(named: NamedResults) -> TextTable:
         [metric.name, *(format_value(metric, results.value(metric)) for results in named.values())]
         for metric in named.custom_metrics
     ]
-    return TextTable(
-        "Mean of each custom metric", ["Metric", *(named if len(named) > 1 else ["Mean"])], rows
-    )
+    header = ["Metric", *(named if len(named) > 1 else ["Value"])]
+    return TextTable("Value of each custom metric", header, rows)
+
+
+def class_means_table(named: NamedResults) -> TextTable:
+    """The means over classes. The bands of frequency are shown where they differ from all."""
+    caption, metrics = "Every class counts equally.", registry.CLASS_MEANS
+    if sum(map(named.has, registry.FREQUENCY_BANDS)) > 1:
+        caption += f" {BANDS_CAPTION}"
+    else:
+        metrics = (registry.BALANCED_ACCURACY, registry.MACRO_F1)
+    rows = {"": "all classes"}
+    return metric_table("Means over classes, %", named, "", rows, _labels(metrics), caption)
 
 
 def severity_table(named: NamedResults) -> TextTable:
@@ -189,16 +202,20 @@ def class_table(results: Results, metrics: NodeMetrics, *, count: int) -> TextTa
         texts["Mostly taken for"] = usual[0][classes]
     if metrics.average_precision is not None:
         shares["AP"] = metrics.average_precision
+    counts = {"Count": metrics.examples}
+    if "training_counts" in results.arrays:
+        counts["In training"] = results.arrays["training_counts"]
     rows = [
         [names[ids[row]] for ids in texts.values()]
-        + [f"{metrics.examples[k]:,.0f}", *(percent(x[k]) for x in shares.values())]
+        + [f"{x[k]:,.0f}" for x in counts.values()]
+        + [percent(x[k]) for x in shares.values()]
         for row, k in enumerate(classes)
     ]
     title, caption = "Every class, %", "The costliest first."
     if total > count:
         title = f"The {count:,} costliest classes, %"
         caption = f"The tree and classes.csv have all {total:,}."
-    return TextTable(title, [*texts, "Count", *shares], rows, caption, len(texts))
+    return TextTable(title, [*texts, *counts, *shares], rows, caption, len(texts))
 
 
 def confusion_table(results: Results, *, count: int) -> TextTable:

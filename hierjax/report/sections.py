@@ -218,7 +218,8 @@ def _confusions(results: Results) -> Rows:
 
 
 def _accuracy_and_severity(named: NamedResults) -> Rows:
-    yield map(Listing, [*tables.accuracy_tables(named), tables.severity_table(named)])
+    accuracy = [*tables.accuracy_tables(named), tables.class_means_table(named)]
+    yield map(Listing, [*accuracy, tables.severity_table(named)])
     curves: Row = []
     if named.num_levels > 1:
         curves += [

@@ -117,7 +117,7 @@ EVALUATION = FolderFormat(
     "evaluation",
     "a folder of results",
     2,
-    (*(f"evaluation/{name}" for name in _DETAILS), "metrics.json"),
+    (*(f"evaluation/{name}" for name in ("probabilities.npz", *_DETAILS)), "metrics.json"),
     "evaluation/results.json",
 )
 SWEEP = FolderFormat(

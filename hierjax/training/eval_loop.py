@@ -42,8 +42,9 @@ class EvalLoop:
                 return None
             evaluator.add(indices, _first_rows(outputs, len(indices)))
         results = with_partition(evaluator.result(), self._task.data.partition)
-        if "ids" in results.arrays and (files := self._task.data.evaluation_files):
-            results.arrays["ids"] = np.array(files)[results.arrays["ids"]]
+        for arrays in (results.arrays, results.probabilities):
+            if "ids" in arrays and (files := self._task.data.evaluation_files):
+                arrays["ids"] = np.array(files)[arrays["ids"]]
         return results
 
     def _predictions(self, weights: Weights, stop: StopRequest) -> Iterator[tuple[np.ndarray, Any]]:
@@ -75,6 +76,8 @@ def with_partition(results: Results, partition: Partition) -> Results:
     if "indices" in arrays:  # A hold-out's examples are known by their position in the data.
         rows = arrays["indices"]
         arrays["ids"] = partition.evaluation[rows]
+    if results.probabilities:
+        results.probabilities["ids"] = partition.evaluation[results.probabilities["ids"]]
     distinct, groups = np.unique(partition.groups[rows], return_inverse=True)
     if len(distinct) < len(rows):
         arrays["groups"] = groups.astype(np.int32)

@@ -189,7 +189,7 @@ class Listed(list):
         ({"optimizer": lambda steps: 0.1}, "optimizer must give an optax transformation"),
         ({"augment": lambda x, y, key: x}, r"augment must give \(inputs, labels\)"),
         ({"augment": lambda x, y, key: (x[:1], y)}, "augment must give"),
-        ({"metrics": {"m": lambda p, y, h: p.mean()}}, r"metrics\['m'\] must give one value"),
+        ({"metrics": {"m": lambda p, y, h: p.mean(0)}}, r"metrics\['m'\] must give one num"),
         ({"metrics": {"top1_error": lambda p, y, h: y}}, "metrics has 'top1_error', which is"),
         ({"data": lambda: EXAMPLES}, "data must give two sources"),
         ({"data": lambda: ([], EXAMPLES)}, "training source of config.data is empty"),

@@ -79,6 +79,8 @@ class Partition:
       digest: Of the examples that are scored.
       training_changes: How the training examples differ from the run's.
       evaluation_changes: Likewise.
+      former_hold_out: Indices into the training data that the run held out. They are among `train`
+        when it is scored on another split.
       notes: What a reader of the results must know.
     """
 
@@ -95,6 +97,7 @@ class Partition:
     digest: str = ""
     training_changes: Changes = dataclasses.field(default_factory=Changes)
     evaluation_changes: Changes = dataclasses.field(default_factory=Changes)
+    former_hold_out: np.ndarray = dataclasses.field(default_factory=lambda: np.arange(0))
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -110,6 +113,11 @@ class Partition:
         }
         fields |= {x: getattr(self, x)[scored] for x in ("evaluation", "groups", "is_copy")}
         return dataclasses.replace(self, **fields)
+
+    @property
+    def was_trained(self) -> np.ndarray:
+        """Whether the run learns from each example of `train`."""
+        return ~np.isin(self.train, self.former_hold_out)
 
     @property
     def changes(self) -> list[str]:
@@ -179,6 +187,7 @@ def partition(
         f"{hash_of(pool.identities[scored, CONTENT]):016x}",
         history.changes(TRAINED, trained) if past.record else Changes(),
         history.changes(HELD_OUT, held) if past.record and evaluation is not train else Changes(),
+        np.setdiff1d(kept, trained),
     )
     return dataclasses.replace(divided, notes=_notes(divided, evaluation is train))
 

@@ -246,7 +246,9 @@ class ClassificationTask:
                 self.data.coarse_labels,
                 hierarchy,
             )
-        check_custom_metrics(config.metrics, self.signature.kind, batch["labels"], hierarchy)
+        check_custom_metrics(
+            config.metrics, self.signature.kind, batch["labels"], hierarchy, **self._holding
+        )
 
     def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
         offered = {} if donor is None else donor.weights
@@ -311,9 +313,17 @@ class ClassificationTask:
         else:
             inputs = data.evaluation_inputs
             pictures = inputs.picture if inputs.has_pictures else None
-            built_in = ClassificationEvaluator(hierarchy, scores=scores, image_of=pictures)
+            built_in = ClassificationEvaluator(
+                hierarchy, scores=scores, image_of=pictures, training_counts=data.training_counts
+            )
         check = functools.partial(part_checks.check_values, scores=scores)
-        return WithCustomMetrics(built_in, self.config.metrics, hierarchy, check)
+        return WithCustomMetrics(built_in, self.config.metrics, hierarchy, check, **self._holding)
+
+    @property
+    def _holding(self) -> dict[str, Any]:
+        """What decides whether an evaluation holds all its probabilities in memory."""
+        count = len(self.data.partition.evaluation)
+        return {"count": count, "save_probabilities": self.config.save_probabilities}
 
     def batches_of_probabilities(
         self, apply: Apply, inputs: NewInputs

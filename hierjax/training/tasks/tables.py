@@ -1,5 +1,6 @@
 """Ties a config's rows to its estimator, HCOC or `HierarchicalClassifier`."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from hierjax.errors import InputError, listing
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.related import KnownGroups
+from hierjax.evaluation.class_means import add_class_means
 from hierjax.evaluation.estimators import classifier_results, hcoc_results
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
@@ -110,6 +112,14 @@ class TableTask:
             trained = {node for name in train.names for node in index.candidates(name)}
             if unseen := sorted(classes[x] for x in {*ids.tolist()} - trained if x < len(classes)):
                 results.notes.append(f"No training row has the label {listing(unseen)}.")
+        if not (test.separator or divided.training_changes.in_words):
+            labels = train.labels[divided.was_trained & (train.weights > 0)]
+            with contextlib.suppress(InputError):  # Without a record, the data may have new labels.
+                nodes, count = (
+                    nodes_of(labels.tolist(), model.hierarchy_, ""),
+                    len(results.hierarchy.classes),
+                )
+                add_class_means(results, np.bincount(nodes[nodes >= 0], minlength=count)[:count])
         if self.config.task == "table" and model.hierarchy is None:
             results.notes.append(
                 "The classes are flat. --config.hierarchy.source names a taxonomy."
