@@ -13,7 +13,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", required=True, metavar="FILE[:VARIANT]", help="a config file or a bundled name"
     )
     parser.add_argument(
-        "--variants", default="", metavar="A,B+C", help="the rows; the first is the baseline"
+        "--variants",
+        default="",
+        metavar="A,NAME=B+C",
+        help="the rows, perhaps with names; the first is the baseline",
+    )
+    parser.add_argument(
+        "--metrics",
+        default="",
+        metavar="A,HEADING=B",
+        help="the columns of one table; max:NAME or min:NAME gives a custom metric's direction",
     )
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many (default: 3)")
     parser.add_argument(
@@ -71,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
         seeds=args.seeds,
         vary=vary,
         overrides=args.overrides,
+        metrics=_split(args.metrics),
         test_split=args.test_split,
         choose_by=args.choose_by,
         share=(int(share[1]), int(share[2])),

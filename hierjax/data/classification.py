@@ -70,6 +70,7 @@ def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> S
         train, given = read_images(part, taxonomy())
         return _image_sources(train, given or train, is_drawn=given is None)
     pair = call_part("data", part)
+    pair = pair[:2] if _has_test_source(pair) else pair
     if isinstance(pair, tuple | list) and [*map(type, pair)] == [ImageExamples] * 2:
         train, evaluation = pair
         is_part = evaluation.source is train.source and len(evaluation) < len(train.source)
@@ -78,6 +79,30 @@ def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> S
     return Sources(
         first, second, functools.partial(partition, first.split, second.split, Rules.of(part))
     )
+
+
+def _has_test_source(sources: object) -> bool:
+    return isinstance(sources, tuple | list) and len(sources) == 3
+
+
+@dataclasses.dataclass
+class TestSource:
+    """A `data` part that evaluates on the third source of a custom one."""
+
+    part: Part
+    eval_split: str = "test"
+
+    @property
+    def keep_copies(self) -> bool:
+        return Rules.of(self.part).keep_copies
+
+    def __call__(self) -> tuple[Any, Any]:
+        if not _has_test_source(sources := call_part("data", self.part)):
+            raise InputError(
+                "--test-split needs config.data to give three sources: to train on, to choose on "
+                "and to test on. Or make it a dataclass with a field eval_split."
+            )
+        return sources[0], sources[2]
 
 
 def _image_sources(train: ImageExamples, evaluation: ImageExamples, *, is_drawn: bool) -> Sources:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hierjax.errors import InputError
 from hierjax.evaluation.results import DETAILS, Results
 from hierjax.io import PathLike, as_path, is_remote, write_text
-from hierjax.report.blocks import TextTable
+from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.csv_files import as_csv, csv_columns
 from hierjax.report.named import Log, NamedResults
 from hierjax.report.terminal import print_results
@@ -24,7 +24,7 @@ def write_report(
     logs: Mapping[str, Log] | None = None,
     title: str = "",
     opening: Sequence[str] = (),
-    tables: Sequence[TextTable] = (),
+    tables: Sequence[TextTable | Plot] = (),
     pictures: bool = True,
 ) -> None:
     """Writes one HTML file that opens offline.
@@ -35,7 +35,7 @@ def write_report(
       logs: Under the same names, the rows of training logs, as in {"step": 10, "train/loss": 2.3}.
       title: The heading. By default, the names.
       opening: Sentences to put before all else.
-      tables: Tables to put after those, such as a sweep's.
+      tables: Tables and plots to put after those, such as a sweep's.
       pictures: Whether to show the pictures of examples that the results hold.
     """
     if not pictures:
@@ -47,7 +47,7 @@ def _page(
     named: NamedResults,
     title: str = "",
     opening: Sequence[str] = (),
-    tables: Sequence[TextTable] = (),
+    tables: Sequence[TextTable | Plot] = (),
 ) -> str:
     # Only a page needs Matplotlib, which takes a second to load.
     from hierjax.report.html import render_page

@@ -1,6 +1,6 @@
 """The blocks that a report is made of. `page.html` has a macro for each `template`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -9,13 +9,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class TextTable:
-    """Cells of plain text. The first `text_columns` say what a row is; the others hold numbers."""
+    """Cells of plain text. The first `text_columns` say what a row is; the others hold numbers.
+
+    `bold` has the row and the column of each cell to print in bold.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
     text_columns: int = 1
+    bold: Collection[tuple[int, int]] = ()
 
 
 @dataclass(frozen=True)

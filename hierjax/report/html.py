@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Literal
 
 import jinja2
 import matplotlib
@@ -30,6 +31,7 @@ _LATEX_ESCAPES = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "±": r"$\pm$",
         # After a row's \\, LaTeX would read either as an argument.
         "[": "{[}",
         "*": "{*}",
@@ -38,12 +40,13 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 def render_page(
-    named: NamedResults, title: str, opening: Sequence[str], tables: Sequence[TextTable]
+    named: NamedResults, title: str, opening: Sequence[str], tables: Sequence[TextTable | Plot]
 ) -> str:
     """The arguments are those of `write_report`."""
     runs = {name: describe(results) for name, results in named.items()}
     notes = [note for family in named.families() for note in family.notes()]
-    summary: list[Row] = [[Sentences("", opening)] if opening else [], list(map(Listing, tables))]
+    blocks: Row = [Listing(x) if isinstance(x, TextTable) else x for x in tables]
+    summary: list[Row] = [[Sentences("", opening)] if opening else [], blocks]
     sections = [("Summary", list(filter(None, summary)))] if any(summary) else []
     for family in named.families():
         sections += sections_of(family, is_terminal=False)
@@ -74,16 +77,22 @@ def _without_local_folders(text: str) -> str:
 
 
 def _svg_address(plot: Plot) -> str:
+    return _address(drawn(plot, "svg"), "image/svg+xml")
+
+
+def drawn(plot: Plot, kind: Literal["svg", "pdf"]) -> bytes:
+    """The plot as a file, which is the same each time."""
     # Text stays text, so the browser's fonts draw the scripts that Matplotlib's own lack.
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "hierjax"}
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "hierjax", "pdf.fonttype": 42}
+    metadata = {"Date" if kind == "svg" else "CreationDate": None}
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=plot.size, layout="constrained" if plot.is_fixed else None)
         plot.draw(ax=figure.add_subplot())
-        svg = io.BytesIO()
+        file = io.BytesIO()
         crop = None if plot.is_fixed else "tight"
-        figure.savefig(svg, format="svg", dpi=200, bbox_inches=crop, metadata={"Date": None})
-    return _address(svg.getvalue(), "image/svg+xml")
+        figure.savefig(file, format=kind, dpi=200, bbox_inches=crop, metadata=metadata)
+    return file.getvalue()
 
 
 def _photo_address(pixels: np.ndarray) -> str:
@@ -98,9 +107,14 @@ def _address(content: bytes, media_type: str = "application/octet-stream") -> st
 
 def latex_lines(table: TextTable) -> list[str]:
     """The table for the booktabs package."""
+
+    def cell(text: str, row: int, column: int) -> str:
+        text = printable(text).translate(_LATEX_ESCAPES)
+        return rf"\textbf{{{text}}}" if (row, column) in table.bold else text
+
     header, *rows = (
-        " & ".join(printable(cell).translate(_LATEX_ESCAPES) for cell in row) + r" \\"
-        for row in [table.header, *table.rows]
+        " & ".join(cell(text, row, column) for column, text in enumerate(texts)) + r" \\"
+        for row, texts in enumerate([table.header, *table.rows], -1)
     )
     alignment = ("l" * table.text_columns).ljust(len(table.header), "r")
     opening = rf"\begin{{tabular}}{{{alignment}}}"

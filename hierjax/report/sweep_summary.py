@@ -1,10 +1,12 @@
 """A sweep's tables: means over seeds, their standard errors, and paired differences."""
 
 import dataclasses
+import functools
 import io
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rich.console import Console
@@ -14,12 +16,15 @@ from hierjax import report
 from hierjax.evaluation import registry
 from hierjax.evaluation.registry import Metric
 from hierjax.evaluation.results import Results
-from hierjax.io import printable, write_csv, write_json, write_text
-from hierjax.report.blocks import TextTable
-from hierjax.report.formatting import ABSENT, count_of, format_value
-from hierjax.report.metric_tables import headings
+from hierjax.evaluation.seeds import mean_and_error
+from hierjax.io import printable, write_bytes, write_csv, write_json, write_text
+from hierjax.report.blocks import Plot, TextTable
+from hierjax.report.formatting import ABSENT, count_of, format_number, format_value
+from hierjax.report.metric_tables import BANDS_CAPTION, headings
 from hierjax.report.named import Log, NamedResults
+from hierjax.report.plots import plot_error_severity
 from hierjax.report.terminal import print_table
+from hierjax.storage.formats import SWEEP_PLOT
 
 # As in Table 2 of Shkodrani et al. (2021).
 _SEVERITY_COLUMNS = {
@@ -31,8 +36,16 @@ _SEVERITY_COLUMNS = {
 }
 _CSV_HEADER = (
     *("variant", "metric", "seeds", "mean", "standard_error"),
-    *("paired_seeds", "difference", "difference_standard_error"),
+    *("paired_seeds", "difference", "difference_standard_error", "p_value"),
 )
+
+
+class Column(NamedTuple):
+    """A metric in a table. `sign` makes higher values better, and is 0 without a direction."""
+
+    metric: Metric
+    heading: str
+    sign: int
 
 
 @dataclasses.dataclass
@@ -44,6 +57,7 @@ class Summary:
       failed: The error of each such run.
       validation: With a test split, every candidate on the split that chose among them.
       chosen: For each variant, the candidate that was best there by the metric `chosen_by`.
+      columns: Those of the one table that was asked for. Without any, the usual tables are made.
     """
 
     results: dict[str, list[Results | None]]
@@ -52,6 +66,7 @@ class Summary:
     validation: "Summary | None" = None
     chosen: dict[str, str] = dataclasses.field(default_factory=dict)
     chosen_by: Metric | None = None
+    columns: Sequence[Column] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
     logs: dict[str, Log] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -72,6 +87,12 @@ class Summary:
         rows = self.results.items()
         return NamedResults({row: next(filter(None, runs)) for row, runs in rows if any(runs)})
 
+    def has(self, metric: Metric) -> bool:
+        """Whether any run has the metric."""
+        return any(
+            x and x.value(metric) is not None for runs in self.results.values() for x in runs
+        )
+
     def values(self, metric: Metric) -> dict[str, np.ndarray]:
         """{row: [one per seed]}, with NaN for a run that failed or lacks the metric."""
         return {
@@ -85,34 +106,31 @@ class Summary:
         return {row: values - baseline for row, values in others}
 
 
-def mean_and_error(values: Sequence[float] | np.ndarray) -> tuple[int, float, float]:
-    """How many are not NaN, their mean, and its standard error."""
-    known = np.asarray(values, float)
-    count = len(known := known[~np.isnan(known)])
-    error = known.std(ddof=1) / math.sqrt(count) if count > 1 else math.nan
-    return count, float(known.mean()) if count else math.nan, float(error)
-
-
 def sweep_tables(summary: Summary) -> list[TextTable]:
     """Each group of metrics, then its differences from the first row, and what was chosen."""
     baseline, count = next(iter(summary.results)), len(summary.seeds)
     seeds = f"Mean ± standard error of {count} seeds." if count > 1 else "One seed."
     paired = f"{seeds} Each seed is compared with the same seed of {baseline}."
-    named, tables = summary.first_results, []
-    for title, all_columns in _column_groups(named):
-        if columns := {metric: text for metric, text in all_columns.items() if named.has(metric)}:
-            tables.append(_table(title, columns, summary.values, seeds))
+    if count > 1:
+        paired += " p is that of a two-sided paired t-test, not corrected for multiple tests."
+    tables = []
+    groups = [("Results", summary.columns)] if summary.columns else _usual_columns(summary)
+    for title, wanted in groups:
+        if columns := [x for x in wanted if summary.has(x.metric)]:
+            has_bands = any(x.metric in registry.FREQUENCY_BANDS for x in columns)
+            caption = f"{seeds} {BANDS_CAPTION}" if has_bands else seeds
+            tables.append(_table(title, [(x, summary.values(x.metric)) for x in columns], caption))
             if len(summary.results) > 1:
-                minus = f"{title}, minus {baseline}"
-                tables.append(_table(minus, columns, summary.differences, paired, sign="+"))
+                values = [(x, summary.differences(x.metric)) for x in columns]
+                tables.append(_table(f"{title}, minus {baseline}", values, paired, is_paired=True))
     validation, metric = summary.validation, summary.chosen_by
     if validation and metric and len(validation.results) > len(summary.results):
         marked = {
             f"{row} (chosen)" if row in summary.chosen.values() else row: values
             for row, values in validation.values(metric).items()
         }
-        columns = {metric: metric.name}
-        tables.append(_table("The choice, before testing", columns, lambda _: marked, seeds))
+        choice = Column(metric, metric.name, 0), marked
+        tables.append(_table("The choice, before testing", [choice], seeds))
     return tables
 
 
@@ -121,6 +139,7 @@ def sweep_notes(summary: Summary) -> list[str]:
     notes = summary.notes + [
         f"{run} failed and is left out: {why}" for run, why in summary.failed.items()
     ]
+    notes += [f"No run has {x.metric.name}." for x in summary.columns if not summary.has(x.metric)]
     digests = {
         x.details.get("examples_digest") for runs in summary.results.values() for x in runs if x
     }
@@ -138,17 +157,17 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
 
 
 def save_summary(folder: Path, summary: Summary, title: str) -> None:
-    """Writes summary.json, .txt, .csv and .tex, and report.html."""
-    from hierjax.report.html import latex_lines  # It loads Matplotlib.
+    """Writes summary.json, .txt, .csv and .tex, the plot, and report.html."""
+    from hierjax.report.html import drawn, latex_lines  # It loads Matplotlib.
 
     write_json(folder / "summary.json", summary.figures)
     tables, text, rows = sweep_tables(summary), io.StringIO(), io.StringIO()
-    print_summary(summary, Console(file=text, width=200, color_system=None, force_jupyter=False))
+    print_summary(summary, Console(file=text, width=120, color_system=None, force_jupyter=False))
     write_text(folder / "summary.txt", text.getvalue())
     write_csv(rows, _CSV_HEADER, _csv_rows(summary))
     write_text(folder / "summary.csv", rows.getvalue())
     latex = (
-        line.replace("±", r"$\pm$")
+        line
         for table in tables
         for line in [
             f"% {printable(table.title)}. {printable(table.caption)}",
@@ -157,6 +176,12 @@ def save_summary(folder: Path, summary: Summary, title: str) -> None:
         ]
     )
     write_text(folder / "summary.tex", "\n".join(latex))
+    plots = []
+    if len(summary.results) > 1 and _has_severity(summary):
+        draw = functools.partial(plot_error_severity, summary.results)
+        caption = "Lower is better in both. Bars are standard errors over the seeds."
+        plots.append(Plot("Error against severity", draw, caption, (4.4, 3.2), is_fixed=False))
+        write_bytes(folder / SWEEP_PLOT, drawn(plots[0], "pdf"))
     report.write_report(
         folder / "report.html",
         summary.first_results,
@@ -167,8 +192,14 @@ def save_summary(folder: Path, summary: Summary, title: str) -> None:
             *sweep_notes(summary),
             "Below these tables, the page shows one seed.",
         ],
-        tables=tables,
+        tables=[*tables[:2], *plots, *tables[2:]],
     )
+
+
+def _has_severity(summary: Summary) -> bool:
+    """Whether mistakes were made, in a hierarchy where they can differ."""
+    values = np.concatenate([*summary.values(registry.MISTAKE_SEVERITY).values()])
+    return summary.first_results.num_levels > 1 and not np.isnan(values).all()
 
 
 def _in_short(summary: Summary) -> Iterator[str]:
@@ -185,38 +216,70 @@ def _in_short(summary: Summary) -> Iterator[str]:
             )
 
 
-def _column_groups(named: NamedResults) -> Iterator[tuple[str, Mapping[Metric, str]]]:
-    yield "Ranked by probability", _SEVERITY_COLUMNS
+def _usual_columns(summary: Summary) -> Iterator[tuple[str, Sequence[Column]]]:
+    def columns(texts: Mapping[Metric, str]) -> list[Column]:
+        return [Column(metric, text, metric.sign) for metric, text in texts.items()]
+
+    named = summary.first_results
+    yield "Ranked by probability", columns(_SEVERITY_COLUMNS)
     by_distance = {x.under("expected_distance/"): text for x, text in _SEVERITY_COLUMNS.items()}
-    yield "Ranked by expected distance", by_distance
-    yield "Several labels per example", headings(registry.MULTILABEL_METRICS)
+    yield "Ranked by expected distance", columns(by_distance)
+    if sum(map(summary.has, registry.FREQUENCY_BANDS)) > 1:
+        yield "Means over classes", columns(headings(registry.CLASS_MEANS))
+    if summary.has(registry.AUPRC):
+        yield "Several labels per example", columns(headings(registry.MULTILABEL_METRICS))
     for metric in (registry.MIOU, registry.AP):
-        yield f"{metric.label} %", {metric.at(n): f"Level {n}" for n in range(named.num_levels)}
-    yield "Custom metrics", headings(named.custom_metrics)
+        levels = {metric.at(n): f"Level {n}" for n in range(named.num_levels)}
+        yield f"{metric.label} %", columns(levels)
+    yield "Custom metrics", columns(headings(named.custom_metrics))
 
 
 def _table(
     title: str,
-    columns: Mapping[Metric, str],
-    values_of: Callable[[Metric], Mapping[str, np.ndarray]],
+    columns: Sequence[tuple[Column, Mapping[str, np.ndarray]]],
     caption: str,
-    sign: str = "",
+    *,
+    is_paired: bool = False,
 ) -> TextTable:
-    rows: dict[str, list[str]] = {}
-    for metric in columns:
-        for row, values in values_of(metric).items():
-            count, mean, error = mean_and_error(values)
-            texts = format_value(metric, mean, sign=sign), format_value(metric, error)
-            cell = " ± ".join(text for text in texts if text != ABSENT) or ABSENT
-            if 0 < count < len(values):
-                cell += f" ({count_of(count, 'seed')})"
-            rows.setdefault(row, [row]).append(cell)
-    return TextTable(title, ["Variant", *columns.values()], list(rows.values()), caption)
+    """Each column comes with every row's values. A row of differences has its p-values below."""
+    rows: list[list[str]] = []
+    for name in columns[0][1]:
+        rows.append([name, *(_cell(x.metric, values[name], is_paired) for x, values in columns)])
+        if is_paired and len(columns[0][1][name]) > 1:
+            p_values = (mean_and_error(values[name]).p_value for _, values in columns)
+            rows.append(
+                ["  p", *("<0.001" if p < 1e-3 else format_number(p, ".3f") for p in p_values)]
+            )
+    bold = [
+        (row, number)
+        for number, (column, values) in enumerate([] if is_paired else columns, 1)
+        for row in _best_rows(column, values.values())
+    ]
+    header = ["Variant", *(column.heading for column, _ in columns)]
+    return TextTable(title, header, rows, caption, bold=bold)
+
+
+def _cell(metric: Metric, values: np.ndarray, is_signed: bool) -> str:
+    count, mean, error = mean_and_error(values)
+    texts = format_value(metric, mean, sign="+" if is_signed else ""), format_value(metric, error)
+    cell = " ± ".join(text for text in texts if text != ABSENT) or ABSENT
+    return f"{cell} ({count_of(count, 'seed')})" if 0 < count < len(values) else cell
+
+
+def _best_rows(column: Column, rows: Iterable[np.ndarray]) -> list[int]:
+    """The rows whose mean is printed as the best one is, if there is a contest."""
+    means = [mean_and_error(values).mean for values in rows]
+    known = [mean for mean in means if not math.isnan(mean)]
+    if not column.sign or len(known) < 2:
+        return []
+    best = format_value(column.metric, max(known, key=lambda mean: column.sign * mean))
+    return [row for row, mean in enumerate(means) if format_value(column.metric, mean) == best]
 
 
 def _csv_rows(summary: Summary) -> Iterator[list[object]]:
     for row, runs in summary.results.items():
         for metric in dict.fromkeys(x.metric(key) for x in runs if x for key in x.metrics):
             values, differences = summary.values(metric), summary.differences(metric)
-            numbers = *mean_and_error(values[row]), *mean_and_error(differences.get(row, ()))
+            difference = mean_and_error(differences.get(row, ()))
+            numbers = *mean_and_error(values[row]), *difference, difference.p_value
             yield [row, metric.name, *(None if math.isnan(x) else x for x in numbers)]

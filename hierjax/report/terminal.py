@@ -1,5 +1,6 @@
 """Results as tables in a terminal."""
 
+import textwrap
 from collections.abc import Mapping
 
 import rich.box
@@ -15,6 +16,7 @@ from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of
 
 _GAP = 2
+_HEADING = 10  # The width that a heading keeps above narrower numbers.
 
 
 def print_results(named: Results | Mapping[str, Results]) -> None:
@@ -47,7 +49,14 @@ def print_results(named: Results | Mapping[str, Results]) -> None:
 def print_table(table: TextTable, console: Console) -> None:
     """Prints every cell whole and as plain text. Columns that do not fit continue below."""
     header, *rows = ([printable(cell) for cell in row] for row in [table.header, *table.rows])
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    count = table.text_columns
+    if sum(_widths([header, *rows])) + _GAP * (len(header) - 1) > console.width:
+        # A number's error, and the rest of a long heading, go on further lines.
+        rows = [[*row[:count], *(x.replace(" ± ", "\n± ") for x in row[count:])] for row in rows]
+        for column, width in list(enumerate(_widths(rows)))[count:]:
+            lines = textwrap.wrap(header[column], max(width, _HEADING), break_long_words=False)
+            header[column] = "\n".join(lines)
+    widths = _widths([header, *rows])
     console.print()
     if table.title:
         console.print(Text(printable(table.title), "bold"))
@@ -66,11 +75,17 @@ def print_table(table: TextTable, console: Console) -> None:
                 overflow="fold",
                 no_wrap=not is_text and widths[column] < console.width // 3,
             )
-        for row in rows:
-            grid.add_row(*(Text(row[column]) for column in columns))
+        for number, row in enumerate(rows):
+            styles = {x: "bold" if (number, x) in table.bold else "" for x in columns}
+            grid.add_row(*(Text(row[column], style) for column, style in styles.items()))
         console.print(grid)
     if table.caption:
         console.print(Text(printable(table.caption), "dim"), width=min(console.width, 100))
+
+
+def _widths(rows: list[list[str]]) -> list[int]:
+    columns = ("\n".join(cells).split("\n") for cells in zip(*rows, strict=True))
+    return [max(map(cell_len, lines)) for lines in columns]
 
 
 def _column_runs(widths: list[int], text_columns: int, available: int) -> list[list[int]]:

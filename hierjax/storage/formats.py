@@ -98,6 +98,7 @@ class FolderFormat:
 
 
 REPORT = "report.html"
+SWEEP_PLOT = "error_severity.pdf"
 _SUMMARIES = tuple(f"summary.{suffix}" for suffix in ("txt", "csv", "tex", "json"))
 _DETAILS = ("classes.csv", "examples.csv", "arrays.npz", "hierarchy.json", "results.json")
 _MODEL = ("arrays", "hierarchy.json", "model.json")
@@ -121,7 +122,7 @@ EVALUATION = FolderFormat(
     "evaluation/results.json",
 )
 SWEEP = FolderFormat(
-    "sweep", "a sweep's folder", 1, (REPORT, *_SUMMARIES, "sweep.json"), "sweep.json"
+    "sweep", "a sweep's folder", 1, (REPORT, SWEEP_PLOT, *_SUMMARIES, "sweep.json"), "sweep.json"
 )
 EXPORT = FolderFormat(
     "export",

@@ -10,32 +10,38 @@ import traceback
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from hierjax import devices
 from hierjax.config.common import RunConfig
+from hierjax.config.fingerprints import fingerprints
 from hierjax.config.parsing import load_config, override
+from hierjax.data.classification import TestSource
 from hierjax.errors import InputError, suggest
-from hierjax.evaluation.registry import KINDS, Metric
+from hierjax.evaluation.registry import FREQUENCY_BANDS, KINDS, Metric, built_in_metrics
 from hierjax.evaluation.results import Results
 from hierjax.io import absolute, write_json, write_text
-from hierjax.report.sweep_summary import Summary, save_summary
+from hierjax.report.formatting import heading
+from hierjax.report.sweep_summary import Column, Summary, save_summary
 from hierjax.settings.schema import copy_config, settings
-from hierjax.storage.formats import RUN, SWEEP
+from hierjax.storage.formats import RUN, SWEEP, SWEEP_PLOT
 from hierjax.training.logs import read_log
-from hierjax.training.run import load_run
+from hierjax.training.run import Run, load_run
 from hierjax.training.run_folder import FolderInUseError, RunFolder
 from hierjax.training.stored_run import DifferentRunError
 from hierjax.training.trainer import saved_results, train
 
 Experiment = str | os.PathLike[str] | Callable[[str], RunConfig]
 
+_MAX_LEVELS = 1000  # Before the data are read, a metric may be of any level.
+
 _log = logging.getLogger("hierjax")
 
 
 @dataclasses.dataclass(eq=False)
 class _Run:
-    variant: str
-    row: str  # The variant with the values that are varied.
+    variant: str  # Its name in the tables.
+    row: str  # That name with the values that are varied.
     config: RunConfig
     folder: Path
     results: Results | None = None
@@ -59,6 +65,7 @@ def sweep(
     seeds: int = 3,
     vary: Mapping[str, Sequence[object]] | None = None,
     overrides: Sequence[str] = (),
+    metrics: Sequence[str] = (),
     test_split: str = "",
     choose_by: str = "",
     share: tuple[int, int] = (0, 1),
@@ -69,11 +76,13 @@ def sweep(
     Args:
       config: A config's file or bundled name, or a function from a variant to a config.
       workdir: The folder for all runs and their summary.
-      variants: The rows. The first is the baseline, and "a+b" combines two.
+      variants: The rows. The first is the baseline, "a+b" combines two, and "Ours=a+b" names it.
       seeds: How many, counting from `config.seed`.
       vary: Values for settings, as in {"optimizer.learning_rate": [1e-3, 1e-2]}. Each combination
         is a row of every variant that has those settings.
       overrides: Flags for all runs, such as "--config.steps=100".
+      metrics: The columns of one table, in place of the usual ones. "Error=top1_error" sets a
+        heading, and "min:NAME" or "max:NAME" says which value of a custom metric is best.
       test_split: If given, each variant's best values on the evaluation split are scored on this.
       choose_by: The metric that says which are best. For a custom one, "min:NAME" or "max:NAME".
       share: (I, N) trains only every N-th run from the I-th on, as one job of an array.
@@ -88,6 +97,7 @@ def sweep(
     if choose_by and not test_split:
         raise InputError("Choosing needs a split to score the choice on. Give --test-split.")
     runs = _plan(config, top, variants, seeds, vary or {}, overrides)
+    _check_metrics(runs, metrics, choose_by)
     if test_split:
         _check_test_split(runs, test_split)
     _mark_folder(top)
@@ -98,6 +108,8 @@ def sweep(
     trained = functools.partial(train, report=False, accept_changes=accept_changes)
     for run in assigned:  # A folder that holds another experiment is refused before any training.
         _attempt(run, saved)
+        if run.results and _asks_for_more(run):
+            run.results = None  # Training a finished run evaluates it again.
     for number, run in enumerate(assigned, 1):
         _log.info("Run %d of %d: %s", number, len(assigned), run)
         if not (run.results or run.error):
@@ -112,9 +124,10 @@ def sweep(
         return None
 
     summary = _tested(runs, test_split, choose_by) if test_split else _summary(runs, "row")
+    summary.columns = [_column(summary, text) for text in metrics]
     record = {"seeds": summary.seeds, "chosen": summary.chosen, "failed": summary.failed}
     validation = summary.validation.figures if summary.validation else None
-    with SWEEP.writing(top, "--workdir") as aside:
+    with SWEEP.writing(top, "--workdir", remove=[SWEEP_PLOT]) as aside:
         save_summary(aside, summary, top.name)
         write_json(aside / "sweep.json", {**SWEEP.header, **record, "validation": validation})
     return summary
@@ -134,26 +147,36 @@ def _plan(
     for name, values in vary.items():
         if name == "seed" or isinstance(values, str) or not len(values):
             raise InputError(f"Cannot vary {name}. Give a list of values, and --seeds for seeds.")
-    rows: dict[str, tuple[str, list[str]]] = {}
+    rows: dict[str, tuple[str, Path, str, list[str]]] = {}
     known: set[str] = set()
-    for variant in variants:
+    for text in variants:
+        title, _, variant = (part.strip() for part in text.rpartition("="))
+        title = title or variant or "default"
         has = {item.name for item in settings(_load(experiment, variant, overrides))}
         known |= has
         names = [name for name in vary if name in has]
         for values in itertools.product(*(vary[name] for name in names)):
             pairs = [f"{name}={value}" for name, value in zip(names, values, strict=True)]
-            if (row := " ".join([variant or "default", *pairs])) in rows:
-                raise InputError(f"The sweep has {row!r} twice.")
-            rows[row] = variant, [*overrides, *(f"--config.{pair}" for pair in pairs)]
+            row, unnamed = (" ".join([x, *pairs]) for x in (title, variant or "default"))
+            folder = top / urllib.parse.quote(unnamed.replace(" ", ","), safe="=,+")
+            if row in rows or any(folder == other[1] for other in rows.values()):
+                raise InputError(f"The sweep has {row if row in rows else unnamed!r} twice.")
+            rows[row] = (
+                title,
+                folder,
+                variant,
+                [*overrides, *(f"--config.{pair}" for pair in pairs)],
+            )
     for name in vary.keys() - known:
         raise InputError(f"No variant has a setting {name!r} to vary.{suggest(name, known)}")
     runs = []
-    for offset, (row, (variant, flags)) in itertools.product(range(seeds), rows.items()):
+    for offset, (row, (title, folder, variant, flags)) in itertools.product(
+        range(seeds), rows.items()
+    ):
         config = _load(experiment, variant, flags)
         config.seed += offset
         config.validate()
-        folder = top / urllib.parse.quote(row.replace(" ", ","), safe="=,+") / f"seed{config.seed}"
-        runs.append(_Run(variant or "default", row, config, folder))
+        runs.append(_Run(title, row, config, folder / f"seed{config.seed}"))
     return runs
 
 
@@ -167,12 +190,44 @@ def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> RunConf
     return load_config(f"{name}{',' if ':' in name else ':'}{variant}" if variant else name, flags)
 
 
+def _check_metrics(runs: Sequence[_Run], columns: Sequence[str], choose_by: str) -> None:
+    """Refuses, before any training, a metric that no run can have."""
+    if isinstance(columns, str):
+        raise InputError("A sweep needs a list of metrics.")
+    custom = {name for run in runs for name in getattr(run.config, "metrics", ())}
+    for text in filter(None, [*columns, choose_by]):
+        way, _, name = text.rpartition("=")[2].strip().rpartition(":")
+        if way not in ("", "min", "max"):
+            raise InputError(f"Say which way is better: min:{name} or max:{name}.")
+        if name not in custom and not any(name in built_in_metrics(x, _MAX_LEVELS) for x in KINDS):
+            known = custom.union(*(built_in_metrics(kind, 3) for kind in KINDS))
+            raise InputError(f"There is no metric {name!r}.{suggest(name, known)}")
+
+
+def _asks_for_more(run: _Run) -> bool:
+    """Whether the config has metrics, or saves probabilities, that the saved results may lack."""
+    stored, parts = RunFolder(run.folder).read_run().parts, fingerprints(run.config)
+    keys = [f"metrics.{name}" for name in getattr(run.config, "metrics", ())]
+    is_saved = (run.folder / "evaluation" / "probabilities.npz").exists()
+    is_wanted = getattr(run.config, "save_probabilities", False)
+    return (is_wanted and not is_saved) or any(stored.get(x) != parts.get(x) for x in keys)
+
+
+def _eval_split(config: RunConfig) -> str | None:
+    return next((str(x.value) for x in settings(config) if x.name == "data.eval_split"), None)
+
+
 def _check_test_split(runs: Sequence[_Run], test_split: str) -> None:
-    for run in runs:
-        split = {item.name: item.value for item in settings(run.config)}.get("data.eval_split")
-        if split is None:
-            raise InputError("--test-split needs data with the setting config.data.eval_split.")
-        if test_split.lower() in (split.lower(), "holdout"):
+    for run in {run.row: run for run in runs}.values():
+        if (split := _eval_split(run.config)) is None:
+            data = copy_config(run.config).data  # type: ignore[attr-defined]
+            if run.config.task != "classification" or test_split != "test":
+                raise InputError(
+                    "These data have no setting config.data.eval_split. For a third source that "
+                    "config.data gives, write --test-split test."
+                )
+            TestSource(data)()
+        elif test_split.lower() in (split.lower(), "holdout"):
             raise InputError(
                 f"The settings would be chosen on {test_split!r}, and then tested on it. Choose on "
                 "another split, as with --config.data.eval_split=holdout."
@@ -194,6 +249,8 @@ def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> No
     run.error_file.unlink(missing_ok=True)
     try:
         run.results = work(run.config, run.folder)
+        if run.results:
+            run.results.probabilities = {}  # They are saved, and those of all runs may not fit.
     except FolderInUseError:
         _log.info("Another job is training %s.", run)
     except DifferentRunError:
@@ -244,8 +301,13 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
         chosen.setdefault(variant_of[row], row)
 
     def test(config: RunConfig, folder: Path) -> Results:
-        flag = f"--config.data.eval_split={split}"
-        results = load_run(folder, config, overrides=[flag]).evaluate()
+        if _eval_split(config) is None:
+            restored: Any = load_run(folder, config).config
+            restored.data = TestSource(restored.data)
+            results = Run(RunFolder(folder), restored).evaluate()
+        else:
+            flag = f"--config.data.eval_split={split}"
+            results = load_run(folder, config, overrides=[flag]).evaluate()
         digests = [x.details.get("examples_digest") for x in (results, Results.load(folder))]
         if digests[0] is not None and digests[0] == digests[1]:
             raise InputError(f"The split {split!r} holds the examples that the choice was made on.")
@@ -274,15 +336,26 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
     return summary
 
 
+def _column(summary: Summary, text: str) -> Column:
+    """From [HEADING=][min:|max:]NAME."""
+    title, _, rest = (part.strip() for part in text.rpartition("="))
+    way, _, name = rest.rpartition(":")
+    having = (x for runs in summary.results.values() for x in runs if x and name in x.metrics)
+    metric = next((results.metric(name) for results in having), Metric(name))
+    # The label of "level1/accuracy" is that of every level.
+    is_plain = "/" not in name or metric in FREQUENCY_BANDS
+    title = title or heading(metric if is_plain else dataclasses.replace(metric, label=name))
+    return Column(metric, title, {"min": -1, "max": 1, "": metric.sign}.get(way, 0))
+
+
 def _criterion(summary: Summary, choose_by: str) -> tuple[Metric, int]:
     """The metric to choose by, and the sign that makes higher values better."""
-    named = summary.first_results
-    known = {key: results.metric(key) for results in named.values() for key in results.metrics}
-    way, _, name = choose_by.rpartition(":")
-    if name and name not in known:
-        raise InputError(f"The runs have no metric {name!r} to choose by.{suggest(name, known)}")
-    metric = known[name] if name else KINDS[named.baseline.kind].primary
-    if not (sign := {"min": -1, "max": 1, "": metric.sign}.get(way)):
-        name = metric.name
+    baseline = summary.first_results.baseline
+    metric, _, sign = _column(summary, choose_by or KINDS[baseline.kind].primary.name)
+    name = metric.name
+    if not summary.has(metric):
+        advice = suggest(name, baseline.metrics)
+        raise InputError(f"The runs have no metric {name!r} to choose by.{advice}")
+    if not sign:
         raise InputError(f"Say which way is better: --choose-by min:{name} or max:{name}.")
     return metric, sign

@@ -1,4 +1,6 @@
 import csv
+import dataclasses
+import io
 import json
 import math
 import shutil
@@ -6,12 +8,16 @@ import shutil
 import numpy as np
 import pytest
 import scipy.stats
+from matplotlib.figure import Figure
+from rich.console import Console
 
 from hierjax import InputError, load_hierarchy
 from hierjax.cli import main
 from hierjax.evaluation import Results
-from hierjax.report.sweep_summary import Summary, save_summary
+from hierjax.report.plots import plot_error_severity
+from hierjax.report.sweep_summary import Summary, print_summary, save_summary, sweep_tables
 from hierjax.training import sweep, sweeps
+from tests.training.test_own_parts import EXAMPLES, tiny
 from tests.vectors import tiny_flags
 
 
@@ -96,6 +102,10 @@ def test_the_tables_have_means_errors_and_paired_differences(tmp_path):
     [
         (["--variants=flat,flta"], "no variant 'flta'"),
         (["--variants=flat,flat"], "twice"),
+        (["--variants=A=flat,B=flat"], "'flat' twice"),
+        (["--variants=A=flat,A=hie"], "'A' twice"),
+        (["--metrics=top1_eror"], "Did you mean 'top1_error'"),
+        (["--metrics=best:top1_error"], "which way is better"),
         (["--variants=flat+hie"], "do not combine"),
         (["--vary=optimizer.lerning_rate=1,2"], "optimizer.learning_rate"),
         (["--vary=steps=1,x"], "whole number"),
@@ -140,3 +150,82 @@ def test_the_direction_of_a_choice_is_declared_or_asked_for(choose_by, expected)
     else:
         metric, sign = sweeps._criterion(summary, choose_by)
         assert (metric.name, sign) == expected
+
+
+def made_up(**errors):
+    hierarchy = load_hierarchy("fashion_mnist")
+
+    def results(error):
+        keys = ["top1_error", "mistake_severity", "distance@1", "distance@5", "level1/accuracy"]
+        metrics = dict.fromkeys([*keys, "distance@20", "mine"], error)
+        return Results("classification", hierarchy, metrics)
+
+    return Summary({row: [*map(results, x)] for row, x in errors.items()}, [0, 1, 2])
+
+
+@pytest.mark.usefixtures("without_pages")
+def test_chosen_columns_have_the_best_in_bold_and_a_paired_test(tmp_path):
+    errors = {"a": [0.30, 0.40, 0.35], "b": [0.29, 0.36, 0.32], "c": [0.4, 0.5, 0.45]}
+    summary = made_up(**errors)
+    wanted = ["top1_error", "level1/accuracy", "mine", "Ours=max:mine", "tail/accuracy"]
+    summary.columns = [sweeps._column(summary, text) for text in wanted]
+    means, differences = sweep_tables(summary)
+    assert means.header == ["Variant", "Error %", "level1/accuracy %", "mine", "Ours"]
+    assert set(means.bold) == {(1, 1), (2, 2), (2, 4)}
+    p_value = scipy.stats.ttest_rel(errors["b"], errors["a"]).pvalue
+    assert [row[1] for row in differences.rows[1::2]] == [f"{p_value:.3f}", "-"]
+    save_summary(tmp_path, summary, "sweep")
+    rows = csv.DictReader((tmp_path / "summary.csv").read_text("utf-8-sig").splitlines())
+    assert float(next(x for x in rows if x["variant"] == "b")["p_value"]) == pytest.approx(p_value)
+    assert r"b & \textbf{32.33 $\pm$ 2.03} & 32.33" in (tmp_path / "summary.tex").read_text()
+    assert "No run has tail/accuracy." in (tmp_path / "summary.txt").read_text()
+    assert (tmp_path / "error_severity.pdf").read_bytes().startswith(b"%PDF")
+
+    ax = plot_error_severity(summary.results, ax=Figure().add_subplot())
+    point, _, (across, _) = ax.containers[0]
+    np.testing.assert_allclose(point.get_xydata(), [[35, 0.35]])
+    half = 100 * scipy.stats.sem(errors["a"])
+    np.testing.assert_allclose(across.get_segments()[0][:, 0], [35 - half, 35 + half])
+
+
+def test_the_usual_table_fits_80_columns_in_one_piece():
+    summary = made_up(flat=[0.3, 0.4, 0.35], logit_sum_hierarchy_focused=[0.29, 0.36, 0.32])
+    print_summary(summary, Console(file=(text := io.StringIO()), width=80))
+    lines = text.getvalue().splitlines()
+    assert max(map(len, lines)) <= 80
+    assert ["logit_sum_hierarchy_focused", *["0.323"] * 4, "32.33"] in map(str.split, lines)
+
+
+@dataclasses.dataclass
+class NamedSplits:
+    eval_split: str = "val"
+
+    def __call__(self):
+        return EXAMPLES[:30], {"val": EXAMPLES[30:38], "test": EXAMPLES[38:]}[self.eval_split]
+
+
+def three_sources():
+    return EXAMPLES[:30], EXAMPLES[30:38], EXAMPLES[38:]
+
+
+@pytest.mark.usefixtures("without_pages")
+@pytest.mark.parametrize("data", [three_sources, NamedSplits()])
+def test_custom_data_are_tested_and_rows_and_metrics_change_without_training(data, tmp_path):
+    def run(name, metric):
+        options = {"variants": [f"{name}=a"], "metrics": ["max:m"], "test_split": "test"}
+        summary = sweep(
+            lambda _: tiny(data=data, metrics={"m": metric}), tmp_path, seeds=1, **options
+        )
+        assert not summary.first_results.notes()
+        return summary.validation.figures[name]["m"] + summary.figures[name]["m"]
+
+    assert run("Ours", lambda p, y, h: len(y)) == [8, len(EXAMPLES) - 38]
+    log = (tmp_path / "a/seed0/log.jsonl").read_text()
+    assert run("Final", lambda p, y, h: -len(y)) == [-8, 38 - len(EXAMPLES)]
+    assert (tmp_path / "a/seed0/log.jsonl").read_text() == log
+
+
+def test_custom_data_without_a_test_split_are_refused_before_any_run(tmp_path):
+    with pytest.raises(InputError, match="give three sources"):
+        sweep(lambda _: tiny(), tmp_path, test_split="test")
+    assert not list(tmp_path.iterdir())

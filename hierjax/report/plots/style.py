@@ -56,11 +56,13 @@ def shorten(name: str, length: int = 30) -> str:
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 
 
-def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], **place: Any) -> None:
     """Names the runs, if there are several."""
     if len(names) < 2:
         return
-    legend = ax.legend(handles, ["run"] * len(names), fontsize=FONT_SIZE - 1, edgecolor="none")
+    legend = ax.legend(
+        handles, ["run"] * len(names), fontsize=FONT_SIZE - 1, edgecolor="none", **place
+    )
     # Matplotlib hides labels that start with an underscore, so they are filled in afterwards.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=shorten(name), **AS_WRITTEN)
