@@ -243,12 +243,16 @@ def _table(
 ) -> TextTable:
     """Each column comes with every row's values. A row of differences has its p-values below."""
     rows: list[list[str]] = []
+    columns = [(_with_decimals(column, values.values()), values) for column, values in columns]
     for name in columns[0][1]:
         rows.append([name, *(_cell(x.metric, values[name], is_paired) for x, values in columns)])
         if is_paired and len(columns[0][1][name]) > 1:
             p_values = (mean_and_error(values[name]).p_value for _, values in columns)
             rows.append(
-                ["  p", *("<0.001" if p < 1e-3 else format_number(p, ".3f") for p in p_values)]
+                [
+                    "  p-value",
+                    *("<0.001" if p < 1e-3 else format_number(p, ".3f") for p in p_values),
+                ]
             )
     bold = [
         (row, number)
@@ -257,6 +261,15 @@ def _table(
     ]
     header = ["Variant", *(column.heading for column, _ in columns)]
     return TextTable(title, header, rows, caption, bold=bold)
+
+
+def _with_decimals(column: Column, rows: Iterable[np.ndarray]) -> Column:
+    """Numbers without a unit all get the decimals that show four digits of the largest."""
+    largest = np.nanmax(np.abs(np.concatenate([[0], *rows])))
+    if column.metric.unit != registry.UNKNOWN or not 1e-5 < largest < 1e4:
+        return column
+    unit = registry.UNKNOWN._replace(spec=f".{3 - math.floor(math.log10(largest))}f")
+    return column._replace(metric=dataclasses.replace(column.metric, unit=unit))
 
 
 def _cell(metric: Metric, values: np.ndarray, is_signed: bool) -> str:

@@ -107,8 +107,9 @@ def sweep(
     saved = functools.partial(saved_results, accept_changes=accept_changes)
     trained = functools.partial(train, report=False, accept_changes=accept_changes)
     for run in assigned:  # A folder that holds another experiment is refused before any training.
+        has_failed = run.error_file.exists()  # Perhaps in a metric that was added later.
         _attempt(run, saved)
-        if run.results and _asks_for_more(run):
+        if run.results and (has_failed or _asks_for_more(run)):
             run.results = None  # Training a finished run evaluates it again.
     for number, run in enumerate(assigned, 1):
         _log.info("Run %d of %d: %s", number, len(assigned), run)

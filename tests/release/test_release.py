@@ -187,7 +187,10 @@ def test_a_sweep_is_summed_up_again_without_training(stored):
     before = json.loads((stored / "sweep/summary.json").read_text())
     log = (stored / "sweep/flat/seed0/log.jsonl").read_text()
     assert main(examples.sweep_command(stored)) == 0
-    assert json.loads((stored / "sweep/summary.json").read_text()) == before
+    after = json.loads((stored / "sweep/summary.json").read_text())
+    for metrics in after.values():  # The release had no means over classes.
+        del metrics["balanced_accuracy"], metrics["macro_f1"], metrics["middle/accuracy"]
+    assert after == before
     assert (stored / "sweep/flat/seed0/log.jsonl").read_text() == log
 
 

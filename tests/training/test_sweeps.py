@@ -172,6 +172,7 @@ def test_chosen_columns_have_the_best_in_bold_and_a_paired_test(tmp_path):
     means, differences = sweep_tables(summary)
     assert means.header == ["Variant", "Error %", "level1/accuracy %", "mine", "Ours"]
     assert set(means.bold) == {(1, 1), (2, 2), (2, 4)}
+    assert means.rows[0][3] == "0.3500 ± 0.0289"
     p_value = scipy.stats.ttest_rel(errors["b"], errors["a"]).pvalue
     assert [row[1] for row in differences.rows[1::2]] == [f"{p_value:.3f}", "-"]
     save_summary(tmp_path, summary, "sweep")
@@ -204,6 +205,10 @@ class NamedSplits:
         return EXAMPLES[:30], {"val": EXAMPLES[30:38], "test": EXAMPLES[38:]}[self.eval_split]
 
 
+def broken(probs, labels, hierarchy):
+    return 1 / (len(labels) - 8)
+
+
 def three_sources():
     return EXAMPLES[:30], EXAMPLES[30:38], EXAMPLES[38:]
 
@@ -221,6 +226,10 @@ def test_custom_data_are_tested_and_rows_and_metrics_change_without_training(dat
 
     assert run("Ours", lambda p, y, h: len(y)) == [8, len(EXAMPLES) - 38]
     log = (tmp_path / "a/seed0/log.jsonl").read_text()
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        run("Ours", broken)
+    with pytest.raises(InputError, match="ZeroDivisionError"):  # Not the earlier metric's value.
+        run("Ours", broken)
     assert run("Final", lambda p, y, h: -len(y)) == [-8, 38 - len(EXAMPLES)]
     assert (tmp_path / "a/seed0/log.jsonl").read_text() == log
 
