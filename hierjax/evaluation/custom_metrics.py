@@ -141,7 +141,8 @@ def _batched_metrics(
     size, batched = count * _counted(labels, hierarchy)[0].size * hierarchy.num_classes, []
     if metrics and (_is_per_pixel(labels) or size > _BATCHED_ABOVE):
         trial = _made_up(labels, hierarchy)
-        batched = [x for x in metrics if np.ndim(_tried(x, metrics[x], *trial, hierarchy))]
+        tried = {name: _tried(name, metric, *trial, hierarchy) for name, metric in metrics.items()}
+        batched = [name for name, x in tried.items() if isinstance(x, np.ndarray) and x.ndim]
     needing_all = [f"config.metrics[{name!r}]" for name in metrics if name not in batched]
     needing_all += ["config.save_probabilities"] if save else []
     if needing_all and size > _MAX_HELD:

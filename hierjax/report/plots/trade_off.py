@@ -40,7 +40,8 @@ def plot_error_severity(
     ax = style.prepare(ax, "Error (%)", "Severity of mistakes (levels)", size=(5.4, 3.0))
     handles = []
     for row, (x, y) in enumerate(points.values()):
-        look = style.line_style(row) | {"linestyle": "none", "markersize": 6, "elinewidth": 0.9}
+        look = style.line_style(row)
+        look.update(linestyle="none", markersize=6, elinewidth=0.9)
         handles.append(ax.errorbar(100 * x.mean, y.mean, y.error, 100 * x.error, **look)[0])
     ax.margins(0.12)
     ax.ticklabel_format(useOffset=False)
