@@ -4,6 +4,17 @@ python train.py --config cifar100:bilt
 
 It predicts by u, which already weighs the distances. The softmax of u ranks the classes, but is no
 calibrated probability, so expected distance and confident nodes mean little on top of it.
+
+This follows the paper's formulas, with T = beta A - D and u = T softmax(z). The authors' model for
+CIFAR-100 (github.com/ZhiguangLuu/BiLT at 73c6f92, util/arch/custom_wideresnet.py) differs:
+
+- It adds the identity to A in u, though not in the smoothed target. Here the diagonal is 0 in both.
+- It detaches A in that target. Here the target passes a gradient to A.
+- It starts A constant. Here A starts random.
+- Its step to a coarser level has a leaky ReLU and the coarser level's width. Here it has an ELU
+  and the finer level's width.
+
+Their main.py defaults to alpha 0.1, beta 1 and epsilon 0.1, where this has 1, 0.5 and 0.5.
 """
 
 import dataclasses
