@@ -16,6 +16,7 @@ from hierjax.outcomes import node_holds, possible_answers
 from hierjax.sharding import sharded_like
 
 _ROUNDING = 1e-9  # 100 * 0.07 is a little more than 7.
+_DIGITS = 15  # The decimals of a share that float64 holds exactly.
 
 
 def calibrate_threshold(
@@ -57,8 +58,8 @@ def calibrate_threshold(
     node_probs = node_probabilities(probs, hierarchy, scores=scores)
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, node_probs.shape[:-1], num_ids)
-    ranks = conformal_rank(np.arange(labels.size + 1), accuracy)
-    found, count = _calibrate_threshold(node_probs, labels, hierarchy, ranks, num_ids)
+    share = _decimals(accuracy) if isinstance(accuracy, float) else accuracy
+    found, count = _calibrate_threshold(node_probs, labels, hierarchy, share, num_ids)
     if isinstance(found, jax.core.Tracer):
         return found  # type: ignore[return-value]
     if math.isnan(threshold := float(found)):
@@ -147,6 +148,24 @@ def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
     )
 
 
+def _decimals(share: float) -> np.ndarray:
+    """The digits after the point, the last one first, and without those beyond `_DIGITS`."""
+    return (int(share * 10**_DIGITS) // 10 ** np.arange(_DIGITS) % 10).astype(np.int32)
+
+
+def _traced_rank(count: jax.Array, share: jax.Array) -> jax.Array:
+    """`conformal_rank` for a traced share, or for the `_decimals` of a concrete one.
+
+    A float32 product could miss by one. Long multiplication, with each carry rounded up, is exact.
+    """
+    if not share.ndim:
+        return conformal_rank(count, share).astype(int)
+    (tens, ones), rank = jnp.divmod(count + 1, 10), jnp.zeros_like(count)
+    for digit in share:
+        rank = tens * digit + (ones * digit + rank + 9) // 10
+    return rank
+
+
 @jax.jit
 @sharded_like("node_probs")
 def _safe_thresholds(node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy) -> jax.Array:
@@ -157,12 +176,12 @@ def _safe_thresholds(node_probs: jax.Array, labels: jax.Array, hierarchy: Hierar
 @jax.jit
 @sharded_like()
 def _calibrate_threshold(
-    node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, ranks: jax.Array, num_ids: int
+    node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, share: jax.Array, num_ids: int
 ) -> tuple[jax.Array, jax.Array]:
     safe, counted = _safe_thresholds(node_probs, labels, hierarchy), labels >= 0
     # A rank beyond the labelled examples selects the threshold 1, which no node exceeds.
     ascending = jnp.sort(jnp.append(jnp.where(counted, safe, 1), 1))
-    threshold = ascending[jnp.maximum(ranks[counted.sum()].astype(int) - 1, 0)]
+    threshold = ascending[jnp.maximum(_traced_rank(counted.sum(), share) - 1, 0)]
     has_nan = jnp.isnan(node_probs).any(-1) & counted
     invalid = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)
     return threshold + invalid.sum(), counted.sum()

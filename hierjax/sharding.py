@@ -1,4 +1,4 @@
-"""Lets the array functions take batches that are sharded along a mesh's explicit axes.
+"""Lets the array functions take arrays that are sharded along a mesh's explicit axes.
 
 There a sharding is part of an array's type, and every gather and scatter would need one as an
 argument. So the compiler shards a function's body, and only the results' sharding is given.
@@ -53,6 +53,12 @@ def compiler_shards() -> bool:
     """Whether the compiler, not `pmap` or `shard_map`, spreads what is traced over devices."""
     mesh = jax.sharding.get_abstract_mesh()
     return not mesh.manual_axes and any(mesh.shape[axis] > 1 for axis in mesh.auto_axes)
+
+
+def compiler_may_shard() -> bool:
+    """`compiler_shards`, or a doubt about it: `jit`'s `in_shardings` do not show while tracing."""
+    is_manual = bool(jax.sharding.get_abstract_mesh().manual_axes)
+    return compiler_shards() or (not is_manual and jax.device_count() > 1)
 
 
 def _mesh_of(arrays: Iterable[jax.Array]) -> AbstractMesh:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hierjax as hj
-from hierjax.calibration import conformal_rank, examples_needed
+from hierjax.calibration import _decimals, _traced_rank, conformal_rank, examples_needed
 from hierjax.decoding import confident_nodes
 from tests import plain
 from tests.plain import PETS, strict_ranks  # noqa: F401
@@ -78,3 +78,10 @@ def test_where_only_the_root_is_safe_a_warning_says_why():
 def test_mistakes_get_a_clear_message(probs, accuracy, message):
     with pytest.raises(hj.InputError, match=message):
         hj.calibrate_threshold([probs], [0], PETS, accuracy)
+
+
+@pytest.mark.parametrize("share", ["0.07", "0.95", "0.99999", "2/3", "0.123456789"])
+def test_the_traced_rank_is_exact_for_any_count(share):
+    counts = np.append(np.arange(300), np.arange(10**8 - 150, 10**8 + 150)).astype(np.int32)
+    expected = [math.ceil((count + 1) * Fraction(share)) for count in counts.tolist()]
+    assert jax.jit(_traced_rank)(counts, _decimals(float(Fraction(share)))).tolist() == expected

@@ -245,9 +245,8 @@ class Hierarchy:
             return self._traced_common_ancestor(first, second)
         nodes = np.union1d(first, second)
         lineages = self._topology.lineages(nodes)
-        return _first_shared(*(lineages[np.searchsorted(nodes, ids)] for ids in (first, second)))[
-            ()
-        ]
+        above = (lineages[np.searchsorted(nodes, ids)] for ids in (first, second))
+        return _first_shared(*above)[()]
 
     @jax.jit
     @sharded_like("a", "b", example_axes=0)

@@ -63,7 +63,7 @@ def fast_hxe(
 ) -> jax.Array:
     """The hierarchical cross-entropy, from the nodes on the label's path alone."""
     by_depth = dataclasses.replace(hierarchy, cut="depth")
-    depths = np.arange(len(hierarchy.levels), 0, -1, dtype=np.float32)[None]
+    depths = np.arange(len(hierarchy.levels), 0, -1, dtype=checks.widen(logits).dtype)[None]
 
     def kernel(logits: jax.Array, labels: jax.Array, alpha: jax.Array) -> Pair:
         label_depth = jnp.asarray(hierarchy.depths)[labels][:, None]
@@ -106,7 +106,7 @@ def _tree_kernel(
     hierarchy: Hierarchy,
     coarse_labels: bool,
 ) -> Pair:
-    coefficients = jnp.broadcast_to(weights, (len(labels), len(weights)))
+    coefficients = jnp.broadcast_to(weights, (labels.shape[0], len(weights)))
     if coarse_labels:
         # An inner node has the same term at all levels up to its own, which takes their weights.
         class_of = _label_classes(hierarchy, coarse_labels)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hierjax.kernels.numerics import SAFE_GAP, Pair, safe_divide, safe_log, safe_peak, weighted_nll
+from hierjax.sharding import compiler_may_shard
 
 # More blocks leave fewer partial sums to store, but from about 50 XLA is ten times slower.
 _BLOCKS = 10, 20
@@ -89,14 +90,16 @@ def _reduce_groups(
     def reduce_part(start: int, blocks: int, width: int) -> jax.Array:
         columns = slice(start, start + blocks * width)
         inside = group_of[:, columns].reshape(1, -1, blocks, width) == label_groups[..., None, None]
-        members = values[:, columns].reshape(len(values), 1, blocks, width)
+        members = values[:, columns].reshape(values.shape[0], 1, blocks, width)
         members = jnp.where(inside, members, lowest if largest or peaks is not None else zero)
+        if peaks is not None:
+            members = jnp.exp(members - peaks.T[..., None, None])
+        if compiler_may_shard():  # Devices can only combine their classes by a plain max or sum.
+            return members.max(2).max(-1) if largest else members.sum(2).sum(-1)
         # XLA's CPU library would store a masked copy for each level. It does not recognise max and
         # add in these forms, so XLA fuses the mask into a first reduction over a few blocks.
         if largest:
             return jax.lax.reduce(members, lowest, lambda a, b: -jnp.minimum(-a, -b), [2]).max(-1)
-        if peaks is not None:
-            members = jnp.exp(members - peaks.T[..., None, None])
         return jax.lax.reduce(members, zero, lambda a, b: a - -b, [2]).sum(-1)
 
     blocks = int(np.clip(np.sqrt(values.shape[1]), *_BLOCKS))

@@ -100,7 +100,9 @@ def _reduce_over(
         return segments(_take(values, sets.indices), owners(sets), sets.shape[0], mode=_IN_BOUNDS)
 
     def gather(values: jax.Array) -> jax.Array:
-        return fold_over(lambda block: reduce(block, 0), values, sets, _GATHER_BLOCK_SIZE, neutral)
+        # With x64, `jnp.sum` widens int32, and a scatter does not.
+        unite = functools.partial(reduce, axis=0)
+        return fold_over(unite, values, sets, _GATHER_BLOCK_SIZE, neutral).astype(values.dtype)
 
     return jax.lax.platform_dependent(values, cpu=scatter, default=gather)
 

@@ -49,7 +49,7 @@ def rowwise_loss(kernel: Kernel, logits: jax.Array, labels: jax.Array, *settings
 
     batch = logits.shape[:-1]
     rows = widen(logits).reshape(-1, logits.shape[-1])
-    labels = labels.reshape(len(rows), *labels.shape[len(batch) :])
+    labels = labels.reshape(rows.shape[0], *labels.shape[len(batch) :])
     return loss(rows, labels, *settings).reshape(batch)
 
 
@@ -76,11 +76,11 @@ def map_rows(
     def at_once(*arrays: jax.Array) -> T:
         return transposed(function(*transposed(arrays)))
 
-    num_rows = len(arrays[0])
+    num_rows = arrays[0].shape[0]
     # A power of two fills whole vector registers, and divides the usual batch sizes.
     size = 1 << (max(rows_per_chunk, 1).bit_length() - 1)
-    # Chunks of a sharded batch would make every device gather all of it.
-    if num_rows < 2 * size or compiler_shards():
+    # A symbolic batch has no known chunks, and those of a sharded one be gathered.
+    if jax.export.is_symbolic_dim(num_rows) or num_rows < 2 * size or compiler_shards():
         return at_once(*arrays)
     size = next((even for even in range(size, 2 * size, 8) if num_rows % even == 0), size)
     starts = np.arange(0, num_rows, size)

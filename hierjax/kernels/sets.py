@@ -28,7 +28,9 @@ def _sparse() -> ModuleType:
 
 def from_pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Sets:
     """Sets from (set, member) pairs."""
-    return _sparse().csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+    # JAX fails on an int64 index table that it has met both with and without x64.
+    pairs = np.asarray(rows, np.int32), np.asarray(columns, np.int32)
+    return _sparse().csr_array((np.ones(len(rows)), pairs), shape=shape)
 
 
 def partition(set_of: np.ndarray, count: int | None = None) -> Sets:
