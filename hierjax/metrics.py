@@ -27,7 +27,7 @@ class Sums(NamedTuple):
     """A metric before its division. Both are floats that add up over batches, devices and hosts."""
 
     total: jax.Array
-    counted: jax.Array
+    counted: jax.Array  # Broadcasts against `total`.
 
 
 @jax.jit
@@ -217,7 +217,7 @@ def hierarchical_scores(
     nodes = checks.check_labels(nodes, nodes.shape, hierarchy.num_nodes, "predicted_nodes")
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, nodes.shape, num_ids)
-    found = _overlap_sums(nodes, labels, hierarchy, num_ids)
+    found = _overlap_sums(nodes, labels, hierarchy, num_ids, as_means=not sums)
     return found if sums else metrics_from_sums(found)
 
 
@@ -225,7 +225,7 @@ def _sums(values: jax.Array, counted: jax.Array, invalid: jax.Array) -> Sums:
     """Sums over the examples, which are all axes but the last."""
     axes = tuple(range(values.ndim - 1))
     total = jnp.where(counted, values, 0).sum(axes, float) + invalid
-    return Sums(total, jnp.broadcast_to(counted.sum(axes), total.shape).astype(total.dtype))
+    return Sums(total, counted.sum(axes).astype(total.dtype))
 
 
 def _nan_if_invalid(scores: jax.Array, labels: jax.Array, num_ids: int) -> jax.Array:
@@ -249,7 +249,8 @@ def _severity_sums(
     invalid = _nan_if_invalid(scores, labels, hierarchy.num_classes)
 
     def pooled(values: jax.Array, counted: jax.Array) -> Sums:
-        return jax.tree.map(jnp.sum, _sums(values, counted, invalid))
+        found = _sums(values, counted, invalid)
+        return Sums(found.total.sum(), values.shape[-1] * found.counted[0])
 
     return {
         "top1_error": pooled(wrong, counted),
@@ -263,7 +264,8 @@ def _severity_sums(
 def _level_sums(
     probs: jax.Array, groups: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int
 ) -> Sums:
-    return _sums(*level_hits(groups, labels, hierarchy), _nan_if_invalid(probs, labels, num_ids))
+    hits, counted = level_hits(groups, labels, hierarchy)
+    return _sums(hits, counted, _nan_if_invalid(probs, labels, num_ids))
 
 
 @jax.jit
@@ -280,15 +282,17 @@ def _curve_sums(
     }
 
 
-@functools.partial(jax.jit, static_argnames="num_ids")
+@functools.partial(jax.jit, static_argnames=("num_ids", "as_means"))
 @sharded_like()
 def _overlap_sums(
-    nodes: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int
+    nodes: jax.Array, labels: jax.Array, hierarchy: Hierarchy, num_ids: int, as_means: bool
 ) -> dict[str, Sums]:
     counts = jnp.stack(ancestor_overlap(nodes, labels, hierarchy), -1)
     bad_nodes = checks.flag_bad_labels(nodes, hierarchy.num_nodes)
     invalid = (bad_nodes + checks.flag_bad_labels(labels, num_ids)).sum()
-    shared, predicted, true = _sums(counts, labels[..., None] >= 0, invalid).total
+    found = _sums(counts, labels[..., None] >= 0, invalid)
+    # Stored results are quotients of means, which round differently in the last digit.
+    shared, predicted, true = metrics_from_sums(found) if as_means else found.total
     return {
         "precision": Sums(shared, predicted),
         "recall": Sums(shared, true),
