@@ -93,7 +93,7 @@ class CheckedSource:
     @property
     def advice(self) -> str:
         if not self.names_are_numbers:
-            return ""
+            return " These are the labels of config.data."
         return " The labels of config.data are numbers, so name them in its `classes`."
 
     def examples(

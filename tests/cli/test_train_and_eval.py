@@ -31,7 +31,7 @@ def test_the_quickstart_trains_and_two_runs_are_compared(tmp_path, capsys):
     assert (tmp_path / "runs/quickstart-flat/comparison/report.html").exists()
 
     assert main(["eval", "--workdir", "runs/quickstart", "--config.data.eval_split=holdout"]) == 2
-    assert "evaluation examples has been trained on" in capsys.readouterr().err
+    assert "a new hold-out might hold what it trained on" in capsys.readouterr().err
     assert main(["eval", "--workdir", "runs/quickstart", "--config.data.eval_split=train"]) == 0
     assert "These are the training examples" in capsys.readouterr().out
     for flags in ("quickstart-flat", "quickstart --checkpoint best"):

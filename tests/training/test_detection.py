@@ -188,7 +188,7 @@ def test_the_full_size_detectors_have_the_parameters_of_detectron2(name, million
     assert round(sum(sizes.values()) / 1e6, 1) == millions
     frozen = set(sizes) - model_def.trained - {"mean_positives"}
     assert frozen == {n for n in sizes if n.startswith(("backbone.stem.", "backbone.stages.0."))}
-    assert any(task.depends_on_classes(name, ()) for name in sizes)
+    assert any(name.startswith(task.detector.class_layers) for name in sizes)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_run_that_only_another_host_holds_does_not_start_over(
 def test_a_slurm_task_with_a_node_to_itself_takes_all_its_gpus(tasks, ids, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", tasks)
     monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
-    monkeypatch.setattr("hierjax.devices._leave_signals_to_us", lambda: None)
+    monkeypatch.setattr("hierjax.devices._disable_preemption_service", lambda: None)
     with mock.patch("jax.distributed.initialize") as initialize:
         join_detected_cluster()
     initialize.assert_called_once_with(local_device_ids=ids)

@@ -120,7 +120,9 @@ def test_a_sorted_table_gives_the_same_figures(tmp_path):
     assert load_run(tmp_path / "run").evaluate().metrics == results.metrics
     table.write_text("a,b,label\n0,0,k0\n" + "".join(rows))
     with pytest.warns(InputWarning, match="1 training example is new"):
-        assert load_run(tmp_path / "run").evaluate().metrics == results.metrics
+        metrics = load_run(tmp_path / "run").evaluate().metrics
+    # The table no longer says how often each class was trained on.
+    assert metrics == {k: x for k, x in results.metrics.items() if k != "middle/accuracy"}
     with pytest.raises(InputError, match="results stay as they are"):
         train(small_config(table), tmp_path / "run")
 

@@ -255,4 +255,5 @@ def test_files_that_were_once_misread(shared, monkeypatch, name):
     monkeypatch.chdir(shared / "cases/predictions")
     labels, taxonomy, accuracies = CASES[name]
     (results,) = evaluate_predictions([name], Options(labels, taxonomy))
-    assert [value for key, value in results.metrics.items() if "accuracy" in key] == accuracies
+    levels = range(len(results.hierarchy.levels))
+    assert [results.metrics[f"level{level}/accuracy"] for level in levels] == accuracies
