@@ -211,7 +211,7 @@ def _of_paths(
         raise InputError(f"y has no label in row {rows.index(())}. Drop such rows.")
     paths = sorted(set(rows))
     if selection is None:
-        taxonomy = Taxonomy(is_checked=True)
+        taxonomy = Taxonomy()
         ends = [taxonomy.path(path) for path in paths]
         selection = Selection(taxonomy)
         names: list[Label] = [selection.names[node] for node in ends]

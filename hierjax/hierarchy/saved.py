@@ -38,9 +38,7 @@ def read_saved(document: Mapping[str, Any]) -> Taxonomy:
 def _read(document: Mapping[str, Any]) -> Taxonomy:
     if document["version"] != VERSION:
         raise ValueError("unknown version")
-    taxonomy = Taxonomy(
-        fixes_order=document.get("is_ordered", True), cut=str(document["cut"]), is_checked=True
-    )
+    taxonomy = Taxonomy(fixes_order=document.get("is_ordered", True), cut=str(document["cut"]))
     names = document["names"]
     for name, display_name in zip(names, document["display_names"] or names, strict=True):
         node = taxonomy.add(as_text(name))

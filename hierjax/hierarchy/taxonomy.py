@@ -53,7 +53,6 @@ class Taxonomy:
         stand_ins: Leaves that stand for their parent as a class.
         fixes_order: Whether the source numbers its classes.
         cut: The source's own cut.
-        is_checked: Whether it is built in or was a hierarchy before, so that it raises no doubts.
     """
 
     names: list[str] = dataclasses.field(default_factory=list)
@@ -64,7 +63,6 @@ class Taxonomy:
     stand_ins: list[int] = dataclasses.field(default_factory=list)
     fixes_order: bool = False
     cut: str = "depth"
-    is_checked: bool = False
     _ends: list[int] = dataclasses.field(default_factory=list)
     _nodes: dict[Hashable, int] = dataclasses.field(default_factory=dict)
 

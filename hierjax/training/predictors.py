@@ -11,7 +11,7 @@ import numpy as np
 from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.data.batches import BatchRequest
-from hierjax.data.holdout.partition import Partition
+from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
@@ -52,11 +52,12 @@ class NetworkPredictor:
         folder: RunFolder,
         config: GradientConfig,
         hierarchy: Hierarchy,
+        past: Past,
         signature: Signature,
         checkpoint: str,
     ) -> None:
         self._config = config
-        self.task: Any = create_task(config, hierarchy, folder.read_past(), signature)
+        self.task: Any = create_task(config, hierarchy, past, signature)
         self._model_def = ModelDef(self.task.create_model)
         self.weights = self._model_def.zeros()
         self.step: int | None = devices.ask_main_host(lambda: self._restore(folder, checkpoint))
@@ -117,12 +118,12 @@ class EstimatorPredictor:
 
     step: int | None = None
 
-    def __init__(self, folder: RunFolder, config: Any, hierarchy: Hierarchy) -> None:
+    def __init__(self, folder: RunFolder, config: Any, hierarchy: Hierarchy, past: Past) -> None:
         from hierjax.training.tasks.tables import TableTask  # A network does without scikit-learn.
 
         self._hierarchy = hierarchy
         self.trained_on = read_json(folder.path / "model_inputs.json")
-        self.task = TableTask(config, folder.read_past(), self.trained_on, hierarchy)
+        self.task = TableTask(config, past, self.trained_on, hierarchy)
         self.model = self.task.estimator.load(folder.path / "model")
         self.model.set_params(
             **{name: self.task.parameters[name] for name in self.model._INFERENCE}

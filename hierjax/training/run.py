@@ -61,9 +61,11 @@ class Run:
             signature = self._stored.signature
             if any(change.startswith("config.probabilities ") for change in changes):
                 signature = dataclasses.replace(signature, scores="")
-            self.predictor = NetworkPredictor(folder, config, self.hierarchy, signature, checkpoint)
+            self.predictor = NetworkPredictor(
+                folder, config, self.hierarchy, self._past, signature, checkpoint
+            )
         else:
-            self.predictor = EstimatorPredictor(folder, config, self.hierarchy)
+            self.predictor = EstimatorPredictor(folder, config, self.hierarchy, self._past)
         self.model, self.step = self.predictor.model, self.predictor.step
 
     @called_by("setting")

@@ -47,10 +47,6 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self._token = uuid.uuid4().hex
 
-    def holds_run(self) -> bool:
-        """Whether a run was started here."""
-        return RUN.is_in(self.path)
-
     def check_main_host_is_ahead(self) -> None:
         """Refuses a folder that the hosts do not share, if the run does not lie with host 0."""
         steps = devices.ask_every_host(max(self.checkpoints.steps(), default=-1))

@@ -108,5 +108,5 @@ def read_builtin(name: str) -> Taxonomy:
     else:
         spec = TaxonomySpec(format="lineage", columns=("id=index", *grid.top[0].cells[1:]))
     taxonomy = read(Source(name, grid=grid), dataclasses.replace(spec, header=0)).taxonomy
-    taxonomy.cut, taxonomy.is_checked = BUILTINS[name], True
+    taxonomy.cut = BUILTINS[name]
     return taxonomy

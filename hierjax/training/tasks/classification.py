@@ -202,19 +202,24 @@ class ClassificationTask:
 
         shapes = jax.eval_shape(functools.partial(_as_many, config.batch_size), batch)
 
-        def rehearse(weights: Weights, batch: Batch, with_loss: bool = True) -> Any:
+        def step_arguments(weights: Weights, batch: Batch) -> tuple[Any, Batch, Any, StepContext]:
             keys = jax.random.split(jax.random.key(0), len(batch["labels"]))
-            batch = self.augment(batch, keys[0])
-            model = model_def.merge(weights, key=keys[0])
             context = StepContext(teacher=model_def.merge(weights) if config.ema_decay else None)
-            if not with_loss:
-                return self._outputs(model, batch["inputs"], keys, context.teacher)
+            batch = self.augment(batch, keys[0])
+            return model_def.merge(weights, key=keys[0]), batch, keys, context
+
+        def forward(weights: Weights, batch: Batch) -> Any:
+            model, batch, keys, context = step_arguments(weights, batch)
+            return self._outputs(model, batch["inputs"], keys, context.teacher)
+
+        def rehearse(weights: Weights, batch: Batch) -> Any:
+            model, batch, keys, context = step_arguments(weights, batch)
             self.loss(model, batch, keys, context)
             return batch["labels"]
 
         def training_outputs(count: int) -> Any:
-            traced = functools.partial(rehearse, with_loss=False)
-            return _one_device(devices.eval_shape(traced, model_def.shapes, training_shapes(count)))
+            shapes = devices.eval_shape(forward, model_def.shapes, training_shapes(count))
+            return _one_device(shapes)
 
         def training_shapes(count: int) -> Batch:
             return jax.eval_shape(functools.partial(_as_many, count), views)

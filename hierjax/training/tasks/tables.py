@@ -83,7 +83,7 @@ class TableTask:
         train, test, _ = self.data.splits
         taxonomy = select(self.data.taxonomy, sorted({*train.names, *test.names})).taxonomy
         cut = self.config.hierarchy.cut or taxonomy.cut
-        return dataclasses.replace(taxonomy, cut=cut, is_checked=True)
+        return dataclasses.replace(taxonomy, cut=cut)
 
     def _examples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Indices into the training rows, their labels, and their weights.
