@@ -28,7 +28,7 @@ from hierjax.config.classification import ClassificationConfig, ImageDataConfig
 from hierjax.config.common import GradientConfig
 from hierjax.data.batches import Batch, training_batches
 from hierjax.data.images import ImageExamples
-from hierjax.io.images.sources import FileImages
+from hierjax.io.images.labelled_images import FileImages
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_config
 from hierjax.training.logs import read_log

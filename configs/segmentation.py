@@ -21,7 +21,7 @@ import hierjax as hj
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.variants import choose_variant
 from hierjax.io import read_names
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.image_files import load_image
 
 NO_LABEL = 255
 

@@ -7,7 +7,7 @@ from hierjax.config.hcoc import HCOCDataConfig
 from hierjax.data.boxes import partition_boxes
 from hierjax.data.holdout.partition import NEW_RUN
 from hierjax.data.tables import TableData
-from hierjax.io.boxes.sources import read_box_splits
+from hierjax.io.boxes.find_splits import read_box_splits
 
 
 def open_splits(config):

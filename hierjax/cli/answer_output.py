@@ -13,7 +13,7 @@ from rich.console import Console
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import printable, write_bytes, write_csv, write_text, write_xlsx
-from hierjax.io.images.decoding import BRIGHTEST, load_image
+from hierjax.io.images.image_files import BRIGHTEST, load_image
 from hierjax.report.blocks import TextTable
 from hierjax.report.terminal import print_table
 from hierjax.training.answers import Answer

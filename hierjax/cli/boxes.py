@@ -7,8 +7,8 @@ from hierjax.errors import InputError
 from hierjax.evaluation.detection.results_reader import CATEGORY_IDS, IMAGE_IDS
 from hierjax.evaluation.results import Results
 from hierjax.io.boxes.conventions import BOX_FORMATS
-from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
-from hierjax.io.boxes.sources import TRUTH_FORMATS
+from hierjax.io.boxes.detections import RESULT_FORMATS, holds_boxes
+from hierjax.io.boxes.find_splits import TRUTH_FORMATS
 
 _BOX_FLAGS = (
     *("split", "truth_format", "results_format"),

@@ -7,9 +7,9 @@ from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError, InputWarning
 from hierjax.hierarchy.inspection import oddities
 from hierjax.io import printable
-from hierjax.io.taxonomies.columns import ROLES
-from hierjax.io.taxonomies.formats import BUILTINS, FORMATS
+from hierjax.io.taxonomies.column_roles import ROLES
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.io.taxonomies.readers import BUILTINS, FORMATS
 
 _MIN_LINES = 5
 

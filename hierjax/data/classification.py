@@ -14,7 +14,7 @@ from hierjax.data.features import FeatureExtractor
 from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.data.images import ImageExamples, partition_images, read_images
 from hierjax.data.sources import InputSpec, checked_sources
-from hierjax.data.taxonomy import open_taxonomy
+from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.images.layouts import challenge_file

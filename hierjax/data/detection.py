@@ -9,11 +9,11 @@ import numpy as np
 
 from hierjax.data.boxes import BoxExamples, partition_boxes
 from hierjax.data.holdout.partition import Partition, Past
-from hierjax.data.taxonomy import open_taxonomy
+from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.boxes.annotations import Annotations, supercategories
-from hierjax.io.boxes.sources import read_box_splits, read_evaluation_split
+from hierjax.io.boxes.find_splits import read_box_splits, read_evaluation_split
 from hierjax.settings.data import BoxDataConfig, HierarchyConfig
 
 

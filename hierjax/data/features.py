@@ -17,9 +17,9 @@ from hierjax.data.batches import Batch, BatchRequest, Examples, evaluation_batch
 from hierjax.data.cache import cached
 from hierjax.data.images import ImageExamples
 from hierjax.errors import InputError
-from hierjax.io.images.sources import digest, stamp
+from hierjax.io.hub import find_model_file
+from hierjax.io.images.labelled_images import digest, stamp
 from hierjax.io.progress import progress
-from hierjax.io.weights import find_model_file
 from hierjax.models.backbones import create_backbone, create_transformer, transformer_spec
 from hierjax.models.classifier import pooled_features
 from hierjax.models.pretrained import weights_source

@@ -10,14 +10,14 @@ from PIL import Image
 from hierjax.data.batches import Batch, BatchRequest, relabel
 from hierjax.data.cache import cached
 from hierjax.data.holdout import identities, pictures
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
-from hierjax.data.holdout.rows import Rows
 from hierjax.data.rand_augment import rand_augment
 from hierjax.data.sources import InputSpec, spec_of
 from hierjax.errors import InputError
+from hierjax.io.images.labelled_images import ArrayImages, ImageSource, digest, vector_width
 from hierjax.io.images.layouts import read_image_splits
-from hierjax.io.images.sources import ArrayImages, ImageSource, digest, vector_width
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.settings.data import ImageDataSettings
 

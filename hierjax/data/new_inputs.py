@@ -15,7 +15,7 @@ from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
-from hierjax.io.images.decoding import SUFFIXES, ImageLike, files_under, is_companion, load_image
+from hierjax.io.images.image_files import SUFFIXES, ImageLike, files_under, is_companion, load_image
 from hierjax.io.labelled_rows import Layout, read_features
 from hierjax.io.resolve import report_reading
 from hierjax.io.table_cells import Spelling

@@ -11,9 +11,9 @@ from PIL import Image
 
 from hierjax.data.batches import Batch, BatchRequest, relabel
 from hierjax.data.holdout import pictures
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.data.holdout.identities import hash_of, identities
-from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError
 from hierjax.io.progress import progress
 from hierjax.settings.parts import running

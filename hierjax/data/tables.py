@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hierjax.data.holdout import identities
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
-from hierjax.data.holdout.rows import Rows
 from hierjax.data.leaks import check_features
 from hierjax.errors import InputError, as_flag
 from hierjax.hierarchy import Hierarchy, index_of

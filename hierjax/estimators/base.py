@@ -16,7 +16,7 @@ from hierjax.calibration import examples_needed, safe_thresholds, threshold_for
 from hierjax.decoding import confident_node
 from hierjax.errors import InputError
 from hierjax.estimators import related, wrappers
-from hierjax.estimators.features import Encoding, checked_table, kinds_of_columns
+from hierjax.estimators.column_encoder import Encoding, checked_table, kinds_of_columns
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import distinct_labels, nodes_of
 from hierjax.hierarchy import Hierarchy

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, find_groups, group_keys
 from hierjax.data.holdout.identities import (
     CONTENT,
@@ -16,7 +17,6 @@ from hierjax.data.holdout.identities import (
     identities,
     rough_digests,
 )
-from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError
 
 _log = logging.getLogger("hierjax")

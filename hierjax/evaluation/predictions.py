@@ -13,7 +13,7 @@ from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.evaluation.temperature import TemperatureScaling
-from hierjax.io.images.decoding import BRIGHTEST, SUFFIXES, load_image
+from hierjax.io.images.image_files import BRIGHTEST, SUFFIXES, load_image
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader, Paired
 from hierjax.io.predictions.options import Options

@@ -24,7 +24,7 @@ from hierjax.io import (
     write_text,
 )
 from hierjax.io.taxonomies.loading import load_hierarchy
-from hierjax.storage.folder import replacing
+from hierjax.storage.atomic import replacing
 from hierjax.storage.formats import EVALUATION, RUN
 
 DETAILS = "evaluation"

@@ -6,7 +6,7 @@ from typing import Any
 from hierjax.errors import InputError, suggest
 from hierjax.io import absolute
 from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_numbers, numbered
-from hierjax.io.images.decoding import upright_size
+from hierjax.io.images.image_files import upright_size
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _CROWD_FIELDS = ("is_crowd", "is_difficult")

@@ -11,7 +11,7 @@ import numpy as np
 
 from hierjax.errors import InputError, check_choice
 from hierjax.io.documents import read_json
-from hierjax.io.weights import find_model_file, read_tensors
+from hierjax.io.hub import find_model_file, read_tensors
 
 _MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 # timm's config gives only a name. For each size in it: the width, the depth and the heads.

@@ -6,7 +6,7 @@ import numpy as np
 from flax import nnx
 
 from hierjax.errors import InputError
-from hierjax.io.weights import read_tensors
+from hierjax.io.hub import read_tensors
 from hierjax.models.weights import Weights, set_weights, weights_of
 
 _NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}

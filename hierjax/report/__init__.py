@@ -9,7 +9,7 @@ from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.csv_files import as_csv, csv_columns
 from hierjax.report.named import Log, NamedResults
 from hierjax.report.terminal import print_results
-from hierjax.storage.folder import replacing
+from hierjax.storage.atomic import replacing
 from hierjax.storage.formats import EVALUATION, REPORT, RUN, SWEEP, owner_of
 
 __all__ = ["print_results", "write_report"]

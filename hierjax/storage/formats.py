@@ -9,7 +9,7 @@ from typing import Any
 from hierjax.errors import InputError, check_version
 from hierjax.io import PathLike, as_path, read_json
 from hierjax.storage import migrations
-from hierjax.storage.folder import finish_interrupted, replacing, visible_names
+from hierjax.storage.atomic import finish_interrupted, replacing, visible_names
 
 
 @dataclasses.dataclass(frozen=True)

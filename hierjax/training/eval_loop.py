@@ -15,7 +15,7 @@ from hierjax.evaluation.results import Evaluator, Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.preemption import StopRequest
-from hierjax.training.tasks.base import Task
+from hierjax.training.tasks.task import Task
 from hierjax.training.train_step import make_eval_step
 
 _NOTABLE_SHARE = 0.001

@@ -21,12 +21,12 @@ from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef
-from hierjax.training.checkpoints import has_steps_left, to_checkpoint
 from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.logs import STALLED, Callback, Log, best_step, count_stalled
 from hierjax.training.preemption import Interrupted, StopRequest
+from hierjax.training.restore import has_steps_left, to_checkpoint
 from hierjax.training.run_folder import RunFolder
-from hierjax.training.tasks.base import Task
+from hierjax.training.tasks.task import Task
 from hierjax.training.train_step import Metrics, TrainState, make_train_step
 
 # A step's metrics are read once this many later steps are queued, so the devices never wait.

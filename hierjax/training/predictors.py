@@ -20,9 +20,9 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.io.documents import read_json
 from hierjax.models.weights import ModelDef, check_shapes
 from hierjax.training.answers import Answer, Decision, answers_from
-from hierjax.training.checkpoints import stored_weights
 from hierjax.training.logs import best_step, read_log
 from hierjax.training.preemption import StopRequest
+from hierjax.training.restore import stored_weights
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.signature import Signature
 from hierjax.training.tasks.create import create_task

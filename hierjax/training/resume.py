@@ -11,7 +11,7 @@ from hierjax.config.common import GradientConfig
 from hierjax.data.holdout.partition import NEW_RUN, NOTHING_KNOWN, Partition, Past
 from hierjax.errors import warn
 from hierjax.io.resolve import recording
-from hierjax.training.checkpoints import has_steps_left
+from hierjax.training.restore import has_steps_left
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import (
     DifferentRunError,
@@ -21,8 +21,8 @@ from hierjax.training.stored_run import (
     refuse,
     refuse_unless_accepted,
 )
-from hierjax.training.tasks.base import Task
 from hierjax.training.tasks.create import create_task
+from hierjax.training.tasks.task import Task
 
 _log = logging.getLogger("hierjax")
 

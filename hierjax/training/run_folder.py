@@ -23,8 +23,8 @@ from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes,
 from hierjax.io.resolve import quietly
 from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
 from hierjax.paths import file_of
+from hierjax.storage.atomic import lock_file
 from hierjax.storage.checkpoints import Checkpoints
-from hierjax.storage.folder import lock_file
 from hierjax.storage.formats import RUN
 from hierjax.training.stored_run import CONFIGS, StoredRun
 

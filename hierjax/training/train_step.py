@@ -20,7 +20,7 @@ from hierjax.data.batches import Batch
 from hierjax.errors import InputError
 from hierjax.models.weights import ModelDef, Weights, weights_of
 from hierjax.settings.parts import call_part, running
-from hierjax.training.tasks.base import StepContext, Task
+from hierjax.training.tasks.task import StepContext, Task
 
 # The names of a step's scalars and their values, in one array because each transfer has a cost.
 Metrics = dict[tuple[str, ...], jax.Array]

@@ -17,9 +17,9 @@ from hierjax.io.specs import called_by
 from hierjax.models.weights import ModelDef
 from hierjax.report import save_evaluation
 from hierjax.storage.formats import REPORT
-from hierjax.training.checkpoints import has_steps_left, starting_point
 from hierjax.training.logs import Callback, read_log
 from hierjax.training.loop import train_loop
+from hierjax.training.restore import has_steps_left, starting_point
 from hierjax.training.resume import start_or_resume
 from hierjax.training.run import describe_run, load_run
 from hierjax.training.run_folder import RunFolder

@@ -9,7 +9,7 @@ from hierjax.config.classification import ImageDataConfig
 from hierjax.data.batches import BatchRequest, evaluation_batches, training_batches
 from hierjax.data.holdout.draw import hold_out
 from hierjax.data.images import ImageExamples
-from hierjax.io.images.sources import ArrayImages
+from hierjax.io.images.labelled_images import ArrayImages
 
 
 @dataclasses.dataclass

@@ -8,10 +8,10 @@ from scipy import sparse
 from hierjax import InputError
 from hierjax.data.holdout import pictures
 from hierjax.data.holdout.draw import hold_out, unseen_share
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups, find_groups
 from hierjax.data.holdout.identities import contents_of, hash_of, identities
 from hierjax.data.holdout.partition import Past, Rules, partition
-from hierjax.data.holdout.rows import Rows
 from tests.photos import scene
 
 

@@ -5,7 +5,7 @@ from hierjax.config.classification import ImageDataConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.data.images import ImageExamples
 from hierjax.data.rand_augment import OPERATIONS, rand_augment
-from hierjax.io.images.sources import ArrayImages
+from hierjax.io.images.labelled_images import ArrayImages
 
 WIDE = np.random.default_rng(0).integers(30, 200, (6, 10, 40, 3), np.uint8)
 

@@ -18,8 +18,8 @@ import hierjax as hj
 from hierjax.cli import main
 from hierjax.evaluation import evaluate_detections
 from hierjax.io import write_csv, write_xlsx
-from hierjax.io.boxes.results import RESULT_FORMATS, holds_boxes
-from hierjax.io.boxes.sources import TRUTH_FORMATS
+from hierjax.io.boxes.detections import RESULT_FORMATS, holds_boxes
+from hierjax.io.boxes.find_splits import TRUTH_FORMATS
 from hierjax.io.images.readers import LAYOUTS
 from hierjax.io.resolve import Ambiguous
 from tests.boxes import detection_results

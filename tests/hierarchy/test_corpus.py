@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import hierjax as hj
-from hierjax.io.taxonomies.formats import FORMATS
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.io.taxonomies.readers import FORMATS
 from tests.hierarchy.reading import drawn, readings
 
 pytestmark = pytest.mark.filterwarnings("ignore::hierjax.InputWarning")

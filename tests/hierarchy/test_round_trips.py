@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import hierjax as hj
-from hierjax.io.taxonomies.formats import FORMATS
+from hierjax.io.taxonomies.readers import FORMATS
 from tests.hierarchy.reading import readings
 
 SEEDS = range(12)

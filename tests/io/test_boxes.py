@@ -9,7 +9,7 @@ from PIL import Image
 
 from hierjax import InputError, InputWarning
 from hierjax.config.detection import BoxDataConfig
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.image_files import load_image
 from tests.boxes import CLASSES, HEIGHT, WIDTH, scene, write_boxes, write_coco
 from tests.splits import read_splits
 

@@ -5,7 +5,7 @@ from PIL import Image
 from hierjax import InputError
 from hierjax.config.classification import ImageDataConfig
 from hierjax.data import images as augment
-from hierjax.io.images.decoding import load_image, upright_size
+from hierjax.io.images.image_files import load_image, upright_size
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hierjax import InputError
 from hierjax.cli import main
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.io import write_text
-from hierjax.storage.folder import finish_interrupted, replacing
+from hierjax.storage.atomic import finish_interrupted, replacing
 from tests.vectors import tiny_flags
 
 NAMES = ("arrays", "other.txt", "marker.json")

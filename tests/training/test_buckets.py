@@ -9,7 +9,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from hierjax import Hierarchy, InputError
 from hierjax.io import write_text
-from hierjax.storage.folder import replacing
+from hierjax.storage.atomic import replacing
 from hierjax.training import load_config
 from hierjax.training.logs import Log, read_log
 from hierjax.training.run_folder import RunFolder

@@ -13,7 +13,7 @@ from hierjax.cli import main
 from hierjax.data.boxes import partition_boxes
 from hierjax.data.holdout.partition import Past
 from hierjax.evaluation import compare
-from hierjax.io.boxes.sources import read_box_splits
+from hierjax.io.boxes.find_splits import read_box_splits
 from hierjax.training import load_run, train
 from hierjax.training.run_folder import RunFolder
 from tests.boxes import tiny_config, write_coco

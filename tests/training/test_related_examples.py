@@ -10,7 +10,7 @@ from hierjax import InputError, InputWarning
 from hierjax.data.boxes import partition_boxes
 from hierjax.data.holdout.partition import NEW_RUN
 from hierjax.evaluation.intervals import interval_of
-from hierjax.io.boxes.sources import read_box_splits
+from hierjax.io.boxes.find_splits import read_box_splits
 from hierjax.training import load_run, train
 from tests.boxes import tiny_config, write_coco
 from tests.photos import TAXONOMY, scene, tiny_classifier

@@ -11,9 +11,9 @@ from scipy.sparse import csgraph
 
 from hierjax.data.cache import cached
 from hierjax.data.holdout import pictures
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.identities import CONTENT, LABEL, hash_of
 from hierjax.data.holdout.pictures import Pictures
-from hierjax.data.holdout.rows import Rows
 from hierjax.errors import InputError, listing
 from hierjax.hierarchy.matching import whole
 from hierjax.io.cells import column_key

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from hierjax.data.cache import cached
-from hierjax.data.holdout.rows import Rows
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.io import open_bytes
 from hierjax.io.boxes.annotations import Annotations
-from hierjax.io.images.sources import ArrayImages, FileImages, ImageSource, digest, stamp
+from hierjax.io.images.labelled_images import ArrayImages, FileImages, ImageSource, digest, stamp
 from hierjax.io.labelled_rows import LabelledRows
 from hierjax.io.progress import in_threads
 

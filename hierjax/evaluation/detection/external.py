@@ -28,8 +28,8 @@ from hierjax.hierarchy.matching import whole
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, supercategories
 from hierjax.io.boxes.coco import read_ground_truth
 from hierjax.io.boxes.conventions import BOX_FORMATS, parse_units
-from hierjax.io.boxes.results import RESULT_FORMATS, ResultsSource, Written
-from hierjax.io.boxes.sources import read_truth
+from hierjax.io.boxes.detections import RESULT_FORMATS, ResultsSource, Written
+from hierjax.io.boxes.find_splits import read_truth
 from hierjax.io.class_lists import read_names
 from hierjax.io.resolve import report_reading
 from hierjax.io.taxonomies.loading import TaxonomySource

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
-from hierjax.io.images.decoding import BRIGHTEST, load_image, upright_size
+from hierjax.io.images.image_files import BRIGHTEST, load_image, upright_size
 from hierjax.paths import PathLike
 
 _MATCH, _NEAR = 0.5, 0.1  # IoU, as in TIDE.

@@ -13,12 +13,12 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import LabelIndex
 from hierjax.hierarchy.matching import NO_LABEL, loose, whole
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
+from hierjax.io.boxes.box_folder import is_part, shared_start
 from hierjax.io.boxes.conventions import MAX_FRACTION, as_xywh, in_pixels
-from hierjax.io.boxes.folder import is_part, shared_start
-from hierjax.io.boxes.results import RESULT_FORMATS, ResultsSource, Where, Written
+from hierjax.io.boxes.detections import RESULT_FORMATS, ResultsSource, Where, Written
 from hierjax.io.cells import as_number
-from hierjax.io.images.decoding import grouped, is_image
-from hierjax.io.images.folder import as_written
+from hierjax.io.images.image_files import grouped, is_image
+from hierjax.io.images.image_folder import as_written
 from hierjax.io.specs import Spec, option
 from hierjax.io.splits import split_of
 

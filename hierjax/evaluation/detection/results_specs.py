@@ -25,7 +25,7 @@ from hierjax.evaluation.detection.results_reader import (
 )
 from hierjax.hierarchy.matching import whole
 from hierjax.io.boxes.conventions import BOX_FORMATS
-from hierjax.io.boxes.results import RESULT_FORMATS, Written
+from hierjax.io.boxes.detections import RESULT_FORMATS, Written
 from hierjax.io.resolve import ambiguous, resolve
 
 _PLAIN_BONUS = 0.02  # In mean IoU, for a plainer reading to be the one that a refusal offers.

@@ -20,10 +20,10 @@ from hierjax.io.boxes.annotations import (
     box_around,
     finite_numbers,
 )
-from hierjax.io.boxes.folder import Folder, Parts
+from hierjax.io.boxes.box_folder import Folder, Parts
 from hierjax.io.documents import fields_of, read_json
-from hierjax.io.images.decoding import upright_size
-from hierjax.io.images.folder import as_written
+from hierjax.io.images.image_files import upright_size
+from hierjax.io.images.image_folder import as_written
 from hierjax.io.splits import split_of
 
 _SECTIONS = ("images", "annotations", "categories")

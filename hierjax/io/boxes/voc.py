@@ -12,9 +12,9 @@ import numpy as np
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_numbers, numbered
-from hierjax.io.boxes.folder import Folder, Parts
-from hierjax.io.images.decoding import upright_size
-from hierjax.io.images.folder import as_written
+from hierjax.io.boxes.box_folder import Folder, Parts
+from hierjax.io.images.image_files import upright_size
+from hierjax.io.images.image_folder import as_written
 from hierjax.io.splits import split_of
 from hierjax.io.text import filled_lines
 from hierjax.paths import open_bytes

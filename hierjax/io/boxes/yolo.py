@@ -18,13 +18,13 @@ from hierjax.io.boxes.annotations import (
     finite_numbers,
     numbered,
 )
+from hierjax.io.boxes.box_folder import Folder, Parts
 from hierjax.io.boxes.coco import coco_parts
 from hierjax.io.boxes.conventions import MAX_FRACTION
-from hierjax.io.boxes.folder import Folder, Parts
 from hierjax.io.class_lists import read_names
 from hierjax.io.documents import read_yaml
-from hierjax.io.images.decoding import files_under, is_image, upright_size
-from hierjax.io.images.folder import as_written, is_class_list
+from hierjax.io.images.image_files import files_under, is_image, upright_size
+from hierjax.io.images.image_folder import as_written, is_class_list
 from hierjax.io.splits import split_of
 from hierjax.io.text import read_text
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.cells import column_key
-from hierjax.io.images.decoding import is_companion, is_image
-from hierjax.io.images.folder import ImageFolder, as_written, is_class_list
+from hierjax.io.images.image_files import is_companion, is_image
+from hierjax.io.images.image_folder import ImageFolder, as_written, is_class_list
 from hierjax.io.images.readers import (
     ImageSpec,
     as_label,

@@ -14,9 +14,15 @@ from hierjax.errors import InputError, check_choice, listing
 from hierjax.io import tfds
 from hierjax.io.cells import column_key
 from hierjax.io.images import candidates
-from hierjax.io.images.folder import ImageFolder
+from hierjax.io.images.image_folder import ImageFolder
+from hierjax.io.images.labelled_images import (
+    FileImages,
+    ImageSource,
+    TfdsImages,
+    digest,
+    vector_width,
+)
 from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
-from hierjax.io.images.sources import FileImages, ImageSource, TfdsImages, digest, vector_width
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import argument, called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column

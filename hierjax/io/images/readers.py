@@ -15,9 +15,9 @@ from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, loose, respelt, whole
 from hierjax.io.arrays import read_arrays
 from hierjax.io.documents import fields_of, read_json
-from hierjax.io.images.decoding import check_pixels, is_companion, is_image
-from hierjax.io.images.folder import ImageFolder
-from hierjax.io.images.sources import ArrayImages, FileImages
+from hierjax.io.images.image_files import check_pixels, is_companion, is_image
+from hierjax.io.images.image_folder import ImageFolder
+from hierjax.io.images.labelled_images import ArrayImages, FileImages
 from hierjax.io.rows import Row
 from hierjax.io.specs import Spec, argument, option, split_names
 from hierjax.io.table import Grid, Header, Table

@@ -15,9 +15,9 @@ from hierjax.io.arff import HIERARCHICAL, read_arff
 from hierjax.io.arrays import read_arrays
 from hierjax.io.cells import as_cell, column_key
 from hierjax.io.documents import json_lines, read_json
-from hierjax.io.images.decoding import files_under
+from hierjax.io.images.image_files import files_under
+from hierjax.io.images.labelled_images import FileImages
 from hierjax.io.images.layouts import read_image_labels
-from hierjax.io.images.sources import FileImages
 from hierjax.io.predictions.columns import (
     UNNAMED,
     Columns,
@@ -28,7 +28,7 @@ from hierjax.io.predictions.columns import (
 )
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.opening import Opening
-from hierjax.io.predictions.tables import from_grid, from_parquet, from_text
+from hierjax.io.predictions.streamed_scores import from_grid, from_parquet, from_text
 from hierjax.io.rows import SAMPLE_ROWS, Row
 from hierjax.io.table import Grid
 from hierjax.io.text import read_text

@@ -13,7 +13,7 @@ from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import Taxonomy, as_name
 from hierjax.io.cells import MISSING, as_number
 from hierjax.io.rows import Row
-from hierjax.io.taxonomies.columns import Body, Column, Layout
+from hierjax.io.taxonomies.column_roles import Body, Column, Layout
 from hierjax.io.taxonomies.headings import as_flag, is_flag
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec

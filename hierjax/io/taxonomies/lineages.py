@@ -12,7 +12,7 @@ from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.cells import MISSING, counts_up
 from hierjax.io.rows import Row
-from hierjax.io.taxonomies.columns import Body, Layout, is_name
+from hierjax.io.taxonomies.column_roles import Body, Layout, is_name
 from hierjax.io.taxonomies.edges import stray_line
 from hierjax.io.taxonomies.source import JOINTS, Source, path_joint
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted

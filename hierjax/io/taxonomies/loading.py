@@ -18,7 +18,7 @@ from hierjax.io.class_lists import read_classes
 from hierjax.io.resolve import ambiguous, report_reading, resolve
 from hierjax.io.specs import split_names
 from hierjax.io.table import as_header
-from hierjax.io.taxonomies import formats
+from hierjax.io.taxonomies import readers
 from hierjax.io.taxonomies.source import open_source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
 from hierjax.paths import PathLike, as_path, file_of, suffix_of
@@ -58,8 +58,8 @@ class TaxonomySource:
                 self._own = Selection(source)
             elif isinstance(source, Hierarchy):
                 self._own = Selection(as_taxonomy(source))
-            elif isinstance(source, str) and source in formats.BUILTINS:
-                self._own = Selection(formats.read_builtin(source))
+            elif isinstance(source, str) and source in readers.BUILTINS:
+                self._own = Selection(readers.read_builtin(source))
             else:
                 self._read(source)
 
@@ -67,16 +67,16 @@ class TaxonomySource:
         if (path := _path_of(given)) and not suffix_of(path) and not as_path(path).exists():
             raise InputError(
                 f"{path!r} is neither a file nor a built-in taxonomy "
-                f"({', '.join(formats.BUILTINS)})." + suggest(path.lower(), formats.BUILTINS)
+                f"({', '.join(readers.BUILTINS)})." + suggest(path.lower(), readers.BUILTINS)
             )
         source = open_source(given, self._given.format)
         if isinstance(source.document, Mapping) and source.document.get("format") == saved.FORMAT:
             self._own = Selection(saved.read_saved(source.document))
             return
         errors = {}
-        for spec, doubt in formats.propose(source, self._given).items():
+        for spec, doubt in readers.propose(source, self._given).items():
             try:
-                reading = formats.read(source, spec)
+                reading = readers.read(source, spec)
                 reading.left_out = [*source.left_out, *reading.left_out]
                 self._candidates[spec] = _Candidate(reading, Selection(reading.taxonomy), doubt)
             except InputError as error:
@@ -233,7 +233,7 @@ def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
 def _given_spec(format: str | None, columns: Sequence[str] | None, header: object) -> TaxonomySpec:
     format = (format or "").lower().replace("_", "-")
     if format:
-        check_choice(format, formats.FORMATS, "format")
+        check_choice(format, readers.FORMATS, "format")
     names = split_names(columns) if isinstance(columns, str) else () if columns is None else columns
     entries = tuple(str(name).strip() for name in names)
     roles = {entry.partition("=")[0] for entry in entries if "=" in entry}

@@ -7,7 +7,7 @@ from hierjax.errors import InputError, suggest, warn
 from hierjax.io.cells import column_key, counts_up
 from hierjax.io.specs import argument
 from hierjax.io.table import Header
-from hierjax.io.taxonomies.columns import SKIP, Body, Column
+from hierjax.io.taxonomies.column_roles import SKIP, Body, Column
 from hierjax.io.taxonomies.headings import (
     LINNAEAN_RANKS,
     header_rows,

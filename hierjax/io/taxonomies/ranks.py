@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 
 from hierjax.io.cells import as_number, counts_up, is_file_name
-from hierjax.io.taxonomies.columns import Column
+from hierjax.io.taxonomies.column_roles import Column
 from hierjax.io.taxonomies.headings import (
     CLASS_IDS,
     LINNAEAN_RANKS,

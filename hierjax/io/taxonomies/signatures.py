@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.io.cells import counts_up, is_file_name
-from hierjax.io.taxonomies.columns import Column
+from hierjax.io.taxonomies.column_roles import Column
 from hierjax.io.taxonomies.edges import code_parents, parent_cells
 from hierjax.io.taxonomies.headings import (
     is_code,

@@ -13,7 +13,7 @@ from hierjax.io.cells import match_all, unquoted
 from hierjax.io.documents import read_json, read_yaml
 from hierjax.io.rows import UNREAD_SUFFIXES, Row
 from hierjax.io.table import Grid, Header
-from hierjax.io.taxonomies.columns import Body
+from hierjax.io.taxonomies.column_roles import Body
 from hierjax.io.text import filled_lines, open_text
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES
 from hierjax.paths import suffix_of

@@ -34,8 +34,8 @@ from hierjax.settings.parts import call_part, is_custom, running, takes
 from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.base import FIRST_STEP, Apply, Donor, StepContext
 from hierjax.training.tasks.custom_loss import Terms, example_axes, gather_outputs, split_result
+from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
 
 _ROWS_TO_SCALE_BY = 50_000
 _MIXUP_STREAM = 2**30  # Beyond any that config.augment splits off.

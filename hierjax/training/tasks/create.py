@@ -6,7 +6,7 @@ from hierjax.config.detection import DetectionConfig
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.hierarchy import Hierarchy
 from hierjax.training.signature import Signature
-from hierjax.training.tasks.base import Task
+from hierjax.training.tasks.task import Task
 
 
 def create_task(

@@ -36,7 +36,7 @@ from hierjax.training.eval_loop import EvalLoop
 from hierjax.training.preemption import StopRequest
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.base import FIRST_STEP, Apply, Donor, StepContext
+from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
 
 _DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
 

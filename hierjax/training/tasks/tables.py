@@ -16,7 +16,7 @@ from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.class_means import add_class_means
-from hierjax.evaluation.estimators import classifier_results, hcoc_results
+from hierjax.evaluation.estimator_metrics import classifier_results, hcoc_results
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of

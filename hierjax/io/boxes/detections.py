@@ -11,12 +11,12 @@ import numpy as np
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
 from hierjax.io.boxes.annotations import box_around, finite_numbers
+from hierjax.io.boxes.box_folder import Folder
 from hierjax.io.boxes.coco import box_of, field, has_box
-from hierjax.io.boxes.folder import Folder
 from hierjax.io.boxes.yolo import text_rows
 from hierjax.io.cells import as_number, column_key, parse_numbers
 from hierjax.io.documents import read_json
-from hierjax.io.images.folder import is_class_list
+from hierjax.io.images.image_folder import is_class_list
 from hierjax.io.table import TABLE_SUFFIXES, Grid
 from hierjax.paths import PathLike, as_path, suffix_of
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from hierjax.errors import InputError
 from hierjax.io import absolute, is_remote
-from hierjax.io.images.decoding import load_image
+from hierjax.io.images.image_files import load_image
 from hierjax.io.tfds import open_split
 
 

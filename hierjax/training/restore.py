@@ -18,7 +18,7 @@ from hierjax.storage.migrations import with_schedule_state
 from hierjax.training.logs import out_of_patience, read_log
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import DifferentRunError, StoredRun
-from hierjax.training.tasks.base import Donor, Task
+from hierjax.training.tasks.task import Donor, Task
 from hierjax.training.train_step import TrainState, create_train_state
 
 _log = logging.getLogger("hierjax")

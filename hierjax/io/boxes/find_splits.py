@@ -15,8 +15,8 @@ from hierjax.errors import InputError, InputWarning, check_choice
 from hierjax.hierarchy.matching import loose
 from hierjax.io import tfds
 from hierjax.io.boxes.annotations import Annotations
+from hierjax.io.boxes.box_folder import Folder, Parts
 from hierjax.io.boxes.coco import coco_parts
-from hierjax.io.boxes.folder import Folder, Parts
 from hierjax.io.boxes.voc import voc_parts
 from hierjax.io.boxes.yolo import yolo_parts
 from hierjax.io.resolve import ambiguous, report_reading, resolve

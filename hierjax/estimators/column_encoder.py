@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_array, validate_data
 
-from hierjax.data.holdout.rows import Rows
+from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.errors import InputError, check_choice, suggest
 from hierjax.io.column_kinds import KINDS, as_categories, as_cells, kind_of
 from hierjax.io.column_numbers import NOTATIONS, choose_notations, differences, readings

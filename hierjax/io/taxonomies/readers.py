@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.table import Grid
-from hierjax.io.taxonomies import documents, edges, lineages, notations
+from hierjax.io.taxonomies import edges, json_yaml, lineages, notations
 from hierjax.io.taxonomies.proposals import propose_for_table
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec
@@ -66,15 +66,15 @@ FORMATS = {
     "obo": Format("[Term] stanzas with is_a links", notations.read_obo),
     "categories": Format(
         "JSON records with a name and a supercategory (COCO) or ranks (iNaturalist)",
-        documents.read_categories,
+        json_yaml.read_categories,
     ),
-    "audioset": Format("JSON records with an id, a name and child_ids", documents.read_child_ids),
+    "audioset": Format("JSON records with an id, a name and child_ids", json_yaml.read_child_ids),
     "mapping": Format(
         "JSON or YAML that gives each name its children, its parents or its ancestors"
     ),
     "nested": Format(
         "JSON or YAML of mappings and lists within each other, or records with children",
-        documents.read_tree,
+        json_yaml.read_tree,
     ),
 }
 
@@ -84,7 +84,7 @@ def propose(source: Source, given: TaxonomySpec) -> Proposals:
     if given.format in _NOTATIONS:
         return {given: ""}
     if source.document is not None:
-        return documents.propose_for_document(source, given)
+        return json_yaml.propose_for_document(source, given)
     found = {} if given.format or given.columns else notations.propose_notations(source)
     if given.header != "auto":
         found = {dataclasses.replace(spec, header=given.header): "" for spec in found}

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from hierjax.errors import InputError
 from hierjax.io.boxes.annotations import Annotations
-from hierjax.io.images.decoding import SUFFIXES, files_under, grouped, is_image
+from hierjax.io.images.image_files import SUFFIXES, files_under, grouped, is_image
 from hierjax.io.splits import ROLES, split_of
 
 # The parts of a data set, each named by a split or a relative path, and read only when chosen.

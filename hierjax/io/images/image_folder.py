@@ -9,7 +9,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy.matching import loose
 from hierjax.io.cells import column_key
 from hierjax.io.class_lists import read_names
-from hierjax.io.images.decoding import files_under, grouped, is_hidden
+from hierjax.io.images.image_files import files_under, grouped, is_hidden
 from hierjax.io.table import Grid
 from hierjax.io.taxonomies.loading import TaxonomySource
 
