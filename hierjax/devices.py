@@ -97,9 +97,19 @@ def ask_main_host(function: Callable[[], T]) -> T:
 
 def ask_every_host(number: int) -> list[int]:
     """Each host's number, in the order of the hosts."""
-    if jax.process_count() == 1:
-        return [number]
-    return np.asarray(multihost_utils.process_allgather(np.int32(number))).tolist()
+    return gather_from_hosts(np.asarray(number, np.int32)).tolist()
+
+
+def host_position() -> tuple[int, int]:
+    """This host's index among those that run this code together, and their number."""
+    return (0, 1) if _in_main_host_call else (jax.process_index(), jax.process_count())
+
+
+def gather_from_hosts(array: np.ndarray) -> np.ndarray:
+    """The array of each host that runs this code, stacked in the order of the hosts."""
+    if host_position()[1] == 1:
+        return array[None]
+    return np.asarray(multihost_utils.process_allgather(array))
 
 
 def copy_from_main_host(tree: T) -> T:
