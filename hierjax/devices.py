@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,41 +22,17 @@ T = TypeVar("T")
 _in_main_host_call = False
 
 
-def join_hosts(coordinator: str, num_processes: int, process_id: int) -> None:
-    """Joins a run on several hosts. Process 0 listens on `coordinator`, and only there."""
-    _disable_preemption_service()
-    jax.distributed.initialize(
-        coordinator,
-        num_processes,
-        process_id,
-        coordinator_bind_address=coordinator,
-        cluster_detection_method="deactivate",
-    )
+def allocate_on_demand() -> None:
+    """Keeps JAX from reserving most of a GPU at its start, so that other processes fit beside it.
+
+    It has no effect once JAX has used a device, or if the user has set the variable.
+    """
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def join_detected_cluster() -> None:
-    """Joins the TPU pod or Slurm job that JAX finds. It may ask a cloud metadata server."""
-    _disable_preemption_service()
-    # Under Slurm JAX gives each task one GPU, even a task with a node to itself. [] keeps them all.
-    tasks, nodes = (os.environ.get(f"SLURM_{name}") for name in ("NTASKS", "STEP_NUM_NODES"))
-    takes_all = tasks is not None and tasks == nodes and "JAX_LOCAL_DEVICE_IDS" not in os.environ
-    jax.distributed.initialize(local_device_ids=[] if takes_all else None)
-
-
-def _disable_preemption_service() -> None:
-    # JAX's preemption service would take SIGTERM before Python sees it. Where an older JAX cannot
-    # turn it off, the training loop's own handler replaces it.
-    if "jax_enable_preemption_service" in jax.config.values:
-        jax.config.update("jax_enable_preemption_service", False)
-
-
-def leave_hosts(status: int) -> None:
-    """Ends this process after a failure, without waiting for hosts that may be waiting for it."""
-    if jax.distributed.is_initialized():
-        shutdown = threading.Thread(target=jax.distributed.shutdown, daemon=True)
-        shutdown.start()
-        shutdown.join(timeout=20)
-        os._exit(status)
+def full_precision() -> contextlib.AbstractContextManager[None]:
+    """Inside it, products of float32 arrays are not rounded to TF32 (GPU) or bfloat16 (TPU)."""
+    return jax.default_matmul_precision("highest")
 
 
 def is_main_host() -> bool:

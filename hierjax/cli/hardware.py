@@ -3,6 +3,7 @@
 import argparse
 
 from hierjax import devices
+from hierjax.cli import cluster
 from hierjax.errors import InputError
 
 
@@ -31,10 +32,12 @@ def set_up(args: argparse.Namespace) -> None:
             raise InputError(f"--coordinator must be HOST:PORT, not {args.coordinator!r}.")
         if not 0 <= args.process_id < args.num_processes:
             raise InputError(f"--process-id must lie from 0 to {args.num_processes - 1}.")
-        devices.join_hosts(*explicit)
+        cluster.join(*explicit)
     elif args.detect_cluster:
         try:
-            devices.join_detected_cluster()
+            cluster.join_detected()
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"JAX found no cluster ({error}) Use --coordinator.") from error
     # One host only: a host that loads a step can hang beside another that compiles it.

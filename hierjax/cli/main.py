@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import hierjax
 from hierjax import devices
+from hierjax.cli import cluster
 from hierjax.cli.messages import plain_messages, say
 from hierjax.errors import InputError, suggest
 from hierjax.io.specs import called_by
@@ -41,14 +42,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + getattr(stop, "signal_number", signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 141  # 128 + SIGPIPE, which Windows does not define.
     except (InputError, OSError) as error:  # A full disk is no fault of the code either.
         status = 2 if isinstance(error, InputError) else 1
         if is_from_custom_code(error):
             traceback.print_exc()
         else:
             say(f"error: {error}")
-        devices.leave_hosts(status)
+        cluster.leave(status)
     return status
 
 
@@ -60,6 +61,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     for name, (module, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:
+            if name not in ("train", "sweep"):  # The others must fit beside a run.
+                devices.allocate_on_demand()
             chosen, implementation = command, importlib.import_module(f"hierjax.cli.{module}")
             implementation.add_arguments(command)
             if hasattr(implementation, "more_help") and {"-h", "--help"} & set(argv):

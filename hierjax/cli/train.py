@@ -50,6 +50,8 @@ def default_workdir(config: str) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
+    if not args.print_config:
+        hardware.set_up(args)  # First, since the config's own code may start JAX.
     config = load_config(args.config, args.overrides)
     if args.print_config:
         from hierjax.config.help import describe_config
@@ -58,7 +60,6 @@ def run(args: argparse.Namespace) -> None:
         return
     config.validate()
     workdir = args.workdir or default_workdir(args.config)
-    hardware.set_up(args)
 
     from hierjax.report import print_results  # Slow to import, so bad flags are refused first.
     from hierjax.training import train

@@ -85,7 +85,7 @@ def _run(path: Path) -> types.ModuleType:
 
 def find_config(name: str | os.PathLike[str]) -> tuple[Path, str]:
     """The file and the variant that `name` stands for."""
-    file, _, variant = os.fspath(name).partition(":")
+    file, variant = split_variant(name)
     if os.path.isfile(file) and file.endswith(".py"):
         return Path(file), variant
     bundled = bundled_configs()
@@ -95,6 +95,13 @@ def find_config(name: str | os.PathLike[str]) -> tuple[Path, str]:
         f"There is no config {file!r}. Give a Python file, or one of {', '.join(bundled)}."
         + suggest(Path(file).stem, bundled)
     )
+
+
+def split_variant(name: str | os.PathLike[str]) -> tuple[str, str]:
+    """What stands before and after the colon of `FILE:VARIANT`. That of a drive is not one."""
+    drive, rest = os.path.splitdrive(name)
+    file, _, variant = rest.partition(":")
+    return drive + file, variant
 
 
 def bundled_configs() -> dict[str, Path]:

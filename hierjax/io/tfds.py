@@ -1,6 +1,9 @@
 """TensorFlow Datasets by random access, which needs no TensorFlow once prepared."""
 
 import functools
+import os
+import sys
+import traceback
 from typing import Any
 
 from hierjax.errors import InputError, suggest
@@ -10,6 +13,10 @@ from hierjax.io.images.image_files import upright_size
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _CROWD_FIELDS = ("is_crowd", "is_difficult")
+_REMEDIES = {
+    "tensorflow": "Run `pip install tensorflow-cpu 'numpy<2.6'`",
+    "tensorflow_metadata": "Run `pip install 'tensorflow-metadata!=1.21.0'`",
+}
 
 
 def is_prepared(path: str) -> bool:
@@ -19,29 +26,58 @@ def is_prepared(path: str) -> bool:
 
 def open_builder(name: str, path: str = "") -> Any:
     """The data set prepared in `path`, or else the one called `name`, downloaded if need be."""
-    import tensorflow_datasets as tfds  # Slow to import, and most runs do without.
-
     try:
-        builder = tfds.builder_from_directory(absolute(path)) if path else tfds.builder(name)
-        if not path and not builder.is_prepared():
+        import tensorflow_datasets as tfds  # Slow to import, and most runs do without.
+
+        if path:
+            return tfds.builder_from_directory(absolute(path))
+        # Given a version, TFDS reads prepared files without the builder, which may need TensorFlow.
+        builder = tfds.builder(name, **{} if ":" in name else {"version": "*.*.*"})
+        if not builder.is_prepared():
             builder.download_and_prepare(file_format="array_record")
-    except ImportError as error:
-        raise InputError(
-            f"TFDS needs another package to prepare {name!r} ({str(error).strip()}). Install it "
-            "(usually `pip install tensorflow-cpu`), or point config.data.path at the data."
-        ) from error
     except Exception as error:  # Its builders and their HTTP clients share no kind of error.
-        cause = " ".join(str(error).split()) or type(error).__name__
-        if "manual" in cause.lower():
-            raise InputError(
-                f"TFDS cannot download {name!r} by itself. Fetch its files as it says, or point "
-                f"config.data.path at the data. It says: {cause}"
-            ) from error
-        raise InputError(
-            f"TFDS could not provide {path or name!r} ({cause:.200}). Check the name and the "
-            "network and try again, or point config.data.path at the data."
-        ) from error
+        raise InputError(_explain(error, path or name)) from error
     return builder
+
+
+def _explain(error: BaseException, name: str) -> str:
+    """Why TFDS failed, from the first error in the chain, and what helps."""
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    first = chain[-1]
+    cause = " ".join(str(first).split()) or type(first).__name__
+    instead = "point config.data.path at the data"
+    importing = [
+        frame.f_globals["__name__"].partition(".")[0]
+        for link in chain
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+        if frame.f_code.co_name == "<module>"
+    ]
+    if importing or isinstance(first, ImportError):
+        package = (importing or [getattr(first, "name", None) or "a package"])[0]
+        remedy = _REMEDIES.get(package, "Install or repair it")
+        return (
+            f"For {name!r}, TFDS needs {package}, which cannot be imported ({cause:.300}). "
+            f"{remedy}, or {instead}."
+        )
+    installed = os.path.dirname(sys.modules["tensorflow_datasets"].__file__ or "")
+    if isinstance(first, FileNotFoundError) and str(first.filename).startswith(installed):
+        return (
+            f"The installed TFDS cannot prepare {name!r}: its package lacks the file "
+            f"{os.path.basename(first.filename)}. Fetch the data yourself, and {instead}."
+        )
+    if type(first).__name__ == "DatasetNotFoundError":
+        return f"TFDS has no data set {name!r}. Check the name, or {instead}."
+    if "manual" in cause.lower():
+        return (
+            f"TFDS cannot download {name!r} by itself. Fetch its files as it says, or {instead}. "
+            f"It says: {cause}"
+        )
+    return (
+        f"TFDS could not provide {name!r} ({type(first).__name__}: {cause:.300}). If a download "
+        f"failed, try again. Otherwise {instead}."
+    )
 
 
 def open_split(builder: Any, split: str, *, image_key: str = "image") -> Any:

@@ -95,7 +95,8 @@ def make_eval_step(task: Task, model_def: ModelDef) -> Callable[..., Any]:
     """The task's predictions for a global batch, on every device of every host."""
 
     def eval_step(weights: Weights, batch: Batch, stop: jax.Array) -> tuple[Any, jax.Array]:
-        outputs = task.predict(model_def.merge(weights), batch)
+        with devices.full_precision():
+            outputs = task.predict(model_def.merge(weights), batch)
         return devices.all_gather(outputs), devices.pmean(stop)
 
     return devices.pmap(eval_step)

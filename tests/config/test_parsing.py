@@ -1,10 +1,11 @@
 import json
+import ntpath
 import re
 
 import pytest
 
 from hierjax import InputError
-from hierjax.config.parsing import load_config, with_absolute_paths
+from hierjax.config.parsing import load_config, split_variant, with_absolute_paths
 from hierjax.config.stored import from_dict, to_dict
 from hierjax.config.variants import classification_losses
 from tests.config.overrides import apply_overrides
@@ -81,3 +82,10 @@ def test_paths_become_absolute_but_names_stay(tmp_path, monkeypatch):
     config = with_absolute_paths(quickstart("--config.data.path=photos"))
     assert config.data.path == str(tmp_path / "photos")
     assert (config.data.train_split, config.hierarchy.source) == ("train", "fashion_mnist")
+
+
+def test_the_colon_of_a_windows_drive_starts_no_variant(monkeypatch):
+    monkeypatch.setattr("os.path.splitdrive", ntpath.splitdrive)
+    assert split_variant(r"C:\work\mine.py") == (r"C:\work\mine.py", "")
+    assert split_variant(r"C:\mine.py:flat,D:\more.py") == (r"C:\mine.py", r"flat,D:\more.py")
+    assert split_variant("quickstart:flat") == ("quickstart", "flat")

@@ -450,6 +450,8 @@ def test_a_prepared_tfds_data_set_by_folder_and_by_name(tmp_path, monkeypatch):
 
     by_name = census("", dataset="tiny_colours", eval_split="test")
     assert by_name == [dict.fromkeys(COLOURS, 5), dict.fromkeys(COLOURS, 1)]
+    monkeypatch.setattr(TinyColours, "_info", lambda self: __import__("not_installed"))
+    assert census("", dataset="tiny_colours", eval_split="test") == by_name  # From its files.
     prepared = tmp_path / "tiny_colours" / "1.0.0"
     assert census(prepared) == [dict.fromkeys(COLOURS, 4), dict.fromkeys(COLOURS, 1)]
     with pytest.raises(InputError, match="no split 'val'"):
@@ -466,6 +468,6 @@ def test_a_prepared_tfds_data_set_by_folder_and_by_name(tmp_path, monkeypatch):
 def test_a_data_set_that_tfds_cannot_fetch_gets_a_message(monkeypatch, error, message):
     builder = mock.Mock(**{"is_prepared.return_value": False})
     builder.download_and_prepare.side_effect = error
-    monkeypatch.setattr("tensorflow_datasets.builder", lambda name: builder)
+    monkeypatch.setattr("tensorflow_datasets.builder", lambda name, version: builder)
     with pytest.raises(InputError, match=message):
         census("", dataset="big")

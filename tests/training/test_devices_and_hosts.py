@@ -2,12 +2,10 @@ import dataclasses
 import json
 import re
 import signal
-from unittest import mock
 
 import pytest
 
 from hierjax import InputError
-from hierjax.devices import join_detected_cluster
 from hierjax.evaluation import Results
 from hierjax.training import load_run, train
 from hierjax.training.run_folder import RunFolder
@@ -90,14 +88,13 @@ def test_a_run_that_only_another_host_holds_does_not_start_over(
         load_run(tmp_path / "run")
 
 
-@pytest.mark.parametrize(("tasks", "ids"), [("2", []), ("8", None)])
-def test_a_slurm_task_with_a_node_to_itself_takes_all_its_gpus(tasks, ids, monkeypatch):
-    monkeypatch.setenv("SLURM_NTASKS", tasks)
-    monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
-    monkeypatch.setattr("hierjax.devices._disable_preemption_service", lambda: None)
-    with mock.patch("jax.distributed.initialize") as initialize:
-        join_detected_cluster()
-    initialize.assert_called_once_with(local_device_ids=ids)
+@pytest.mark.slow
+def test_a_config_may_make_an_array_before_the_hosts_train(photos, tmp_path):
+    command = train_command(tiny_classifier(photos, steps=1), tmp_path / "run")
+    with command[2].open("a") as config:
+        config.write("import jax.numpy as jnp\nCONSTANT = jnp.ones(3)\n")
+    with two_hosts(command) as hosts:
+        assert "on 2 hosts" in "".join(host.finish() for host in hosts)
 
 
 @pytest.mark.parametrize("devices", [1, 2, 8])
