@@ -152,6 +152,11 @@ class Hierarchy:
         """The edges on each node's longest path from the root."""
         return self._topology.depths
 
+    @property
+    def heights(self) -> np.ndarray:
+        """The edges on each node's longest path down to a class."""
+        return self._topology.heights
+
     @cached_property
     def class_counts(self) -> np.ndarray:
         """How many classes lie under each node. A class counts itself."""
@@ -275,16 +280,48 @@ class Hierarchy:
 
     @cached_property
     def _with_background(self) -> "Hierarchy":
-        name, count = "background", self.num_classes
-        while name in self.names:
-            name = f"_{name}_"
-        edges = np.append(self.edges + (self.edges >= count), [[self.root + 1, count]], axis=0)
+        return self._with_classes(np.array([self.root]), ["background"], ["background"])
+
+    def with_unknown(self) -> "Hierarchy":
+        """Adds a class under each inner node, for whatever belongs there and is no known class.
+
+        The classes keep their ids. The unknown class under the inner node v gets the id v, so the
+        root's, "none of these", is class K. Inner ids go up by the number of inner nodes.
+
+        >>> hierarchy = Hierarchy.from_dict({"gull": ["mew", "ivory"], "tern": ["sooty"]})
+        >>> hierarchy.with_unknown().classes
+        ('mew', 'ivory', 'sooty', 'none of these', 'some other gull', 'some other tern')
+        """
+        return self._with_unknown
+
+    @cached_property
+    def _with_unknown(self) -> "Hierarchy":
+        names, display_names = (
+            ["none of these", *(f"some other {name}" for name in written[self.root + 1 :])]
+            for written in (self.names, self.display_names)
+        )
+        return self._with_classes(np.arange(self.root, self.num_nodes), names, display_names)
+
+    def _with_classes(
+        self, parents: np.ndarray, names: Sequence[str], display_names: Sequence[str]
+    ) -> "Hierarchy":
+        """With a further class under each of these inner nodes."""
+        count, added, taken = self.num_classes, len(parents), set(self.names)
+        unique, shown = [], []
+        for name, display_name in zip(names, display_names, strict=True):
+            while name in taken:
+                name, display_name = f"_{name}_", f"_{display_name}_"
+            taken.add(name)
+            unique.append(name)
+            shown.append(display_name)
+        new_edges = np.stack([parents + added, count + np.arange(added)], axis=1)
+        edges = np.concatenate([self.edges + added * (self.edges >= count), new_edges])
         ranks = self._graph.ranks
         graph = self._graph._replace(
-            ranks=ranks and (*ranks[:count], "", *ranks[count:]),
-            names=(*self.classes, name, *self.names[count:]),
-            display_names=(*self.display_names[:count], name, *self.display_names[count:]),
-            num_classes=count + 1,
+            ranks=ranks and (*ranks[:count], *[""] * added, *ranks[count:]),
+            names=(*self.classes, *unique, *self.names[count:]),
+            display_names=(*self.display_names[:count], *shown, *self.display_names[count:]),
+            num_classes=count + added,
             edges=frozen(np.stack(unique_pairs(*edges.T), axis=1)),
         )
         return Hierarchy(graph, self.cut)

@@ -7,11 +7,12 @@ from scipy import sparse
 
 from hierjax import InputError
 from hierjax.data.holdout import pictures
-from hierjax.data.holdout.draw import hold_out, unseen_share
+from hierjax.data.holdout.draw import hold_out
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups, find_groups
 from hierjax.data.holdout.identities import contents_of, hash_of, identities
 from hierjax.data.holdout.partition import Past, Rules, partition
+from hierjax.unknown.fitting import unseen_share
 from tests.photos import scene
 
 

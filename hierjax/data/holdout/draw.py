@@ -49,19 +49,6 @@ def hold_out(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def unseen_share(labels: np.ndarray, groups: np.ndarray) -> float:
-    """The share of new inputs that are expected to belong to classes which the data lack.
-
-    It is the share of examples whose group is the only one of their class (Good, 1953). Those are
-    never held out, so the hold-out does not show how often a class is new.
-    """
-    pairs = np.unique(np.stack([labels, groups], axis=1), axis=0)
-    classes, counts = np.unique(pairs[:, 0], return_counts=True)
-    has_one_label = np.bincount(pairs[:, 1])[groups] == 1
-    is_alone = has_one_label & np.isin(labels, classes[counts == 1])
-    return float(is_alone[labels >= 0].mean()) if (labels >= 0).any() else 0.0
-
-
 def _strata(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each group, the rank of its label. Groups with several labels share the last rank."""
     distinct, ranks = np.unique(labels, return_inverse=True)

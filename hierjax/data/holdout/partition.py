@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierjax.data.holdout.draw import hold_out, unseen_share
+from hierjax.data.holdout.draw import hold_out
 from hierjax.data.holdout.groups import Groups, Split, find_groups
 from hierjax.data.holdout.identities import CONTENT, hash_of
 from hierjax.data.holdout.record import (
@@ -22,6 +22,7 @@ from hierjax.data.holdout.record import (
     SplitRecord,
 )
 from hierjax.errors import InputError
+from hierjax.unknown.fitting import unseen_share
 
 _NOTHING = SplitRecord(np.zeros((0, 3), np.uint64), np.zeros(0, np.int8), np.zeros(0, np.uint64))
 NOTHING_KNOWN = dataclasses.replace(_NOTHING, is_complete=False)  # Of a run without a record.
