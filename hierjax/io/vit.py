@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError, check_choice
-from hierjax.io.documents import read_json
-from hierjax.io.hub import find_model_file, read_tensors
+from hierjax.io.hub import check_tensors, join_attention, read_config, read_tensors
 
 _MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 # timm's config gives only a name. For each size in it: the width, the depth and the heads.
@@ -75,7 +73,7 @@ class ViTSpec:
 
 def read_vit_spec(source: str) -> ViTSpec:
     """From the config files of a repository, of a folder, or beside a `.safetensors` file."""
-    config = _read_config(source, "config.json")
+    config = read_config(source, "config.json")
     try:
         return _of_timm(config) if "architecture" in config else _of_transformers(config, source)
     except InputError as error:
@@ -102,38 +100,18 @@ def read_vit_tensors(
         _join_tensors(tensors, spec)
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights of {source} do not fit its config.json: {error}.") from None
-    for name in sorted(shapes.keys() | tensors.keys()):
-        found = tensors[name].shape if name in tensors else "absent"
-        if found != shapes.get(name):
-            raise InputError(
-                f"The weights of {source} do not fit its config.json: {name} is {found}, and "
-                f"should be {shapes.get(name, 'absent')}."
-            )
+    check_tensors(source, tensors, shapes)
     return tensors
 
 
 def _join_tensors(tensors: dict[str, np.ndarray], spec: ViTSpec) -> None:
-    for query in [name for name in tensors if ".query." in name]:
-        parts = [tensors.pop(query.replace("query", part)) for part in ("query", "key", "value")]
-        tensors[query.replace("query", "qkv")] = np.concatenate(parts, -1)
+    join_attention(tensors)
     (positions,), (token,) = tensors["positions"], tensors.pop("cls_token")
     if len(positions) == spec.grid**2 + 1:  # The class token's position is a constant of it.
         token, positions = token + positions[:1], positions[1:]
     tensors["positions"] = positions.reshape(spec.grid, spec.grid, -1)
     tensors["tokens"] = np.concatenate([token, *tensors.pop("registers", ())])
     tensors["patches.kernel"] = tensors["patches.kernel"].reshape(-1, spec.width)
-
-
-def _read_config(source: str, name: str) -> dict[str, Any]:
-    path = find_model_file(source, name)
-    if not os.path.exists(path):
-        raise InputError(
-            f"{path} does not exist. A transformer's weights do not tell its heads or how its "
-            f"pixels are scaled, so keep the repository's {name} beside them."
-        )
-    if not isinstance(config := read_json(path), dict):
-        raise InputError(f"{path} is no model's config.")
-    return config
 
 
 def _of_transformers(config: dict[str, Any], source: str) -> ViTSpec:
@@ -143,7 +121,7 @@ def _of_transformers(config: dict[str, Any], source: str) -> ViTSpec:
     width, swiglu = int(config["hidden_size"]), bool(config.get("use_swiglu_ffn"))
     mlp_width = int(config["intermediate_size"] if kind == "vit" else width * config["mlp_ratio"])
 
-    pixels = _read_config(source, "preprocessor_config.json")
+    pixels = read_config(source, "preprocessor_config.json")
     is_cropped, size = pixels.get("do_center_crop"), pixels["size"]
     if (
         not pixels.get("do_rescale", True)

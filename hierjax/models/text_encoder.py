@@ -1,0 +1,125 @@
+"""Sentence encoders (Reimers and Gurevych, 2019): BERT or its kin, and a pooling of the tokens."""
+
+import functools
+from collections.abc import Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+
+from hierjax.errors import InputError
+from hierjax.io.bert import EncoderSpec, read_encoder_spec, read_encoder_tensors, read_tokenizer
+from hierjax.models.transformer import Block, layer_norm
+from hierjax.models.weights import set_weights, weights_of
+
+_TEXTS_PER_CALL = 4096
+_FARTHEST_OFFSET = 128  # MPNet tells no greater distances apart.
+
+
+class TextEncoder(nnx.Module):
+    """From token ids to one float32 vector for each text."""
+
+    def __init__(
+        self, spec: EncoderSpec, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs
+    ) -> None:
+        self.spec = spec
+        self.words = nnx.Param(jnp.zeros((spec.vocabulary, spec.width)))
+        self.positions = nnx.Param(jnp.zeros((spec.max_length, spec.width)))
+        if spec.offset_buckets:
+            self.offsets = nnx.Param(jnp.zeros((spec.offset_buckets, spec.heads)))
+        self.norm = layer_norm(spec.width, spec.epsilon, rngs)
+        block = functools.partial(Block, epsilon=spec.epsilon, post_norm=True, dtype=dtype)
+        self.blocks = nnx.List(
+            block(spec.width, spec.heads, spec.mlp_width, rngs=rngs) for _ in range(spec.depth)
+        )
+
+    def __call__(self, ids: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        """Takes `[batch, tokens]`. Padding follows a text, and is -1 or else False in `mask`."""
+        chex.assert_rank(ids, 2)
+        chex.assert_type(ids, int)
+        spec, length = self.spec, ids.shape[1]
+        mask = ids >= 0 if mask is None else mask.astype(bool)
+        x = jnp.take(self.words[...], ids, axis=0, mode="clip") + self.positions[...][None, :length]
+        bias = None
+        if spec.offset_buckets:
+            buckets = jnp.asarray(_offset_buckets(spec))[:length, :length]
+            bias = jnp.take(self.offsets[...].T, buckets, axis=1)
+        x = self.norm(x)
+        for block in self.blocks:
+            x = block(x, mask=mask, bias=bias)
+        x, mask = x.astype(jnp.float32), mask[..., None]
+        if spec.pooling == "cls":
+            pooled = x[:, 0]
+        elif spec.pooling == "max":
+            pooled = jnp.where(mask, x, -1e9).max(axis=1)
+        else:
+            pooled = jnp.where(mask, x, 0).sum(axis=1) / jnp.maximum(mask.sum(axis=1), 1)
+        if not spec.normalise:
+            return pooled
+        return pooled / jnp.sqrt(jnp.maximum(jnp.square(pooled).sum(-1, keepdims=True), 1e-24))
+
+
+def create_text_encoder(
+    source: str, *, pretrained: bool = True, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs
+) -> TextEncoder:
+    """The encoder that a repository or a folder describes."""
+    model = TextEncoder(read_encoder_spec(source), dtype=dtype, rngs=rngs)
+    if pretrained:
+        shapes = {name: array.shape for name, array in weights_of(model).items()}
+        set_weights(model, read_encoder_tensors(source, model.spec, shapes))
+    return model
+
+
+class Tokenizer:
+    """An encoder's tokenizer. `json` is its `tokenizer.json`, with all that is done to a text."""
+
+    def __init__(self, source: str) -> None:
+        import tokenizers  # Images and tables do without it.
+
+        self.spec = read_encoder_spec(source)
+        self.json = read_tokenizer(source, self.spec)
+        try:
+            read = tokenizers.Tokenizer.from_str(self.json)
+            self._tokenizer = read.compile() if hasattr(read, "compile") else read  # From 1.0 on.
+        except Exception as error:  # Before 1.0, it raises this very class.
+            raise InputError(f"Cannot read the tokenizer.json of {source}: {error}") from None
+        self._source = source
+
+    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Each text's ids."""
+        found = []
+        for start in range(0, len(texts), _TEXTS_PER_CALL):
+            end = start + _TEXTS_PER_CALL
+            # Half of a surrogate pair, as in a text that was cut short, is no valid string there.
+            some = [x.encode(errors="replace").decode() for x in texts[start:end]]
+            found += [np.array(x.ids, np.int32) for x in self._tokenizer.encode_batch(some)]
+        if any(ids.max(initial=0) >= self.spec.vocabulary for ids in found):
+            raise InputError(f"The tokenizer of {self._source} has tokens that its weights lack.")
+        return found
+
+
+def padded(tokens: Sequence[np.ndarray], length: int) -> np.ndarray:
+    """`[texts, length]`, with -1 after each text."""
+    ids = np.full((len(tokens), length), -1, np.int32)
+    for row, own in zip(ids, tokens, strict=True):
+        row[: len(own)] = own
+    return ids
+
+
+def padded_length(length: int, spec: EncoderSpec) -> int:
+    """Rounds up to 8, 12, 16, 24, 32, 48 and so on, so that few shapes compile."""
+    unit = 1 << max(length.bit_length() - 2, 2)
+    return min(max(-(-length // unit) * unit, 8), spec.max_length)
+
+
+def _offset_buckets(spec: EncoderSpec) -> np.ndarray:
+    """`[queries, keys]`: T5's buckets, exact for near tokens and logarithmic for far ones."""
+    offsets = np.arange(spec.max_length)[None] - np.arange(spec.max_length)[:, None]
+    half, exact = spec.offset_buckets // 2, spec.offset_buckets // 4
+    distances = np.abs(offsets)
+    far = np.log2(distances.clip(exact) / exact) / np.log2(_FARTHEST_OFFSET / exact)
+    far = np.minimum(exact + (far * (half - exact)).astype(int), half - 1)
+    return (half * (offsets > 0) + np.where(distances < exact, distances, far)).astype(np.int32)
