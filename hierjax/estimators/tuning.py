@@ -56,11 +56,7 @@ def train_networks(
     shapes = [() if is_sparse else _HIDDEN] if hidden is None else [tuple(hidden)]
     if hidden is None and not is_sparse and width >= _WIDE:
         shapes.insert(0, ())  # On embeddings, a linear model is often the better one.
-    strata, split = examples.labels if examples.labels.ndim == 1 else np.zeros(count), None
-    if count >= max(_MIN_TRIAL_ROWS, 3 * len(np.unique(strata))):
-        most = min(_MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS / loss.hierarchy.num_nodes)
-        split = examples.hold_out(min(0.2, max(most, _MIN_TRIAL_ROWS) / count), seed)
-
+    split = _trial_split(examples, loss, seed)
     models = [_Model(examples, bias, loss, parameters, seed, shape, split) for shape in shapes]
     if split and models[1:]:  # Their mean, unless one alone is better.
         probs = [model.trial(model.best).probs for model in models]
@@ -81,6 +77,31 @@ def train_networks(
         networks += map(model.fitted, range(members))
         chosen.append(used)
     return networks, chosen
+
+
+def train_folds(
+    examples: WeightedRows, folds: list[np.ndarray], loss: Objective, seed: int
+) -> list[Layers]:
+    """A network for each of these sets of rows. They are trained side by side, as one ensemble."""
+    features, bias = examples.features, np.zeros(loss.hierarchy.num_classes)
+    hidden = () if sparse.issparse(features) or features.shape[1] >= _WIDE else _HIDDEN
+    split = _trial_split(examples, loss, seed)
+    model = _Model(examples, bias, loss, ClassifierParameters(), seed, hidden, split)
+    share = np.clip(_LEAST_STEPS / model.optimization.steps, _TRIAL_SHARE, 1)
+    networks = model.train(folds, model.best, share)
+    return [[(kernel / model.length, first), *rest] for (kernel, first), *rest in networks]
+
+
+def _trial_split(
+    examples: WeightedRows, loss: Objective, seed: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows that trials train on and are scored on, if there are enough."""
+    count = len(examples.labels)
+    strata = examples.labels if examples.labels.ndim == 1 else np.zeros(count)
+    if count < max(_MIN_TRIAL_ROWS, 3 * len(np.unique(strata))):
+        return None
+    most = min(_MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS / loss.hierarchy.num_nodes)
+    return examples.hold_out(min(0.2, max(most, _MIN_TRIAL_ROWS) / count), seed)
 
 
 class _Trial(NamedTuple):
@@ -117,24 +138,24 @@ class _Model:
         self.best = _search(_grids(features, self.hidden, self.parameters, rng), self._is_better)
 
     def train(
-        self, rows: np.ndarray, regularisation: Regularisation, share: float, number: int = 0
-    ) -> Layers:
-        """A new network, after a share of the steps."""
+        self, folds: list[np.ndarray], regularisation: Regularisation, share: float, number: int = 0
+    ) -> list[Layers]:
+        """A new network for each set of rows, after a share of the steps."""
         features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
         sizes = [features.shape[1], *self.hidden, len(self.bias)]
         *inner, (kernel, _) = network.initial_layers(sizes, rng)
         layers = [*inner, (0 * kernel, self.bias.astype(np.float32))]
         steps = math.ceil(share * self.optimization.steps)
-        job = Job(layers, rows, labels[rows], weights[rows], regularisation, rng)
-        (layers,) = self.fitter.train([job], dataclasses.replace(self.optimization, steps=steps))
-        if not np.isfinite(network.packed([layers])).all():
+        jobs = [Job(layers, x, labels[x], weights[x], regularisation, rng) for x in folds]
+        networks = self.fitter.train(jobs, dataclasses.replace(self.optimization, steps=steps))
+        if not np.isfinite(network.packed(networks)).all():
             raise InputError("Training diverged. Lower learning_rate.")
-        return layers
+        return networks
 
     def fitted(self, number: int) -> Layers:
         """A network for the rows as they were given, trained on all of them."""
-        layers = self.train(np.arange(len(self.examples.labels)), self.best, 1, number)
+        (layers,) = self.train([np.arange(len(self.examples.labels))], self.best, 1, number)
         if self.hidden or not sparse.issparse(self.examples.features):
             return layers
         # The penalty that ranks classes best leaves a linear model underconfident.
@@ -144,7 +165,7 @@ class _Model:
     def trial(self, regularisation: Regularisation) -> _Trial:
         if regularisation not in self.trials:
             assert self.split is not None
-            layers = self.train(self.split[0], regularisation, _TRIAL_SHARE)
+            (layers,) = self.train([self.split[0]], regularisation, _TRIAL_SHARE)
             logits = network.logits_of(layers, self.examples.features[self.split[1]])
             scaled = ((self.loss.probabilities(x * logits), x) for x in self.loss.scales)
             found = (_Trial(self.risks(probs), probs, scale) for probs, scale in scaled)
