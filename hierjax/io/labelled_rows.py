@@ -17,6 +17,8 @@ from hierjax.paths import PathLike
 
 Labels = list[str] | list[tuple[str, ...]]
 
+_PER_ROW = ("features", "labels", "weights", "places")
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -56,16 +58,21 @@ class LabelledRows:
       features: Floats, with NaN for gaps. If some columns hold text, they are objects.
       labels: Text, or for several labels per row, tuples of it.
       weights: Each row's weight in training, which only an ARFF file gives.
+      places: Where each row was read, as in "train.csv:12", or else its number.
+      unlabelled: The rows of the same files that have no label, with the columns that were read.
     """
 
     features: np.ndarray
     labels: np.ndarray
     layout: Layout
     weights: np.ndarray
+    places: np.ndarray
+    unlabelled: tuple["LabelledRows", ...] = ()
 
     @classmethod
     def of(cls, features: np.ndarray, columns: Sequence[str], labels: np.ndarray) -> "LabelledRows":
-        return cls(features, labels, Layout(tuple(columns)), np.ones(len(labels)))
+        count = len(labels)
+        return cls(features, labels, Layout(tuple(columns)), np.ones(count), np.arange(count))
 
     @property
     def columns(self) -> Sequence[str]:
@@ -99,15 +106,15 @@ class LabelledRows:
         return dataclasses.replace(self, features=features, layout=layout)
 
     def take(self, rows: np.ndarray) -> "LabelledRows":
-        return LabelledRows(self.features[rows], self.labels[rows], self.layout, self.weights[rows])
+        return dataclasses.replace(self, **{x: getattr(self, x)[rows] for x in _PER_ROW})
 
     @classmethod
     def joined(cls, parts: Sequence["LabelledRows"]) -> "LabelledRows":
         if not parts[1:]:
             return parts[0]
-        arrays = zip(*((x.features, x.labels, x.weights) for x in parts), strict=True)
-        features, labels, weights = map(np.concatenate, arrays)
-        return cls(features, labels, parts[0].layout, weights)
+        arrays = {x: np.concatenate([getattr(part, x) for part in parts]) for x in _PER_ROW}
+        unlabelled = dict.fromkeys(rows for part in parts for rows in part.unlabelled)
+        return cls(**arrays, layout=parts[0].layout, unlabelled=tuple(unlabelled))
 
 
 def read_like(
@@ -171,12 +178,16 @@ def read_rows(
     else:
         found = np.array(respelt([named(str(label)) for label in labels], names), str)
     weights = cells.column(WEIGHT) if WEIGHT in cells.headings else np.ones(len(found))
-    rows = LabelledRows(features, found, layout, np.array(weights, float))
+    places = np.fromiter((f"{cells.path}:{line}" for line in cells.lines), object)
+    rows = LabelledRows(features, found, layout, np.array(weights, float), places)
     labelled = np.flatnonzero([label not in (NO_LABEL, (NO_LABEL,)) for label in found.tolist()])
     if not len(labelled):
         raise InputError(f"{cells.path} has no row with a label.")
     _report(cells, layout, len(labelled), is_weighted=bool((rows.weights != 1).any()))
-    return rows if len(labelled) == len(found) else rows.take(labelled)
+    if len(labelled) == len(found):
+        return rows
+    others = rows.take(np.setdiff1d(np.arange(len(found)), labelled))
+    return dataclasses.replace(rows.take(labelled), unlabelled=(others,))
 
 
 def _as_path(steps: tuple[str, ...], is_name: Knows) -> str:

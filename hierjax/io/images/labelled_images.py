@@ -70,19 +70,24 @@ class FileImages:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ArrayImages:
-    """Images of one size, or the rows of embeddings that stand for them, in memory."""
+    """Images of one size, or the rows of embeddings that stand for them, in memory.
+
+    `places` says where each was read, as in "train.npz:12", if they come from files.
+    """
 
     images: np.ndarray
     labels: np.ndarray
     names: Sequence[str]
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    places: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.images)
 
     def take(self, rows: np.ndarray) -> "ArrayImages":
         columns = _rows_of(self.columns, rows)
-        return ArrayImages(self.images[rows], self.labels[rows], self.names, columns)
+        places = [self.places[row] for row in rows] if self.places else ()
+        return ArrayImages(self.images[rows], self.labels[rows], self.names, columns, places)
 
     def read(
         self, index: int, at_least: int = 0, white_level: float = 0

@@ -226,7 +226,8 @@ def read_shards(spec: ImageSpec, data: ImageFolder) -> Reading:
                 f"The labels in {paths[0]} are numbers. Name them, one per line, in "
                 f"{data.root / 'classes.txt'}."
             )
-    images = ArrayImages(np.concatenate(inputs), *_numbered(texts, spec, data), columns)
+    places = [f"{path}:{i}" for path, x in zip(paths, inputs, strict=True) for i in range(len(x))]
+    images = ArrayImages(np.concatenate(inputs), *_numbered(texts, spec, data), columns, places)
     return Reading(images, left_out)
 
 
