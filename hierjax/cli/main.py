@@ -23,7 +23,7 @@ _COMMANDS = {
     "sweep": ("sweep", "Train variants over seeds and settings, and write a paper's table."),
     "eval": ("evaluate", "Score runs, or another model's predictions, at every level."),
     "predict": ("predict", "Apply a run to new images, table rows or arrays."),
-    "export": ("export", "Write a run's model as safetensors, for use elsewhere."),
+    "export": ("export", "Write a run's answers as ONNX or StableHLO, or its weights."),
     "show": ("show", "Print a taxonomy, its levels and anything suspicious in it."),
 }
 
