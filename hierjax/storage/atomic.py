@@ -5,10 +5,12 @@ the next reader or writer completes the renaming.
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -75,9 +77,28 @@ def visible_names(folder: Any) -> set[str]:
     return {path.name for path in paths if not path.name.startswith(".")}
 
 
+def has_locks(path: Any) -> bool:
+    """Whether the system holds locks at `path`. A bucket has none, nor has Lustre without flock.
+
+    A file that stands in for a lock would outlive a killed job, and block it from resuming.
+    """
+    if is_remote(path) or sys.platform == "win32":
+        return not is_remote(path)
+    import fcntl
+
+    try:
+        folder = os.open(next(filter(os.path.isdir, absolute(path).parents)), os.O_RDONLY)
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+    return True
+
+
 def lock_file(path: Any) -> Any:
-    """Where the lock called `path` is kept. A bucket has no locks, so its are on this machine."""
-    if is_remote(path):
+    """Where the lock called `path` is kept: on this machine, if its own place has no locks."""
+    if not has_locks(path):
         return cache_directory("locks") / hashlib.sha256(os.fsencode(path)).hexdigest()
     return path
 

@@ -23,7 +23,7 @@ from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes,
 from hierjax.io.resolve import quietly
 from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
 from hierjax.paths import file_of
-from hierjax.storage.atomic import lock_file
+from hierjax.storage.atomic import has_locks, lock_file
 from hierjax.storage.checkpoints import Checkpoints
 from hierjax.storage.formats import RUN
 from hierjax.training.stored_run import CONFIGS, StoredRun
@@ -168,8 +168,8 @@ class RunFolder:
             return True
 
     def check_claim(self) -> None:
-        """Stops a run whose bucket folder a run on another machine has taken over."""
-        if is_remote(self.path) and (self.path / ".owner").read_text() != self._token:
+        """Stops a run if, in a folder without locks, one on another machine has taken over."""
+        if not has_locks(self.path / ".lock") and (self.path / ".owner").read_text() != self._token:
             raise InputError(f"Another run has taken over {self.name}, so this one stops.")
 
     def _claim(self, stack: contextlib.ExitStack) -> None:
@@ -186,13 +186,14 @@ class RunFolder:
             ) from None
         except OSError as error:
             raise InputError(f"Cannot use {self.name} as a run folder: {error}.") from error
-        if is_remote(self.path):
+        if not has_locks(self.path / ".lock"):
             (self.path / ".owner").write_text(self._token)
 
     def _remove_if_unused(self, new_parents: list[Any]) -> None:
         """A command that was refused leaves no folder behind."""
-        with contextlib.suppress(OSError), filelock.FileLock(self.path / ".lock", timeout=0):
-            if os.listdir(self.path) == [".lock"]:
+        lock = lock_file(self.path / ".lock")
+        with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):
+            if set(os.listdir(self.path)) <= {".lock", ".owner"}:
                 shutil.rmtree(self.path)
                 for parent in new_parents:
                     os.rmdir(parent)
