@@ -38,5 +38,5 @@ compare: $(VENV)/.installed-dev $(PEERS)/.installed
 
 $(PEERS)/.installed:
 	$(CONDA) create --yes --prefix $(abspath $(PEERS)) --override-channels --channel conda-forge \
-		"detectron2=0.6=cpu*" safetensors timm transformers
+		"detectron2=0.6=cpu*" safetensors sentence-transformers timm transformers
 	touch $@
