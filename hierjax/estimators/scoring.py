@@ -45,6 +45,10 @@ class _Scorer:
             return _of_lists(model, X, y, sample_weight)[self.metric]
         return _of_one_label(model, X, y, sample_weight)[self.metric]
 
+    def _accept_sample_weight(self) -> bool:
+        """What scikit-learn's searches ask of each scorer in a dict."""
+        return self.metric in ONE_LABEL
+
 
 def default_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     check_is_fitted(model)
