@@ -6,7 +6,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import jinja2
@@ -50,6 +50,17 @@ def render_page(
     sections = [("Summary", list(filter(None, summary)))] if any(summary) else []
     for family in named.families():
         sections += sections_of(family, is_terminal=False)
+    return render_sections(title, sections, "Report", runs, notes)
+
+
+def render_sections(
+    title: str,
+    sections: Sequence[tuple[str, Sequence[Row]]],
+    kind: str,
+    runs: Mapping[str, str] | None = None,
+    notes: Sequence[str] = (),
+) -> str:
+    """A page whose footer names its `kind`. `runs` describes each result under the title."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -64,7 +75,7 @@ def render_page(
     )
     source = importlib.resources.files("hierjax.report").joinpath("page.html").read_text("utf-8")
     return environment.from_string(source).render(
-        title=title, runs=runs, notes=notes, sections=sections, version=__version__
+        title=title, kind=kind, runs=runs or {}, notes=notes, sections=sections, version=__version__
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.errors import InputError, warn
+from hierjax.hierarchy import Hierarchy
 from hierjax.models.weights import ModelDef, Weights, check_shapes, initial_weights
 from hierjax.storage.checkpoints import Tree
 from hierjax.storage.migrations import with_schedule_state
@@ -85,9 +86,7 @@ def starting_point(
             state = from_checkpoint(state, checkpoint)
             _log.info("Resuming %s at step %d of %d.", folder.name, step, config.steps)
         else:
-            given = _starting_weights(config.init_from, task, model_def)
-            create = functools.partial(task.create_model, pretrained=True)
-            weights = initial_weights(create, config.seed, given)
+            weights = _starting_weights(config, task, model_def)
             state = jax.device_get(create_train_state(model_def, weights, config))
         task.check_restored(state.weights)
         with folder.describing(
@@ -118,19 +117,47 @@ def _check_sizes(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left:
         )
 
 
-def _starting_weights(init_from: str, task: Task, model_def: ModelDef) -> Weights:
-    """The weights that are not drawn at random, with those of the run `init_from` that fit."""
-    if not init_from:
-        return task.starting_weights()[0]
-    folder = RunFolder(init_from)
+def _starting_weights(config: GradientConfig, task: Task, model_def: ModelDef) -> Weights:
+    """A new model's weights, with those of the run `init_from` that fit."""
+    create = functools.partial(task.create_model, pretrained=True)
+    if not config.init_from:
+        return initial_weights(create, config.seed, task.starting_weights()[0])
+    folder = RunFolder(config.init_from)
     if (latest := folder.checkpoints.load_latest()) is None:
         raise InputError(f"config.init_from names {folder.name}, which has no checkpoint.")
     settings = folder.read_run().config.get("model", {})
-    donor = Donor(stored_weights(latest[1]), folder.read_hierarchy().classes, settings)
+    theirs = folder.read_hierarchy()
+    donor = Donor(stored_weights(latest[1]), theirs.classes, settings)
     given, offered = task.starting_weights(donor)
     shapes = {name: shape.shape for name, shape in model_def.shapes.items()}
     borrowed = {name: array for name, array in offered.items() if shapes.get(name) == array.shape}
+    weights = initial_weights(create, config.seed, given | borrowed)
+    matched = {}
+    for name in sorted(donor.weights.keys() & weights.keys()):
+        if theirs != task.hierarchy and (name not in borrowed or name.startswith("head.")):
+            array = _by_class_name(donor.weights[name], theirs, weights[name], task.hierarchy)
+            matched |= {} if array is None else {name: array}
+    borrowed |= matched
     if not borrowed.keys() & model_def.trained:
         raise InputError(f"No weight of {folder.name} fits this model. Check config.init_from.")
     _log.info("Starting from %d of %d arrays of %s.", len(borrowed), len(shapes), folder.name)
-    return given | borrowed
+    if matched:
+        kept = len({*theirs.classes} & {*task.hierarchy.classes})
+        _log.info("%d of %d classes keep their weights.", kept, task.hierarchy.num_classes)
+    return weights | matched
+
+
+def _by_class_name(old: Any, theirs: Hierarchy, new: Any, ours: Hierarchy) -> np.ndarray | None:
+    """The array `new`, with the entries of `old` for the names that both hierarchies have.
+
+    It is None unless their last axes, and only those, run over the classes or over the nodes.
+    """
+    below_root = ([*x.names[: x.root], *x.names[x.root + 1 :]] for x in (theirs, ours))
+    for before, now in ((theirs.classes, ours.classes), below_root):
+        others = old.shape[:-1]
+        if (old.shape, new.shape) == ((*others, len(before)), (*others, len(now))):
+            _, source, target = np.intersect1d(before, now, return_indices=True)
+            merged = np.array(new)
+            merged[..., target] = old[..., source]
+            return merged if len(target) else None
+    return None

@@ -5,6 +5,7 @@ It holds names and numbers only. A run's custom parts come from the config that 
 
 import dataclasses
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.config.fingerprints import PYTHON, fingerprints
 from hierjax.config.hcoc import HCOCConfig
+from hierjax.config.parsing import load_config, override, with_absolute_paths
 from hierjax.config.stored import (
     ABSENT,
     as_json,
@@ -28,7 +30,7 @@ from hierjax.data.holdout.partition import Partition
 from hierjax.errors import InputError, as_flag, listing
 from hierjax.hierarchy import Hierarchy
 from hierjax.settings.parts import custom_parts
-from hierjax.settings.schema import Setting, set_all, settings
+from hierjax.settings.schema import Setting, copy_config, set_all, settings
 from hierjax.storage.code_digests import digest_of_version_2
 from hierjax.storage.formats import RUN
 from hierjax.training.signature import Signature
@@ -110,6 +112,21 @@ class StoredRun:
         edited = (key for key in self._other_code(given) if self.parts[key]["python"] == PYTHON)
         changes = [f"config.{key} has other code" for key in edited]
         return given, changes + [f"config.{key} is added or left out" for key in added]
+
+    def overridden(
+        self, name: str, given: RunConfig | str | os.PathLike[str] | None, overrides: Sequence[str]
+    ) -> tuple[RunConfig, list[str]]:
+        """Like `restore`, from a config or its file, and with flags such as a new data path."""
+        if given is not None:
+            given = copy_config(given) if isinstance(given, RunConfig) else load_config(given)
+        config, changes = self.restore(name, given)
+        hierarchy = to_dict(config.hierarchy)
+        override(config, overrides)
+        if config.task != "hcoc" and to_dict(config.hierarchy) != hierarchy:
+            raise InputError("A run keeps the hierarchy that it was trained with. Drop that flag.")
+        config = with_absolute_paths(config)
+        config.validate()
+        return config, changes
 
     def check_resumable(
         self, name: str, config: RunConfig, *, steps_left: bool, is_scored: bool = True
