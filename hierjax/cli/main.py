@@ -1,4 +1,4 @@
-"""`hierjax train | sweep | eval | predict | export | show`."""
+"""`hierjax train | sweep | eval | predict | review | export | show`."""
 
 import argparse
 import importlib
@@ -23,6 +23,7 @@ _COMMANDS = {
     "sweep": ("sweep", "Train variants over seeds and settings, and write a paper's table."),
     "eval": ("evaluate", "Score runs, or another model's predictions, at every level."),
     "predict": ("predict", "Apply a run to new images, table rows or arrays."),
+    "review": ("review", "Rank the labels of a run's data that deserve a second look."),
     "export": ("export", "Write a run's answers as ONNX or StableHLO, or its weights."),
     "show": ("show", "Print a taxonomy, its levels and anything suspicious in it."),
 }

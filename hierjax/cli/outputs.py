@@ -45,7 +45,7 @@ def _identity(path: str) -> tuple[int, int]:
 
 
 def _is_answers(path: str) -> bool:
-    """Whether `hierjax predict` wrote this text file."""
+    """Whether `hierjax predict` or `review` wrote this text file."""
     with open(path, "rb") as file:
         start = file.read(400)
-    return b"node_probability" in start or b"Best class" in start
+    return any(word in start for word in (b"node_probability", b"label_probability", b"Best class"))
