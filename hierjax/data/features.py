@@ -1,11 +1,11 @@
-"""A frozen backbone's features, computed once for each set of images and kept in the cache."""
+"""A frozen backbone's features, computed once for each image and kept in the cache."""
 
 import dataclasses
 import functools
 import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,11 +14,12 @@ import PIL
 
 from hierjax import devices
 from hierjax.data.batches import Batch, BatchRequest, Examples, evaluation_batches, relabel
-from hierjax.data.cache import cached
+from hierjax.data.feature_cache import ShardedRows, cached_features
+from hierjax.data.holdout import identities
 from hierjax.data.images import ImageExamples
 from hierjax.errors import InputError
 from hierjax.io.hub import find_model_file
-from hierjax.io.images.labelled_images import digest, stamp
+from hierjax.io.images.labelled_images import ArrayImages, digest, stamp
 from hierjax.io.progress import progress
 from hierjax.models.backbones import create_backbone, create_transformer, transformer_spec
 from hierjax.models.classifier import pooled_features
@@ -28,6 +29,7 @@ from hierjax.models.weights import ModelDef, Weights, initial_weights
 _VERSION = 2  # Raise it when the same settings come to give other features.
 _IMAGES_PER_DEVICE = 32
 _IMAGES_IN_CPU_CACHE = 2
+_ROWS_TO_SCALE_BY = 50_000
 
 _log = logging.getLogger("hierjax")
 
@@ -36,15 +38,20 @@ _log = logging.getLogger("hierjax")
 class FeatureExamples:
     """Gives float32 `inputs` and `labels`."""
 
-    features: np.ndarray
+    rows: np.ndarray | ShardedRows
     labels: np.ndarray
     groups = None
 
+    @functools.cached_property
+    def features(self) -> np.ndarray:
+        """All the rows, read into memory."""
+        return self.rows[:]
+
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.rows)
 
     def load(self, request: BatchRequest) -> Batch:
-        return {"inputs": self.features[request.indices], "labels": self.labels[request.indices]}
+        return {"inputs": self.rows[request.indices], "labels": self.labels[request.indices]}
 
 
 class FeatureExtractor:
@@ -67,6 +74,12 @@ class FeatureExtractor:
             return create_transformer(self._source, rngs=rngs)
         return create_backbone(self._backbone, weights=self._source, rngs=rngs)
 
+    def embed(self, weights: Weights, images: jax.Array) -> jax.Array:
+        """The backbone as a pure function."""
+        # The cache outlives the hardware, so its content must not depend on it.
+        with jax.default_matmul_precision("highest"):
+            return pooled_features(self._model_def.merge(weights), images)
+
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features of cropped uint8 images, as many as the local devices divide."""
         return np.asarray(self._forward(self._weights_on_devices, images))
@@ -77,9 +90,9 @@ class FeatureExtractor:
         return all(np.asarray(x).tobytes().hex() == self.checksum for x in stored)
 
     def examples(self, images: Any) -> FeatureExamples:
-        """The features of these examples. For built-in data, the whole source's are cached."""
+        """The features of these examples. Those of the built-in data are cached by content."""
         if not isinstance(images, ImageExamples):
-            return FeatureExamples(**self._compute(images))
+            return self._uncached(images)
         if not images.has_pictures:
             raise InputError(
                 "config.data holds embeddings, which need no backbone. Use the config "
@@ -93,10 +106,18 @@ class FeatureExtractor:
             PIL.__version__,
             float(config.white_level),
         )
-        key = digest([_VERSION, self.checksum, preprocessing, source.fingerprint()])
-        whole = cached("features", key, lambda: self._compute(ImageExamples.whole(source, config)))
-        labels = relabel(whole["labels"][images.indices], images.node_ids)
-        return FeatureExamples(whole["features"][images.indices], labels)
+        # The digest of an array's content does not tell its shape.
+        layout = isinstance(source, ArrayImages) and (source.images.shape[1:], source.images.dtype)
+        encoder = digest([_VERSION, self.checksum, preprocessing, layout])
+        found, labels = identities.of_images(source, config.path)
+
+        def compute(rows: np.ndarray) -> Iterator[np.ndarray]:
+            some = dataclasses.replace(images, indices=images.indices[rows])
+            return (features for features, _ in self._batches(some))
+
+        keys = found[images.indices, identities.CONTENT]
+        features = cached_features(encoder, keys, compute, "image")
+        return FeatureExamples(features, relabel(labels[images.indices], images.node_ids))
 
     @functools.cached_property
     def _weights_on_devices(self) -> Weights:
@@ -105,32 +126,31 @@ class FeatureExtractor:
     @functools.cached_property
     def _forward(self) -> Callable[[Weights, np.ndarray], jax.Array]:
         def forward(weights: Weights, images: jax.Array) -> jax.Array:
-            # The cache outlives the hardware, so its content must not depend on it.
-            with jax.default_matmul_precision("highest"):
-                model = self._model_def.merge(jax.tree.map(lambda copies: copies[0], weights))
-                if self._backbone != "vit" or jax.default_backend() != "cpu":
-                    return pooled_features(model, images)
-                # A few images at a time stay in the CPU's cache, which more than doubles the speed.
-                count = math.gcd(len(images), _IMAGES_IN_CPU_CACHE)
-                chunks = images.reshape(-1, count, *images.shape[1:])
-                features = jax.lax.map(functools.partial(pooled_features, model), chunks)
-                return features.reshape(len(images), -1)
+            embed = functools.partial(self.embed, jax.tree.map(lambda copies: copies[0], weights))
+            if self._backbone != "vit" or jax.default_backend() != "cpu":
+                return embed(images)
+            # A few images at a time stay in the CPU's cache, which more than doubles the speed.
+            count = math.gcd(len(images), _IMAGES_IN_CPU_CACHE)
+            chunks = images.reshape(-1, count, *images.shape[1:])
+            return jax.lax.map(embed, chunks).reshape(len(images), -1)
 
         return devices.map_over_local_devices(forward)
 
-    def _compute(self, examples: Examples) -> dict[str, np.ndarray]:
-        _log.info("Computing the features of %d images.", len(examples))
+    def _batches(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The features and the labels of one batch after another."""
         batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
-        features, labels = [], []
-        with (
-            evaluation_batches(examples, batch_size, whole=True) as batches,
-            progress("Features", len(examples), "image", is_aside=True) as bar,
-        ):
+        with evaluation_batches(examples, batch_size, whole=True) as batches:
             for indices, batch in batches:
-                features.append(self(batch["inputs"])[: len(indices)])
-                labels.append(batch["labels"][: len(indices)])
-                bar.update(len(indices))
-        return {"features": np.concatenate(features), "labels": np.concatenate(labels)}
+                yield self(batch["inputs"])[: len(indices)], batch["labels"][: len(indices)]
+
+    def _uncached(self, examples: Examples) -> FeatureExamples:
+        _log.info("Computing the features of %d images.", len(examples))
+        batches = []
+        with progress("Features", len(examples), "image", is_aside=True) as bar:
+            for batch in self._batches(examples):
+                batches.append(batch)
+                bar.update(len(batch[0]))
+        return FeatureExamples(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def shared_extractor(backbone: str, weights: str) -> FeatureExtractor:
@@ -147,8 +167,10 @@ def _last_extractor(backbone: str, weights: str, files: object) -> FeatureExtrac
     return FeatureExtractor(backbone, weights)
 
 
-def feature_scale(features: np.ndarray) -> Weights:
-    """What a head standardises these features by."""
+def feature_scale(rows: np.ndarray | ShardedRows) -> Weights:
+    """What a head standardises these features by. Of very many, it reads an even sample."""
+    sample = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_TO_SCALE_BY))
+    features = rows[sample.round().astype(int)]
     # The floor keeps a feature that hardly ever fires from being blown up.
     spread = np.maximum(features.std(axis=0), 0.01 * features.std() + 1e-12)
     return {

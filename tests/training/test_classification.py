@@ -134,7 +134,7 @@ class TestFrozenBackbone:
             return bool(calls)
 
         assert [computes(), computes()] == [True, False]
-        for cached in (tmp_path / "cache" / "features").iterdir():
+        for cached in (tmp_path / "cache" / "features").rglob("*.npy"):
             cached.write_bytes(cached.read_bytes()[:500])
         assert computes()
         config.data.eval_crop = 1.0
@@ -147,3 +147,23 @@ class TestFrozenBackbone:
         os.truncate(photo, before.st_size)
         os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
         assert computes()
+
+    def test_only_new_photos_are_computed(self, config, tmp_path, monkeypatch, caplog):
+        def colours(_, images):
+            return np.resize(images.mean(axis=(1, 2)).T, (512, len(images))).T
+
+        monkeypatch.setattr(FeatureExtractor, "__call__", colours)
+        assert len(ClassificationTask(config).data.train) == 40
+        config.data.path = str((tmp_path / "photos").rename(tmp_path / "moved"))
+        config.hierarchy.source = str(tmp_path / "moved" / "taxonomy.csv")
+        (tmp_path / "moved/taxonomy.csv").write_text(TAXONOMY + "bird,jay\n")
+        (tmp_path / "moved/train/crow/crow0.png").rename(tmp_path / "moved/train/oak/x.png")
+        write_class_folders(tmp_path / "moved/train", 3, seed=5, colours={"jay": (90, 90, 250)})
+        with caplog.at_level("INFO", "hierjax"):
+            cached = ClassificationTask(config).data.train
+        assert "Computing the features of 3 image(s). The other 40 are cached." in caplog.text
+        monkeypatch.setenv("HIERJAX_CACHE", str(tmp_path / "empty"))
+        np.testing.assert_array_equal(
+            cached.features, ClassificationTask(config).data.train.features
+        )
+        assert np.bincount(cached.labels).tolist() == [9, 3, 11, 10, 10]

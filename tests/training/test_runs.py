@@ -139,7 +139,7 @@ def test_another_class_order_is_refused(workdir, reordered):
 
 @pytest.mark.parametrize("same_order", [True, False])
 @pytest.mark.slow
-def test_starting_from_another_run_takes_its_head_only_for_the_same_order(
+def test_starting_from_another_run_takes_its_head_in_any_class_order(
     trained, config, reordered, tmp_path, same_order
 ):
     config = dataclasses.replace(
@@ -150,7 +150,10 @@ def test_starting_from_another_run_takes_its_head_only_for_the_same_order(
     state, donor = final_state(tmp_path / "run"), final_state(trained[0])
     stem = "params.backbone.stages.0.0.conv.kernel"
     np.testing.assert_array_equal(state[stem], donor[stem])
-    assert (state["params.head.kernel"] == donor["params.head.kernel"]).all() == same_order
+    ours, theirs = (RunFolder(x).read_hierarchy().classes for x in (tmp_path / "run", trained[0]))
+    assert (ours == theirs) == same_order
+    head = "params.head.kernel"
+    np.testing.assert_array_equal(state[head], donor[head][:, [*map(theirs.index, ours)]])
 
 
 @pytest.mark.slow
