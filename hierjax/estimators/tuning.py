@@ -80,13 +80,17 @@ def train_networks(
 
 
 def train_folds(
-    examples: WeightedRows, folds: list[np.ndarray], loss: Objective, seed: int
+    examples: WeightedRows,
+    folds: list[np.ndarray],
+    loss: Objective,
+    parameters: ClassifierParameters,
+    seed: int,
 ) -> list[Layers]:
     """A network for each of these sets of rows. They are trained side by side, as one ensemble."""
     features, bias = examples.features, np.zeros(loss.hierarchy.num_classes)
     hidden = () if sparse.issparse(features) or features.shape[1] >= _WIDE else _HIDDEN
     split = _trial_split(examples, loss, seed)
-    model = _Model(examples, bias, loss, ClassifierParameters(), seed, hidden, split)
+    model = _Model(examples, bias, loss, parameters, seed, hidden, split)
     share = np.clip(_LEAST_STEPS / model.optimization.steps, _TRIAL_SHARE, 1)
     networks = model.train(folds, model.best, share)
     return [[(kernel / model.length, first), *rest] for (kernel, first), *rest in networks]
