@@ -12,6 +12,7 @@ from hierjax import checks
 from hierjax.aggregation import node_probabilities
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
+from hierjax.kernels.reductions import reduce_nodes, sum_over
 from hierjax.outcomes import node_holds, possible_answers
 from hierjax.sharding import sharded_like
 
@@ -27,6 +28,7 @@ def calibrate_threshold(
     *,
     scores: str = "softmax",
     coarse_labels: bool = False,
+    weights: ArrayLike | None = None,
 ) -> float:
     """The threshold at which `confident_node` is right as often as asked (Goren et al., 2024).
 
@@ -43,6 +45,8 @@ def calibrate_threshold(
         scores: "softmax" sums the classes under a node, and "sigmoid" takes their union.
         coarse_labels: Whether a label may be an inner node. An answer then counts as right only
             if it holds that whole node. Do not drop such examples, as they are often the hard ones.
+        weights: [...], how much each example counts, such as `balanced_weights`. The guarantee
+            is then for inputs that are more frequent by these factors.
 
     Returns:
         A float, or under `jit` a scalar. It is 1, with a warning, if only the root is safe.
@@ -59,12 +63,19 @@ def calibrate_threshold(
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, node_probs.shape[:-1], num_ids)
     share = _decimals(accuracy) if isinstance(accuracy, float) else accuracy
-    found, count = _calibrate_threshold(node_probs, labels, hierarchy, share, num_ids)
+    if weights is not None:
+        share, weights = accuracy, checks.as_array(weights, "weights")
+        if weights.shape != labels.shape or not (checks.value_range(weights) or (0, 0))[0] >= 0:
+            raise InputError(f"weights must be 0 or more, in the labels' shape {labels.shape}.")
+    found, count = _calibrate_threshold(node_probs, labels, hierarchy, share, num_ids, weights)
     if isinstance(found, jax.core.Tracer):
         return found  # type: ignore[return-value]
     if math.isnan(threshold := float(found)):
         raise InputError("probs holds NaN, so no threshold can be calibrated on it.")
     if threshold == 1:
+        if weights is not None:  # The heaviest example is worth one.
+            weights = np.where(np.asarray(labels) < 0, 0, weights)
+            count = weights.sum() // (weights.max() or 1)
         warn(why_only_the_root(int(count), accuracy))
     return threshold
 
@@ -106,6 +117,72 @@ def safe_rank(count: int, accuracy: float, groups: int | None = None, unseen: fl
     return max(int(conformal_rank(with_new_group - 1, accuracy / (1 - unseen or 1e-9))), 1)
 
 
+def weighted_quantile(safe: Any, weights: Any, accuracy: Any, new_weight: Any) -> Any:
+    """The lowest of `safe` [n] that this share of the weight does not exceed, or else 1.
+
+    The total includes a new example, which counts as exceeding it (Tibshirani et al., 2019). The
+    arrays are NumPy's or JAX's.
+    """
+    order, where = safe.argsort(), jnp.where if isinstance(safe, jax.Array) else np.where
+    reached = weights[order].cumsum()
+    return where(reached >= accuracy * (reached[-1] + new_weight) - _ROUNDING, safe[order], 1).min()
+
+
+def balanced_weights(
+    labels: ArrayLike,
+    hierarchy: Hierarchy,
+    *,
+    training_counts: ArrayLike | None = None,
+    is_possible: ArrayLike | None = None,
+) -> jax.Array:
+    """Weights for calibration examples under which every class counts the same (Ding et al., 2025).
+
+    That is 1 over the number of examples of the label. A class without any is usually rare, and
+    so hard. It passes its weight to the classes that come next to it in rarity.
+
+    Args:
+        labels: [n] node ids, or -1 for a weight of 0. A coarse label gets the mean weight of the
+            examples below it.
+        hierarchy: A tree or a DAG.
+        training_counts: [K], which tell how rare each class is. By default `labels` tell.
+        is_possible: [K], whether each class counts. By default all do.
+
+    Returns:
+        [n] weights, for `calibrate_threshold`.
+
+    Example:
+        >>> import hierjax as hj
+        >>> pets = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
+        >>> print(hj.balanced_weights([0, 0, 1], pets))
+        [0.5 0.5 2. ]
+    """
+    checks.check_hierarchy(hierarchy)
+    labels = checks.check_labels(labels, np.shape(labels)[:1], hierarchy.num_nodes)
+    if training_counts is not None:
+        training_counts = checks.check_scores(training_counts, hierarchy, "training_counts")
+    is_possible = np.ones(hierarchy.num_classes, bool) if is_possible is None else is_possible
+    is_possible = checks.check_scores(is_possible, hierarchy, "is_possible")
+    return _balanced_weights(labels, hierarchy, training_counts, is_possible)
+
+
+@jax.jit
+def _balanced_weights(
+    labels: jax.Array, hierarchy: Hierarchy, rarity: jax.Array | None, is_possible: jax.Array
+) -> jax.Array:
+    size = hierarchy.num_classes
+    counts = jax.ops.segment_sum(jnp.ones(labels.shape), labels, size) * is_possible
+    rarity = counts if rarity is None else rarity
+    # Equally rare classes share a rank. One without examples joins the next rarer with some.
+    rank = jnp.searchsorted(jnp.sort(rarity), rarity)
+    present = jax.ops.segment_sum(jnp.sign(counts), rank, size)
+    joined = jax.lax.cummax(jnp.where(present > 0, jnp.arange(size), jnp.argmax(present > 0)))
+    classes = jax.ops.segment_sum(is_possible.astype(counts.dtype), joined[rank], size)
+    shares = jnp.sign(counts) * (classes / jnp.maximum(present, 1))[rank]
+    mass, examples = (reduce_nodes(x, hierarchy, sum_over) for x in (shares, counts))
+    weights = jnp.where(examples > 0, mass / jnp.maximum(examples, 1), 1)
+    return jnp.where(labels < 0, 0, weights[labels])
+
+
 def check_accuracy(accuracy: ArrayLike, name: str = "accuracy") -> Any:
     """A share that a threshold can be calibrated for, which may be traced."""
     accuracy = checks.check_number(accuracy, name)
@@ -127,9 +204,17 @@ def examples_needed(accuracy: float) -> int:
     return max(math.ceil((accuracy - _ROUNDING) / (1 - accuracy)), 1)
 
 
-def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
+def why_only_the_root(
+    count: int, accuracy: float, unseen: float = 0.0, *, is_balanced: bool = False
+) -> str:
     """Explains a threshold of 1 from `count` independent examples, and how to lower it."""
     share, needed = f"{100 * accuracy:g}%", examples_needed(accuracy)
+    if count < needed and is_balanced:
+        return (
+            f"A guarantee of {share} on average over classes takes at least {needed:,} held-out "
+            f"examples of equal weight, and the rare classes have so few that all are worth "
+            f"{count:,}. Only the root is safe. Hold out more of the rare classes."
+        )
     if count < needed:
         return (
             f"A guarantee of {share} takes at least {needed:,} labelled examples that were not "
@@ -176,12 +261,22 @@ def _safe_thresholds(node_probs: jax.Array, labels: jax.Array, hierarchy: Hierar
 @jax.jit
 @sharded_like()
 def _calibrate_threshold(
-    node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy, share: jax.Array, num_ids: int
+    node_probs: jax.Array,
+    labels: jax.Array,
+    hierarchy: Hierarchy,
+    share: jax.Array,
+    num_ids: int,
+    weights: jax.Array | None,
 ) -> tuple[jax.Array, jax.Array]:
     safe, counted = _safe_thresholds(node_probs, labels, hierarchy), labels >= 0
-    # A rank beyond the labelled examples selects the threshold 1, which no node exceeds.
-    ascending = jnp.sort(jnp.append(jnp.where(counted, safe, 1), 1))
-    threshold = ascending[jnp.maximum(_traced_rank(counted.sum(), share) - 1, 0)]
+    if weights is None:
+        # A rank beyond the labelled examples selects the threshold 1, which no node exceeds.
+        ascending = jnp.sort(jnp.append(jnp.where(counted, safe, 1), 1))
+        threshold = ascending[jnp.maximum(_traced_rank(counted.sum(), share) - 1, 0)]
+    else:
+        weights = jnp.where(counted, weights, 0).ravel()
+        threshold = weighted_quantile(safe.ravel(), weights, share, weights.max())
+        threshold = jnp.where(weights.any(), threshold, 1)
     has_nan = jnp.isnan(node_probs).any(-1) & counted
     invalid = checks.nan_unless(~has_nan) + checks.flag_bad_labels(labels, num_ids)
     return threshold + invalid.sum(), counted.sum()

@@ -16,9 +16,8 @@ from hierjax.io import printable, write_bytes, write_csv, write_text, write_xlsx
 from hierjax.io.images.image_files import BRIGHTEST, load_image
 from hierjax.report.blocks import TextTable
 from hierjax.report.terminal import print_table
-from hierjax.training.answers import Answer
+from hierjax.training.answers import Answer, Named
 
-_FIELDS = ("input", "label", "probability", "node", "node_probability")
 _CORNERS = ("x0", "y0", "x1", "y1")
 _COLOURS = ("#FFD23F", "#5BC0EB", "#9BE564", "#FF8FA3", "#C9A7EB", "#FFA552", "#6FFFE9", "#F2F2F2")
 
@@ -26,19 +25,39 @@ _COLOURS = ("#FFD23F", "#5BC0EB", "#9BE564", "#FF8FA3", "#C9A7EB", "#FFA552", "#
 def with_display_names(answers: Sequence[Answer], hierarchy: Hierarchy) -> list[Answer]:
     """For people to read. Files for programs keep the ids, which are unique."""
     shown = dict(zip(hierarchy.names, hierarchy.display_names, strict=True))
+
+    def readable(named: Named) -> Named:
+        name = shown.get(named.name, named.name)
+        if named.is_unknown:
+            is_root = named.name == hierarchy.names[hierarchy.root]
+            name = "none of these" if is_root else f"{name} (perhaps a new kind)"
+        return named._replace(name=name)
+
     return [
-        dataclasses.replace(a, label=shown.get(a.label, a.label), node=shown.get(a.node, a.node))
-        for a in answers
+        dataclasses.replace(
+            answer,
+            label=readable(answer.labels[0]).name,
+            node=readable(answer.nodes[0]).name,
+            other_labels=tuple(map(readable, answer.other_labels)),
+            other_nodes=tuple(map(readable, answer.other_nodes)),
+        )
+        for answer in answers
     ]
 
 
 def write_answers(
-    answers: Sequence[Answer], form: str, output: str | None, *, has_boxes: bool, node: str
+    answers: Sequence[Answer],
+    form: str,
+    output: str | None,
+    *,
+    has_boxes: bool,
+    node: str,
+    max_nodes: int = 1,
 ) -> None:
     """Writes to `output` or the screen. `node` heads that column of a table for people."""
-    has_errors = any(answer.error for answer in answers)
-    records = [_record(answer, has_boxes, has_errors) for answer in answers]
-    header = [*_FIELDS, *(_CORNERS if has_boxes else ()), *(["error"] if has_errors else [])]
+    keys = _keys(answers, has_boxes, max_nodes)
+    records = [{key: found.get(key) for key in keys} for found in map(_record, answers)]
+    header = [column for key in keys for column in (_CORNERS if key == "box" else [key])]
     flat = (
         r | dict(zip(_CORNERS, _box(a), strict=False))
         for r, a in zip(records, answers, strict=True)
@@ -60,14 +79,33 @@ def write_answers(
         write_text(output, stream.getvalue())
 
 
-def _record(a: Answer, has_boxes: bool, has_errors: bool) -> dict[str, object]:
-    verdict = a.label, round(a.probability, 6), a.node, round(a.node_probability, 6)
-    record: dict[str, object] = dict(
-        zip(_FIELDS, (a.input, *([None] * 4 if a.error else verdict)), strict=True)
-    )
+def _keys(answers: Sequence[Answer], has_boxes: bool, max_nodes: int) -> list[str]:
+    """The fields of a file. Those that every file has come first."""
+    keys = ["input", "label", "probability", "node", "node_probability"]
+    keys += [f"{key}_{rank}" for rank in range(2, max_nodes + 1) for key in keys[3:5]]
+    top_k = max((len(answer.labels) for answer in answers), default=1)
+    keys += [f"{key}_{rank}" for rank in range(2, top_k + 1) for key in keys[1:3]]
     if has_boxes:
-        record["box"] = _box(a) or None
-    return record | {"error": a.error or None} if has_errors else record
+        keys.append("box")
+    if any(answer.novelty is not None for answer in answers):
+        keys += ["unknown", "novelty"]
+    if any(answer.error for answer in answers):
+        keys.append("error")
+    return keys
+
+
+def _record(answer: Answer) -> dict[str, object]:
+    if answer.error:
+        return {"input": answer.input, "error": answer.error}
+    record: dict[str, object] = {"input": answer.input, "box": _box(answer)}
+    if answer.novelty is not None:
+        record |= {"unknown": answer.is_unknown, "novelty": round(answer.novelty, 6)}
+    ranked = {("label", "probability"): answer.labels, ("node", "node_probability"): answer.nodes}
+    for (name, probability), entries in ranked.items():
+        for rank, named in enumerate(entries, start=1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            record |= {name + suffix: named.name, probability + suffix: round(named.probability, 6)}
+    return record
 
 
 def _box(answer: Answer) -> list[float]:
@@ -75,10 +113,16 @@ def _box(answer: Answer) -> list[float]:
 
 
 def _table(answers: Sequence[Answer], has_boxes: bool, node: str) -> TextTable:
-    header = ["Input", "Best class", node, *(["Box"] if has_boxes else [])]
+    def cell(entries: Sequence[Named], separator: str) -> str:
+        return separator.join(f"{named.probability:.2f} {named.name}" for named in entries)
+
+    has_novelty = any(answer.novelty is not None for answer in answers)
+    header = ["Input", "Best class", node]
+    header += ["Box"] if has_boxes else ["Novelty"] if has_novelty else []
     rows = [
-        [a.input, f"{a.probability:.2f} {a.label}", f"{a.node_probability:.2f} {a.node}"]
+        [a.input, cell(a.labels, ", "), cell(a.nodes, ", or ")]
         + ([" ".join(f"{corner:.0f}" for corner in a.box)] if a.box else [])
+        + ([] if a.novelty is None else [f"{a.novelty:.2f}"])
         if not a.error
         else [a.input, "(cannot be read)", "", ""][: len(header)]
         for a in answers

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for runs with parts of their own: one for all, or one for each --workdir; "
         "alone, a detector's config whose model.weights are scored",
     )
+    predictions.add_rename(runs)
     parser.add_argument("--output", metavar="DIR", help="where to write the metrics and the report")
     parser.add_argument(
         "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
@@ -52,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
     if bool(args.workdir) == bool(args.predictions) and not is_for_weights:
         raise InputError("Give either --workdir DIR or --predictions FILE.")
     predictions.check_calibration(args)
+    if args.rename and not args.workdir:
+        raise InputError("--rename goes with --workdir.")
     if args.predictions:
         if args.overrides or args.config:
             raise InputError(
@@ -110,6 +113,7 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
         if len(configs) < len(workdirs) and not RunFolder(workdir).read_run().parts:
             config = None
         restored = load_run(workdir, config, checkpoint=args.checkpoint, overrides=args.overrides)
+        restored = predictions.revised(restored, args)
         named[name] = restored.evaluate(accuracy=args.accuracy, temperature=args.temperature)
         if args.no_pictures:
             named[name] = named[name].without_pictures()
@@ -128,6 +132,7 @@ def _default_output(args: argparse.Namespace, is_changed: bool) -> str:
     if len(args.workdir) > 1:
         return os.path.join(args.workdir[0], "comparison")
     is_usual = args.temperature == 1 and args.accuracy in (None, DEFAULT_ACCURACY)
+    is_usual &= args.hierarchy is None
     is_as_trained = is_usual and args.checkpoint == "latest" and not (args.overrides or is_changed)
     return args.workdir[0] if is_as_trained else os.path.join(args.workdir[0], "other-evaluation")
 

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hierjax.calibration import check_accuracy
 from hierjax.cli import boxes, taxonomy_flags
@@ -14,6 +14,7 @@ from hierjax.errors import InputError
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import check_temperature
+from hierjax.hierarchy import index_of
 from hierjax.io.cells import as_number
 from hierjax.io.predictions.options import (
     HEADERS,
@@ -25,7 +26,14 @@ from hierjax.io.predictions.options import (
 )
 from hierjax.io.predictions.scores import KINDS
 from hierjax.io.specs import split_names
+from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import file_of
+
+if TYPE_CHECKING:
+    from hierjax.training.run import Run
+
+_HIERARCHY_HELP = "the taxonomy, or a built-in name; with --workdir, a revised one"
+_TAXONOMY_FLAGS = ("hierarchy", "hierarchy_format", "cut", "columns", "header")
 
 _log = logging.getLogger("hierjax")
 
@@ -49,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_reading(flags: argparse._ArgumentGroup, *, short_format: bool) -> None:
     """The flags that say how to read a classifier's files."""
-    flags.add_argument("--hierarchy", metavar="FILE", help="the taxonomy, or a built-in name")
+    flags.add_argument("--hierarchy", metavar="FILE", help=_HIERARCHY_HELP)
     flags.add_argument(
         "--classes",
         action="append",
@@ -129,13 +137,41 @@ def check_calibration(args: argparse.Namespace) -> None:
         check_accuracy(args.accuracy, "--accuracy")
 
 
+def add_rename(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--rename",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="a class of the run that --hierarchy calls otherwise; may be repeated",
+    )
+
+
+def revised(run: "Run", args: argparse.Namespace) -> "Run":
+    """The run under the taxonomy in --hierarchy, if there is one."""
+    if args.hierarchy is None:
+        if args.rename:
+            raise InputError("--rename goes with a revised taxonomy, as --hierarchy FILE.")
+        return run
+    renamed = {}
+    for pair in args.rename:
+        # A name may hold an equals sign, so the longest start that is a class counts.
+        ends = [end for end, sign in enumerate(pair) if sign == "="]
+        if not (ends := [end for end in ends if index_of(run.hierarchy).knows(pair[:end])]):
+            raise InputError(f"--rename takes OLD=NEW, for a class OLD of the run, not {pair!r}.")
+        renamed[pair[: ends[-1]]] = pair[ends[-1] + 1 :]
+    source = TaxonomySource(args.hierarchy, **taxonomy_flags.given(args))
+    return run.revised(source, renamed, cut=args.cut)
+
+
 def refuse_given(
     args: argparse.Namespace, add: Callable[[argparse.ArgumentParser], None], why: str
 ) -> None:
-    """Refuses any of the flags that `add` makes."""
+    """Refuses any of the flags that `add` makes, but those of a run's revised taxonomy."""
     add(parser := argparse.ArgumentParser())
+    allowed = _TAXONOMY_FLAGS if args.workdir and args.hierarchy else ()
     for name, default in vars(parser.parse_args([])).items():
-        if getattr(args, name) != default:
+        if getattr(args, name) != default and name not in allowed:
             raise InputError(f"--{name.replace('_', '-')} {why}")
 
 

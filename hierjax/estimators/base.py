@@ -2,20 +2,22 @@
 
 import abc
 import dataclasses
+import itertools
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hierjax.calibration import examples_needed, safe_thresholds, threshold_for
-from hierjax.decoding import confident_node
+from hierjax.answering import AnswerOptions, AnswerRule, HeldOut, rows_to_keep
+from hierjax.calibration import examples_needed
 from hierjax.errors import InputError
 from hierjax.estimators import related, wrappers
+from hierjax.estimators.calibrated import Calibration
 from hierjax.estimators.column_encoder import Encoding, checked_table, kinds_of_columns
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import distinct_labels, nodes_of
@@ -26,14 +28,9 @@ from hierjax.settings.schema import check_arguments, setting
 from hierjax.storage.formats import FolderFormat
 
 _STORED_ENCODING = ("names", "kinds", "words", "notations")
+_DEFAULT_ACCURACY = 0.95
 _CELLS_PER_PASS = 2**25
 _CALIBRATION_SHARE, _CALIBRATION_ROWS = 0.2, 2000
-
-
-class _Calibration(NamedTuple):
-    safe: np.ndarray  # The safe threshold of each calibration row.
-    groups: int | None  # How many groups those rows form.
-    inference: list[Any]  # The values of `_INFERENCE` that the thresholds hold for.
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -56,7 +53,9 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     classes_: np.ndarray
     hierarchy_: Hierarchy
     _encoding: Encoding
-    _calibration: _Calibration | None
+    _calibration: Calibration | None
+    _counts: np.ndarray | None = None  # [K], each class's training rows.
+    _prior: np.ndarray | None = None  # [K], their weight.
     _trained_rows: related.TrainedRows
 
     @abc.abstractmethod
@@ -73,6 +72,75 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
 
     @abc.abstractmethod
     def _restore(self, document: dict[str, Any], weights: np.ndarray) -> None: ...
+
+    def _plain_predictions(self, X: Any) -> Any:
+        """What `predict` gives without any option."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _refuse_several(self, what: str) -> None:
+        """Refuses `what` if rows have several labels."""
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        accuracy: float | None = None,
+        unseen: float | None = None,
+        balanced: bool = False,
+        only: Collection[Any] | None = None,
+    ) -> Any:
+        """A label for each row, in the form that `y` had.
+
+        For several labels, that is a list of the most specific nodes with a probability above a
+        half.
+
+        Args:
+          X: The rows.
+          accuracy: The share of answers that must be right, if not the constructor's. An answer
+            is then the most specific node that keeps this promise. The root is "none of these".
+          unseen: With an accuracy, the share of rows from classes that training lacks. None
+            estimates it.
+          balanced: Whether every class counts the same, however rare it was in training.
+          only: The labels or groups that can occur. None is all.
+        """
+        check_is_fitted(self)
+        accuracy = self.accuracy if accuracy is None else accuracy
+        if accuracy is None and unseen is not None:
+            raise InputError("unseen= goes with accuracy=. Without that, every answer is a class.")
+        if accuracy is None and only is None and not balanced:
+            return self._plain_predictions(X)
+        rule = self.answer_rule(accuracy=accuracy, unseen=unseen, balanced=balanced, only=only)
+        if accuracy is not None:
+            return self._labels_of(self._nodes(X, rule)[:, 0])
+        rank_by = getattr(self, "rank_by", "score")
+        parts = (rule.adjusted(self._probabilities(part)) for part in self._encoded(X))
+        best = np.concatenate([rule.best_classes(probs, 1, rank_by)[:, 0] for probs in parts])
+        labels = self._labels_of(best)
+        return labels.astype(self.classes_.dtype) if labels.ndim == 1 else labels
+
+    def predict_sets(
+        self,
+        X: Any,
+        *,
+        accuracy: float | None = None,
+        max_nodes: int = 3,
+        unseen: float | None = None,
+        balanced: bool = False,
+        only: Collection[Any] | None = None,
+    ) -> list[list[Any]]:
+        """For each row a list of up to `max_nodes` nodes, the likeliest first: "trout, or a shark".
+
+        An answer is right if one of its nodes holds the label. The other arguments are as in
+        `predict`, but `accuracy` is 0.95 unless the constructor has one.
+        """
+        accuracy = (self.accuracy or _DEFAULT_ACCURACY) if accuracy is None else accuracy
+        rule = self.answer_rule(
+            accuracy=accuracy, max_nodes=max_nodes, unseen=unseen, balanced=balanced, only=only
+        )
+        nodes = self._nodes(X, rule)
+        labels = iter(self._labels_of(nodes[nodes >= 0]).tolist())
+        return [[*itertools.islice(labels, count)] for count in (nodes >= 0).sum(1).tolist()]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities [rows, classes], in the order of `classes_`."""
@@ -109,7 +177,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """Checks the parameters and `X`, and returns the table and the seed."""
         self._check_parameters()
         self.__dict__.pop("nodes_", None)  # A fit that fails must not leave half of an older one.
-        self._calibration = None
+        self._calibration = self._counts = self._prior = None
         table = checked_table(self, X, reset=True)
         return table, int(check_random_state(self.random_state).randint(2**31 - 1))
 
@@ -135,6 +203,10 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     ) -> WeightedRows:
         """The rows with a positive weight. The encoding is fitted on these alone."""
         rows = np.flatnonzero(weights)
+        if ids.ndim == 1:
+            count = len(self.classes_)
+            self._counts = np.bincount(ids[rows], minlength=count)[:count]
+            self._prior = np.bincount(ids[rows], weights[rows], count)[:count]
         trained = table if len(rows) == table.shape[0] else table[rows]
         features = self._encoding.fit(trained, dense=dense)
         numbered = np.unique(groups[rows], return_inverse=True)[1]
@@ -155,13 +227,46 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
 
         Rows that were, or that are related to one that was, are left out. `groups` are as in `fit`.
         """
-        probs = self.predict_proba(X)
-        ids, everything = self._node_ids(y, len(probs)), np.arange(len(probs))
-        rows = self._encoding.comparable(checked_table(self, X, reset=False))
-        split = related.split_of(rows, ids, groups, everything, len(ids))
-        is_new, count = self._trained_rows.unrelated(split)
-        self._calibrate(probs[is_new], ids[is_new], count)
+        check_is_fitted(self)
+        self._check_parameters()
+        self._refuse_several("Calibration")
+        table = checked_table(self, X, reset=False)
+        ids, everything = self._node_ids(y, table.shape[0]), np.arange(table.shape[0])
+        split = related.split_of(
+            self._encoding.comparable(table), ids, groups, everything, len(ids)
+        )
+        is_new, found = self._trained_rows.unrelated(split)
+        self._calibrate_on(table, ids, found, np.flatnonzero(is_new))
         return self
+
+    def answer_rule(self, **given: Any) -> AnswerRule:
+        """The calibrated function from probabilities to nodes, for options of `predict_sets`."""
+        check_is_fitted(self)
+        options = AnswerOptions(**given)
+        self._refuse_several("accuracy=" if options.accuracy else "balanced= or only=")
+        if options.only is not None:  # Labels as `y` wrote them may be numbers.
+            name_of = dict(zip(self.classes_.tolist(), self.hierarchy_.classes, strict=True))
+            options = dataclasses.replace(options, only=[name_of.get(x, x) for x in options.only])
+
+        def make(held_out: HeldOut | None = None) -> AnswerRule:
+            return AnswerRule.calibrated(
+                self.hierarchy_, options, held_out, training_counts=self._counts, prior=self._prior
+            )
+
+        if options.accuracy is None:
+            return make()
+        if self._calibration is None:
+            raise InputError(
+                "An accuracy needs labelled rows that were not trained on. Set accuracy= before "
+                "fit, which then holds some out, or call calibrate(X_val, y_val)."
+            )
+        if self._calibration.inference != [getattr(self, name) for name in self._INFERENCE]:
+            before = dict(zip(self._INFERENCE, self._calibration.inference, strict=True))
+            raise InputError(
+                f"The model was calibrated with {before}. Set those again, or call "
+                "calibrate(X_val, y_val)."
+            )
+        return self._calibration.rule(self.hierarchy_, options, make)
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
         labels, inverse = self._distinct(y, count)
@@ -196,35 +301,20 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         size = min(math.ceil(_CALIBRATION_SHARE * count), max(_CALIBRATION_ROWS, 10 * needed))
         return np.random.default_rng([seed, 0]).choice(count, max(size, needed), replace=False)
 
-    def _calibrate(self, probs: np.ndarray, ids: np.ndarray, groups: int) -> None:
-        safe = np.asarray(safe_thresholds(probs, ids, self.hierarchy_))
-        self._calibration = _Calibration(safe, groups, [getattr(self, x) for x in self._INFERENCE])
-
     def _calibrate_on(
         self, table: Any, ids: np.ndarray, groups: np.ndarray, held: np.ndarray
     ) -> None:
-        if len(held):
-            probs = self._probabilities(self._encoding(table[held]))
-            self._calibrate(probs, ids[held], len(np.unique(groups[held])))
+        if len(held := held[rows_to_keep(len(held), len(self.classes_))]):
+            probs = self._probabilities(self._encoding(table[held])).astype(np.float32)
+            inference = [getattr(self, name) for name in self._INFERENCE]
+            self._calibration = Calibration(HeldOut(probs, ids[held], groups[held]), inference)
+
+    def _nodes(self, X: Any, rule: AnswerRule) -> np.ndarray:
+        """[rows, max_nodes]."""
+        return np.concatenate([rule(self._probabilities(part)).nodes for part in self._encoded(X)])
 
     def _confident_nodes(self, X: Any, accuracy: float) -> np.ndarray:
-        check_is_fitted(self)
-        check_arguments(_CommonParameters, accuracy=accuracy)
-        if self._calibration is None:
-            raise InputError(
-                "An accuracy needs rows that were not trained on. Set accuracy= before fit, which "
-                "then holds some out, or call calibrate(X_val, y_val)."
-            )
-        safe, groups, inference = self._calibration
-        if inference != [getattr(self, name) for name in self._INFERENCE]:
-            before = dict(zip(self._INFERENCE, inference, strict=True))
-            raise InputError(
-                f"The model was calibrated with {before}. Set those again, or call "
-                "calibrate(X_val, y_val)."
-            )
-        threshold = threshold_for(safe, accuracy, groups)
-        parts = map(self._probabilities, self._encoded(X))
-        return np.concatenate([confident_node(p, self.hierarchy_, threshold) for p in parts])
+        return self._nodes(X, self.answer_rule(accuracy=accuracy))[:, 0]
 
     def _labels_of(self, nodes: np.ndarray) -> np.ndarray:
         """Classes as `y` wrote them, and inner nodes by name."""
@@ -240,7 +330,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
 
         check_is_fitted(self)
         model_fields, weights = self._stored()
-        safe, groups, inference = self._calibration or (None, None, None)
+        calibrated, held_out = self._calibration.stored() if self._calibration else ({}, {})
         document = {
             **self._FORMAT.header,
             "parameters": _stored_parameters(self.get_params(deep=False)),
@@ -248,15 +338,16 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             "label_type": self.classes_.dtype.str,
             "columns": getattr(self, "feature_names_in_", None),
             "encoding": {name: getattr(self._encoding, name) for name in _STORED_ENCODING},
-            "calibrated_with": inference,
-            "calibration_groups": groups,
+            "class_counts": self._counts,
+            "class_weights": self._prior,
+            **calibrated,
             **model_fields,
         }
         arrays = {"weights": weights, **self._encoding.arrays}
         arrays |= {"rows": self._trained_rows.identities, "groups": self._trained_rows.keys}
         with self._FORMAT.writing(path) as folder:
             self.hierarchy_.save(folder / "hierarchy.json")
-            save_tree(folder / "arrays", arrays | ({} if safe is None else {"safe": safe}))
+            save_tree(folder / "arrays", arrays | held_out)
             write_json(folder / "model.json", document, indent=None)
 
     @classmethod
@@ -268,16 +359,16 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         arrays = load_tree(folder / "arrays")
         none = np.zeros((1, 3), np.uint64)
         trained_rows = related.TrainedRows(arrays.pop("rows", none), arrays.pop("groups", none[0]))
-        weights, safe = arrays.pop("weights"), arrays.pop("safe", None)
+        weights, calibration = arrays.pop("weights"), Calibration.restored(document, arrays)
         hierarchy = load_hierarchy(folder / "hierarchy.json")
         classes = np.array(document["classes"], document["label_type"])
 
         model = cls(**_restored_parameters(document["parameters"], hierarchy, classes))
         model.classes_, model.hierarchy_ = classes, hierarchy
-        model._trained_rows, model._calibration = trained_rows, None
-        if safe is not None:
-            groups, inference = document.get("calibration_groups"), document["calibrated_with"]
-            model._calibration = _Calibration(safe, groups, inference)
+        model._trained_rows, model._calibration = trained_rows, calibration
+        if document.get("class_counts") is not None:
+            model._counts = np.array(document["class_counts"])
+            model._prior = np.array(document["class_weights"])
         if document["encoding"]:
             model._encoding = Encoding(**document["encoding"], arrays=arrays)
         else:

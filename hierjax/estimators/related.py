@@ -78,8 +78,8 @@ class TrainedRows:
     def __deepcopy__(self, memo: dict[int, Any]) -> "TrainedRows":
         return self  # It never changes, and a copy would lose the rows.
 
-    def unrelated(self, new: Split) -> tuple[np.ndarray, int]:
-        """Which of these rows are unrelated to the training rows, and in how many groups."""
+    def unrelated(self, new: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each of these rows is unrelated to the training rows, and its group."""
         ours: Any = self.split and self.split.inputs
         contents, names = (self.identities[:, column] for column in (CONTENT, NAME))
         is_trained = np.isin(new.identities[:, CONTENT], contents)
@@ -108,4 +108,4 @@ class TrainedRows:
             raise InputError("fit was given groups, so calibrate needs the groups of its rows too.")
         if left_out := np.sum(~is_unrelated):
             _log.info("Left out %d row(s) that are related to training rows.", left_out)
-        return is_unrelated, len(np.unique(found.ids[-len(new) :][is_unrelated]))
+        return is_unrelated, found.ids[-len(new) :]

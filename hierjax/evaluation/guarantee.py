@@ -1,6 +1,5 @@
 """A classifier's answers at every threshold, and what a guaranteed accuracy costs in detail."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,15 +8,13 @@ import numpy as np
 from hierjax import calibration
 from hierjax.errors import InputError
 from hierjax.evaluation.bootstrap import percentile_interval
-from hierjax.evaluation.registry import GUARANTEE_METRICS, TEMPERATURE
+from hierjax.evaluation.registry import GUARANTEE_METRICS
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 DEFAULT_ACCURACY = 0.95
 _RESAMPLES = 4000
-
-_log = logging.getLogger("hierjax")
 
 
 class Steps(NamedTuple):
@@ -97,7 +94,9 @@ class CalibrationSet(NamedTuple):
     @classmethod
     def of(cls, results: Results) -> "CalibrationSet":
         counted = ~results.arrays.get("is_copy", np.zeros(results.num_examples, bool))
-        groups = results.groups[counted]
+        examples = results.arrays.get("objects/images", slice(None))  # A detector's are images.
+        counted = counted[examples]
+        groups = results.groups[examples][counted]
         unseen = results.details.get("unseen_share", 0.0)
         return cls(counted, np.unique(groups, return_inverse=True)[1], unseen)
 
@@ -200,7 +199,7 @@ def holds_label(nodes: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> 
 def add_guarantee(results: Results, accuracy: float) -> None:
     """Adds the "guarantee/" metrics. No example is scored at a threshold that it helped to set."""
     accuracy = calibration.check_accuracy(accuracy)
-    _check_scores(results)
+    check_scores(results)
     sample, intervals = CalibrationSet.of(results), results.details.setdefault("intervals", {})
     results.arrays.pop("guarantee/node", None)
     for metric in GUARANTEE_METRICS:
@@ -225,35 +224,8 @@ def add_guarantee(results: Results, accuracy: float) -> None:
     results.arrays["guarantee/node"] = nodes
 
 
-def calibrate(held_out: Results, accuracy: float | None, threshold: float) -> tuple[float, float]:
-    """The threshold and the temperature for new inputs. Without an accuracy, the former stays."""
-    check_held_out(held_out)
-    temperature = held_out.value(TEMPERATURE) or 1.0
-    if temperature != 1:
-        _log.info("The logits are divided by a temperature of %.4g.", temperature)
-    if accuracy is not None:
-        _check_scores(held_out)
-        sample = CalibrationSet.of(held_out)
-        safe = Answers.of(held_out, sample.counted).safe_thresholds
-        threshold = calibration.threshold_for(safe, accuracy, sample.size, sample.unseen)
-        _log.info(
-            "To be right %g%% of the time, the threshold is %.9g, by %s held-out examples.",
-            *(100 * accuracy, threshold, f"{len(safe):,}"),
-        )
-    return threshold, temperature
-
-
-def check_held_out(results: Results) -> None:
-    """Refuses to calibrate on results whose examples were all trained on."""
-    if results.arrays.get("is_copy", np.zeros(1)).all():
-        raise InputError(
-            "The run's evaluation examples were all trained on, so nothing that is calibrated on "
-            "them would hold for new inputs. Name others with --config.data.eval_split, or train "
-            "again with --config.data.eval_split=holdout."
-        )
-
-
-def _check_scores(results: Results) -> None:
+def check_scores(results: Results) -> None:
+    """Refuses results that no accuracy can be calibrated on."""
     if "steps/rows" not in results.arrays:
         lack = {
             "detection": "these are boxes",

@@ -6,13 +6,15 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from hierjax.answering import HeldOut, rows_to_keep
 from hierjax.errors import InputError, listing, warn
 from hierjax.evaluation import evidence
 from hierjax.evaluation.classification import ClassificationEvaluator
-from hierjax.evaluation.guarantee import add_guarantee
+from hierjax.evaluation.guarantee import add_guarantee, check_scores
 from hierjax.evaluation.multilabel import MultilabelEvaluator
+from hierjax.evaluation.registry import TEMPERATURE
 from hierjax.evaluation.results import Evaluator, Results
-from hierjax.evaluation.temperature import TemperatureScaling
+from hierjax.evaluation.temperature import TemperatureScaling, rescaled
 from hierjax.io.images.image_files import BRIGHTEST, SUFFIXES, load_image
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader, Paired
@@ -52,6 +54,37 @@ def evaluate_predictions(
             found.arrays["ids"] = np.array(ids)[scoring.file_rows(found)]
         results.append(found)
     return results
+
+
+def held_out_scores(
+    path: str, options: Options, loader: Loader
+) -> tuple[Results, HeldOut, np.ndarray, Reading]:
+    """A file's results, its examples to calibrate on, their rows in it, and the file as read."""
+    (paired,) = loader.paired([path])
+    found = paired.predictions
+    if not found.has_scores or paired.labels.is_several or options.multilabel:
+        check_scores(evaluate_predictions([path], options, loader)[0])
+    scoring = _Scoring(paired, found.classes, loader)
+    check_scores(results := scoring.of_labels())
+    results.notes[:0] = scoring.notes
+    kept = rows_to_keep(results.num_examples, len(found.classes))
+    labels = np.full(len(found.values), -1)
+    labels[scoring.file_rows(results)[kept]] = results.arrays["labels"][kept]
+    kind, temperature = kind_of(found, options.scores).name, results.value(TEMPERATURE) or 1.0
+    parts = (block[labels[part] >= 0] for part, block in blocks(found.values))
+    probs = np.concatenate([probabilities_at(part, kind, temperature) for part in parts])
+    return results, HeldOut(probs, labels[labels >= 0]), np.flatnonzero(labels >= 0), found
+
+
+def probabilities_at(
+    block: np.ndarray, kind: str, temperature: float, *, is_several: bool = False
+) -> np.ndarray:
+    """Rows of a file's scores as probabilities at a temperature."""
+    if temperature == 1:
+        return as_probabilities(block, kind, is_several=is_several)
+    ((form, values),) = as_batch(block, kind).items()
+    scores = "sigmoid" if kind == "sigmoid" or is_several else "softmax"
+    return rescaled(values, form, temperature, scores)
 
 
 class _Scoring:

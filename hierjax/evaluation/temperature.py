@@ -1,6 +1,7 @@
 """Temperature scaling (Guo et al., 2017), for an overconfident or underconfident model."""
 
 import contextlib
+import logging
 import math
 import numbers
 import tempfile
@@ -10,6 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hierjax.answering import HeldOut
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.results import Evaluator, Results
 
@@ -18,6 +20,8 @@ _MAX_FITTED = 1000  # One number needs no more examples than that.
 _MIN_FITTED = 10
 _RANGE = (0.02, 50.0)
 
+_log = logging.getLogger("hierjax")
+
 
 def check_temperature(temperature: object, name: str = "temperature") -> None:
     is_number = isinstance(temperature, numbers.Real) and 0 < float(temperature) < math.inf
@@ -25,24 +29,40 @@ def check_temperature(temperature: object, name: str = "temperature") -> None:
         raise InputError(f"{name} is a number above 0, or {FIT!r}, not {temperature!r}.")
 
 
-def rescaled(probs: np.ndarray, temperature: float, scores: str) -> np.ndarray:
-    """The probabilities that the logits give when they are divided by the temperature."""
-    if temperature == 1:
-        return probs
-    return _probabilities(_logits(probs, scores) / temperature, scores)
+def fitted_on(held_out: HeldOut, scores: str) -> tuple[float, HeldOut]:
+    """A temperature that is fitted on some of the examples, and the others."""
+    aside = _set_aside(np.flatnonzero(held_out.labels < held_out.probs.shape[1]))
+    logits = _logits(held_out.probs[aside], "probs", scores)
+    temperature = fit_temperature(logits, held_out.labels[aside], scores)
+    _log.info("The logits are divided by a temperature of %.4g.", temperature)
+    return temperature, held_out.take(np.setdiff1d(np.arange(len(held_out.labels)), aside))
 
 
-def _logits(probs: np.ndarray, scores: str) -> np.ndarray:
-    probs = np.clip(np.asarray(probs, np.float64), 0, 1)
-    with np.errstate(divide="ignore"):
-        return np.log(probs) - (np.log1p(-probs) if scores == "sigmoid" else 0)
+def _set_aside(usable: np.ndarray) -> np.ndarray:
+    if (count := min(len(usable) // 4, _MAX_FITTED)) < _MIN_FITTED:
+        raise InputError(
+            f"Fitting a temperature takes at least {4 * _MIN_FITTED} labelled examples, and "
+            f"there are {len(usable)}."
+        )
+    return np.random.default_rng(0).choice(usable, count, replace=False)
 
 
-def _probabilities(logits: np.ndarray, scores: str) -> np.ndarray:
+def rescaled(values: np.ndarray, form: str, temperature: float, scores: str) -> np.ndarray:
+    """The probabilities at a temperature, from the `form` "logits" or "probs"."""
     from scipy import special
 
-    probs = special.expit(logits) if scores == "sigmoid" else special.softmax(logits, axis=-1)
+    logits = _logits(values, form, scores) / temperature
+    with np.errstate(invalid="ignore"):  # The caller names the example that has a NaN.
+        probs = special.expit(logits) if scores == "sigmoid" else special.softmax(logits, axis=-1)
     return probs.astype(np.float32)
+
+
+def _logits(values: np.ndarray, form: str, scores: str) -> np.ndarray:
+    if form == "logits":
+        return values.astype(np.float64)
+    probs = np.clip(np.asarray(values, np.float64), 0, 1)
+    with np.errstate(divide="ignore"):
+        return np.log(probs) - (np.log1p(-probs) if scores == "sigmoid" else 0)
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray, scores: str) -> float:
@@ -100,7 +120,7 @@ class TemperatureScaling:
             np.save(self._file, values.astype(np.float32))
             self._waiting.append((indices, labels, form))
         else:
-            self._pass_on(indices, labels, self._as_logits(values, form), self._temperature)
+            self._pass_on(indices, labels, _logits(values, form, self._scores), self._temperature)
 
     def result(self) -> Results:
         with self._stack:
@@ -110,32 +130,23 @@ class TemperatureScaling:
         results.notes.append(f"The logits were divided by a temperature of {temperature:.4g}{how}.")
         return results
 
-    def _as_logits(self, values: np.ndarray, form: str) -> np.ndarray:
-        return values.astype(np.float64) if form == "logits" else _logits(values, self._scores)
-
     def _pass_on(
         self, indices: np.ndarray, labels: np.ndarray, logits: np.ndarray, temperature: float
     ) -> None:
-        with np.errstate(invalid="ignore"):  # The evaluator names the example that has a NaN.
-            probs = _probabilities(logits / temperature, self._scores)
+        probs = rescaled(logits, "logits", temperature, self._scores)
         self._evaluator.add(indices, {"probs": probs, "labels": labels})
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         assert self._file is not None
         self._file.seek(0)
         for indices, labels, form in self._waiting:
-            yield indices, labels, self._as_logits(np.load(self._file), form)
+            yield indices, labels, _logits(np.load(self._file), form, self._scores)
 
     def _fit(self) -> tuple[float, str]:
         usable = np.sort(
             np.concatenate([i[(y >= 0) & (y < z.shape[1])] for i, y, z in self._batches()])
         )
-        if (count := min(len(usable) // 4, _MAX_FITTED)) < _MIN_FITTED:
-            raise InputError(
-                f"Fitting a temperature takes at least {4 * _MIN_FITTED} labelled examples, and "
-                f"there are {len(usable)}."
-            )
-        aside = np.random.default_rng(0).choice(usable, count, replace=False)
+        aside = _set_aside(usable)
         parts = []
         for indices, labels, logits in self._batches():
             rows = np.isin(indices, aside) & (labels >= 0)
@@ -145,4 +156,4 @@ class TemperatureScaling:
         for indices, labels, logits in self._batches():
             scored = np.where(np.isin(indices, aside), -1, labels)
             self._pass_on(indices, scored, logits, temperature)
-        return temperature, f", fitted on {count:,} examples that count in no metric"
+        return temperature, f", fitted on {len(aside):,} examples that count in no metric"

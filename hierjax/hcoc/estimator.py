@@ -112,17 +112,6 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         _warn_of_failures(nodes, given.classes)
         return self
 
-    def predict(self, X: Any, *, accuracy: float | None = None) -> np.ndarray:
-        """The most probable label of each row.
-
-        With `accuracy`, here or in the constructor, it may be the name of a cluster.
-        """
-        accuracy = self.accuracy if accuracy is None else accuracy
-        if accuracy is not None:
-            return self._labels_of(self._confident_nodes(X, accuracy))
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose most probable label is right, whatever `accuracy` is."""
         best = self.predict_proba(X).argmax(axis=1)

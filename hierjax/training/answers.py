@@ -3,17 +3,27 @@
 import dataclasses
 import functools
 import math
+import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from hierjax import Hierarchy, confident_node, label_sets, node_probabilities
-from hierjax.checks import check_number
-from hierjax.decoding import RANKINGS, as_distribution, rank_classes
+from hierjax import label_sets, node_probabilities
+from hierjax.answering import AnswerOptions, AnswerRule, Decoded
+from hierjax.decoding import RANKINGS, as_distribution
+from hierjax.detection.objects import FOUND_ABOVE, given_an_object, object_probability
 from hierjax.errors import InputError, check_choice
-from hierjax.evaluation.temperature import rescaled
+
+
+class Named(NamedTuple):
+    """A class or a node, and its probability. `is_unknown` is as in `Answer`."""
+
+    name: str
+    probability: float
+    is_unknown: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +38,11 @@ class Answer:
       node_probability: Its probability.
       box: For a detector, `(x0, y0, x1, y1)` in the pixels of the upright image.
       error: Why the input could not be read. Then there is no class and no node.
+      is_unknown: Whether the input is probably of a class under `node` that training lacks, as in
+        "some other gull". At the root it means "none of these".
+      novelty: From 0 to 1, how unlike the training examples the input is, if the model can tell.
+      other_labels: With `top_k`, the next best classes.
+      other_nodes: With `max_nodes`, the rest of the answer, which is `node` or one of these.
     """
 
     input: str
@@ -37,19 +52,132 @@ class Answer:
     node_probability: float
     box: tuple[float, float, float, float] | None = None
     error: str = ""
+    is_unknown: bool = False
+    novelty: float | None = None
+    other_labels: tuple[Named, ...] = ()
+    other_nodes: tuple[Named, ...] = ()
+
+    @property
+    def labels(self) -> tuple[Named, ...]:
+        """The best classes, best first."""
+        return Named(self.label, self.probability), *self.other_labels
+
+    @property
+    def nodes(self) -> tuple[Named, ...]:
+        """All nodes of the answer, the likeliest first."""
+        return Named(self.node, self.node_probability, self.is_unknown), *self.other_nodes
 
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """How probabilities become an answer: the arguments of a run's `predict`."""
+    """Puts names to what a rule decides. The other fields are arguments of a run's `predict`."""
 
-    threshold: float
-    rank_by: str
-    temperature: float = 1.0
+    rule: AnswerRule
+    rank_by: str = "score"
+    top_k: int = 1
+    is_calibrated: bool = False
 
     def __post_init__(self) -> None:
-        check_number(self.threshold, "threshold", low=0, high=1)
-        check_choice(self.rank_by, RANKINGS, "rank_by")
+        check_ranking(self.rank_by, self.top_k)
+
+    @property
+    def threshold(self) -> float:
+        return self.rule.threshold
+
+    def answers(self, names: Sequence[str], probs: Any, embeddings: Any = None) -> list[Answer]:
+        """One answer per name, from its row of class probabilities. Further rows are padding."""
+        if np.ndim(probs) > 2:
+            raise InputError("This run has many answers per input. Use run.probabilities.")
+        return self._named(names, self.rule(probs, embeddings))
+
+    def answers_for_boxes(self, name: str, boxes: Any, probs: Any, scores: str) -> list[Answer]:
+        """One answer for each of an image's boxes [N, 4] that probably holds an object.
+
+        A guarantee is for the name of a found object, so that is chosen as if the box held one.
+        """
+        rule, probs = self.rule, jnp.asarray(probs)
+        if self.is_calibrated:
+            is_found = object_probability(probs, scores) > FOUND_ABOVE
+            decoded = rule(given_an_object(probs))
+            own = node_probabilities(probs, rule.hierarchy, scores=scores)
+            own = jnp.minimum(jnp.take_along_axis(own, decoded.nodes, -1), 1)
+            decoded = decoded._replace(probabilities=probs, node_probabilities=own)
+        else:  # The root means "some object" here, so it too must pass the threshold.
+            probs = probs if rule.factors is None else probs * rule.factors[None]
+            decoded = dataclasses.replace(rule, factors=None, scores=scores)(probs)
+            is_found = decoded.node_probabilities[:, 0] > rule.threshold
+        answers = self._named([name] * len(boxes), decoded, "sigmoid")
+        found = zip(answers, np.asarray(boxes).tolist(), is_found.tolist(), strict=True)
+        return [dataclasses.replace(answer, box=tuple(box)) for answer, box, keep in found if keep]
+
+    def answers_for_label_sets(
+        self, names: Sequence[str], probs: np.ndarray, *, are_nodes: bool = False
+    ) -> list[Answer]:
+        """With several labels per input: an answer for each most specific node above the threshold.
+
+        Its `label` is the likeliest class under that node. An input without such a node gets the
+        root. With `are_nodes`, a class on an inner node has that node's own score.
+        """
+        hierarchy, probs = self.rule.hierarchy, np.asarray(self.rule.adjusted(probs))
+        from_classes = label_sets.given_scores if are_nodes else label_sets.node_scores
+        node_probs, answers = from_classes(probs, hierarchy), []
+        name_of = label_sets.name_of_node(hierarchy)
+        under = functools.cache(hierarchy.classes_under)
+        found = label_sets.answered_nodes(node_probs, hierarchy, self.rule.threshold)
+        for name, nodes, of_classes, of_nodes in zip(names, found, probs, node_probs, strict=False):
+            for node in nodes or [hierarchy.root]:
+                best = under(node)[of_classes[under(node)].argmax()]
+                label = hierarchy.names[best], float(of_classes[best])
+                answers.append(Answer(name, *label, name_of[node], float(of_nodes[node])))
+        return answers
+
+    def _named(self, inputs: Sequence[str], decoded: Decoded, scores: str = "") -> list[Answer]:
+        shares = as_distribution(decoded.probabilities, scores or self.rule.scores)
+        ranking = np.asarray(self.rule.best_classes(shares, self.top_k, self.rank_by))
+        decoded, names, answers = jax.device_get(decoded), self.rule.hierarchy.names, []
+        best = np.take_along_axis(np.minimum(decoded.probabilities, 1), ranking, -1)
+        columns = [x.tolist() for x in (ranking, best, *decoded[:3])]
+        novelty = [None] * len(best) if decoded.novelty is None else decoded.novelty.tolist()
+        for name, score, classes, probs, *nodes in zip(inputs, novelty, *columns, strict=False):
+            label, *labels = (Named(names[k], p) for k, p in zip(classes, probs, strict=True))
+            node, *others = (Named(names[k], *x) for k, *x in zip(*nodes, strict=True) if k >= 0)
+            answer = Answer(
+                *(name, label.name, label.probability, node.name, node.probability),
+                is_unknown=node.is_unknown,
+                novelty=score,
+                other_labels=tuple(labels),
+                other_nodes=tuple(others),
+            )
+            answers.append(answer)
+        return answers
+
+
+def check_ranking(rank_by: str, top_k: int) -> None:
+    check_choice(rank_by, RANKINGS, "rank_by")
+    if not (isinstance(top_k, numbers.Integral) and top_k >= 1):
+        raise InputError(f"top_k is a whole number from 1 up, not {top_k!r}.")
+
+
+def check_fit_for(
+    kind: str, options: AnswerOptions, rank_by: str = "score", top_k: int = 1
+) -> None:
+    """Refuses options that mean nothing for this kind of label, or whose promise would not hold."""
+    is_reweighted = options.balanced or options.unseen is not None
+    if kind == "detection" and (is_reweighted or options.temperature != 1):
+        raise InputError(
+            "A temperature, balanced answers and unseen classes are for classifiers, not detectors."
+        )
+    if kind == "detection" and options.only is not None and options.accuracy is not None:
+        raise InputError(
+            "Keeping only some classes changes which boxes are found, so no accuracy is promised "
+            "for them. Give a threshold instead."
+        )
+    if kind == "multilabel" and rank_by != "score":
+        raise InputError("Ranking by expected distance is for one label per example.")
+    if kind == "multilabel" and (is_reweighted or top_k != 1):
+        raise InputError(
+            "Balanced answers, unseen classes and the top classes are for one label per example."
+        )
 
 
 def failure(name: str, why: str) -> Answer:
@@ -69,50 +197,8 @@ def with_failures(
 
 
 def answers_from(
-    names: Sequence[str],
-    probs: ArrayLike,
-    hierarchy: Hierarchy,
-    decision: Decision,
-    *,
-    scores: str = "softmax",
+    names: Sequence[str], probs: Any, hierarchy: Any, decision: Decision, *, scores: str
 ) -> list[Answer]:
-    """One answer per name, from its row of class probabilities. Further rows are padding."""
-    probs = rescaled(np.asarray(probs), decision.temperature, scores)
-    nodes = np.asarray(confident_node(probs, hierarchy, decision.threshold, scores=scores))
-    node_probs = np.minimum(np.asarray(node_probabilities(probs, hierarchy, scores=scores)), 1)
-    shares = as_distribution(jnp.asarray(probs), scores)
-    labels = np.asarray(rank_classes(shares, hierarchy, 1, rank_by=decision.rank_by))[:, 0]
-    return [
-        Answer(
-            name, hierarchy.names[label], float(row[label]), hierarchy.names[node], float(row[node])
-        )
-        for name, label, node, row in zip(names, labels, nodes, node_probs, strict=False)
-    ]
-
-
-def answers_of_sets(
-    names: Sequence[str],
-    probs: np.ndarray,
-    hierarchy: Hierarchy,
-    decision: Decision,
-    *,
-    are_nodes: bool = False,
-) -> list[Answer]:
-    """With several labels per input: an answer for each most specific node above the threshold.
-
-    Its `label` is the likeliest class under that node. An input without such a node gets the root.
-    With `are_nodes`, a class on an inner node has that node's own score.
-    """
-    if decision.rank_by != "score":
-        raise InputError("Ranking by expected distance is for one label per example.")
-    probs = rescaled(probs, decision.temperature, "sigmoid")
-    from_classes = label_sets.given_scores if are_nodes else label_sets.node_scores
-    node_probs, answers = from_classes(probs, hierarchy), []
-    name_of, under = label_sets.name_of_node(hierarchy), functools.cache(hierarchy.classes_under)
-    found = label_sets.answered_nodes(node_probs, hierarchy, decision.threshold)
-    for name, nodes, of_classes, of_nodes in zip(names, found, probs, node_probs, strict=False):
-        for node in nodes or [hierarchy.root]:
-            best = under(node)[of_classes[under(node)].argmax()]
-            label = hierarchy.names[best], float(of_classes[best])
-            answers.append(Answer(name, *label, name_of[node], float(of_nodes[node])))
-    return answers
+    """`Decision.answers`, with the kind of scores given."""
+    rule = dataclasses.replace(decision.rule, scores=scores)
+    return dataclasses.replace(decision, rule=rule).answers(names, probs)

@@ -1,5 +1,6 @@
 """A run's trained model, restored from its folder: a network, or an estimator on rows."""
 
+import copy
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +15,14 @@ from hierjax.data.batches import BatchRequest
 from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
 from hierjax.errors import InputError
+from hierjax.evaluation.relabelled import Relabelled
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import TemperatureScaling
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.documents import read_json
+from hierjax.io.taxonomies.revision import Revision
 from hierjax.models.weights import ModelDef, check_shapes
-from hierjax.training.answers import Answer, Decision, answers_from
+from hierjax.training.answers import Answer, Decision
 from hierjax.training.logs import best_step, read_log
 from hierjax.training.preemption import StopRequest
 from hierjax.training.restore import stored_weights
@@ -36,7 +39,16 @@ class Predictor(Protocol):
     model: Any
     step: int | None
 
-    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]: ...
+    @property
+    def scores(self) -> str:
+        """ "softmax" or "sigmoid"."""
+
+    def evaluate(
+        self, temperature: float | str = 1.0, revision: Revision | None = None
+    ) -> tuple[Results, Partition]: ...
+
+    def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
+        """[K]: the weight that each class had in training."""
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]: ...
 
@@ -65,23 +77,49 @@ class NetworkPredictor:
         self.model: Any = self._model_def.merge(self.weights)
         self._jitted = functools.cache(self._jit)
 
-    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]:
-        from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
-
+    @property
+    def scores(self) -> str:
         task = self.task
         if not task.signature.scores:  # An older run learns them by tracing its model.
             example = task.data.evaluation.load(BatchRequest(np.zeros(1, int)))
             jax.eval_shape(self._jitted(task.predict), self.weights, example)
-        evaluator = task.evaluator()
+            task.evaluator()
+        return task.signature.scores
+
+    def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
+        is_balanced = getattr(self._config, "balance_classes", False)
+        return np.ones(self.task.hierarchy.num_classes) if is_balanced else training_counts
+
+    def evaluate(
+        self, temperature: float | str = 1.0, revision: Revision | None = None
+    ) -> tuple[Results, Partition]:
+        from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
+
+        task, scores = self.task, self.scores
+        if revision is None:
+            evaluator = task.evaluator()
+        elif task.signature.kind == "detection":
+            raise InputError(
+                "A detector's AP is scored under its own taxonomy. `hierjax predict` takes a "
+                "revised one."
+            )
+        else:  # The network's head may depend on its own hierarchy, so only the scoring changes.
+            (scoring := copy.copy(task)).hierarchy = revision.new
+            is_multilabel = task.signature.kind == "multilabel"
+            evaluator = Relabelled(scoring.evaluator(), revision, is_multilabel=is_multilabel)
         if temperature != 1:
-            evaluator = TemperatureScaling(evaluator, temperature, scores=task.signature.scores)
+            evaluator = TemperatureScaling(evaluator, temperature, scores=scores)
         evaluate = EvalLoop(task, self._model_def, self._config)
         results = evaluate(devices.replicate(self.weights), StopRequest(), evaluator)
         assert results is not None
         return results, task.data.partition
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        return self.task.answers(self._apply, inputs, decision)
+        if self.task.signature.kind == "detection":
+            yield from self.task.answers(self._apply, inputs, decision)
+            return
+        for names, probs in self.probabilities(inputs):
+            yield from decision.answers(names, probs)
 
     def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         if self.task.signature.kind == "detection":
@@ -92,7 +130,12 @@ class NetworkPredictor:
         return self._jitted(function)(self.weights, batch)
 
     def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(lambda weights, batch: function(self._model_def.merge(weights), batch))
+        @jax.jit
+        def applied(weights: Any, batch: Any) -> Any:
+            with devices.full_precision():
+                return function(self._model_def.merge(weights), batch)
+
+        return applied
 
     def _restore(self, folder: RunFolder, which: str) -> int:
         """Loads the weights, and gives their step."""
@@ -121,7 +164,6 @@ class EstimatorPredictor:
     def __init__(self, folder: RunFolder, config: Any, hierarchy: Hierarchy, past: Past) -> None:
         from hierjax.training.tasks.tables import TableTask  # A network does without scikit-learn.
 
-        self._hierarchy = hierarchy
         self.trained_on = read_json(folder.path / "model_inputs.json")
         self.task = TableTask(config, past, self.trained_on, hierarchy)
         self.model = self.task.estimator.load(folder.path / "model")
@@ -129,7 +171,16 @@ class EstimatorPredictor:
             **{name: self.task.parameters[name] for name in self.model._INFERENCE}
         )
 
-    def evaluate(self, temperature: float | str = 1.0) -> tuple[Results, Partition]:
+    @property
+    def scores(self) -> str:
+        return "sigmoid" if getattr(self.model, "multilabel_", False) else "softmax"
+
+    def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
+        return training_counts if self.model._prior is None else self.model._prior
+
+    def evaluate(
+        self, temperature: float | str = 1.0, revision: Revision | None = None
+    ) -> tuple[Results, Partition]:
         if temperature != 1:
             raise InputError(
                 "This kind of run cannot be evaluated at a temperature. Save its "
@@ -137,13 +188,13 @@ class EstimatorPredictor:
                 "--temperature."
             )
         self.check_backbone()
-        return self.task.evaluate(self.model), self.task.data.splits[2]
+        return self.task.evaluate(self.model, *filter(None, [revision])), self.task.data.splits[2]
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         for names, probs in self.probabilities(inputs):
             # Batches of one shape compile once.
             padded = np.resize(probs, (max(ROWS_PER_BATCH, len(probs)), probs.shape[1]))
-            yield from answers_from(names, padded, self._hierarchy, decision)
+            yield from decision.answers(names, padded)
 
     def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         self.check_backbone()

@@ -1,34 +1,39 @@
 """Opening a run that was trained."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from hierjax import devices
-from hierjax.calibration import check_accuracy
+from hierjax.answering import AnswerOptions, AnswerRule, HeldOut, classes_in
 from hierjax.config.common import GradientConfig, RunConfig
-from hierjax.config.parsing import load_config, override, with_absolute_paths
-from hierjax.config.stored import as_json, stored_value, to_dict
+from hierjax.config.stored import as_json, stored_value
 from hierjax.data.holdout.partition import Partition
 from hierjax.data.new_inputs import NewInputs
 from hierjax.errors import InputError, check_choice, warn
-from hierjax.evaluation.guarantee import add_guarantee, calibrate
+from hierjax.evaluation.guarantee import add_guarantee
+from hierjax.evaluation.held_out import PROBS, held_out_of
 from hierjax.evaluation.results import Results
-from hierjax.evaluation.temperature import FIT, check_temperature
+from hierjax.evaluation.temperature import FIT, check_temperature, fitted_on
 from hierjax.io.specs import called_by
+from hierjax.io.taxonomies.revision import Revision, revise
 from hierjax.settings.parts import is_from_custom_code
 from hierjax.settings.schema import copy_config, settings
-from hierjax.training.answers import Answer, Decision, answers_of_sets, with_failures
+from hierjax.training.answers import Answer, Decision, check_fit_for, check_ranking, with_failures
 from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import check_known_examples
+
+_log = logging.getLogger("hierjax")
 
 
 class Run:
@@ -55,6 +60,7 @@ class Run:
         self._folder, self.config, self.hierarchy = folder, config, folder.read_hierarchy()
         self._stored, self._past = folder.read_run(), folder.read_past()
         self.changes = list(changes)
+        self._revision: Revision | None = None
         self._held_out = functools.cache(self._held_out_results)
         self.predictor: Predictor
         if isinstance(config, GradientConfig):
@@ -68,14 +74,29 @@ class Run:
             self.predictor = EstimatorPredictor(folder, config, self.hierarchy, self._past)
         self.model, self.step = self.predictor.model, self.predictor.step
 
+    def revised(
+        self, hierarchy: Any, renamed: Mapping[str, str] | None = None, *, cut: str | None = None
+    ) -> "Run":
+        """The same model under another taxonomy of its classes, for scoring and for answers.
+
+        Args:
+          hierarchy: Anything that `load_hierarchy` reads. Its groups may differ in any way.
+          renamed: The new name of each class that has one, by its name in the run.
+          cut: How to cut the taxonomy into levels. None is the run's own way.
+        """
+        run = copy.copy(self)
+        run._revision = revise(self._folder.read_hierarchy(), hierarchy, renamed, cut)
+        run.hierarchy = run._revision.new
+        return run
+
     @called_by("setting")
     def evaluate(self, *, accuracy: float | None = None, temperature: float | str = 1.0) -> Results:
         """Scores the model on the configured evaluation data, less any that it was trained on.
 
         `accuracy`, by default 0.95, is that of the "guarantee/" metrics. See `predict` for both.
         """
-        self._check_calibration(accuracy, temperature)
-        results, partition = self.predictor.evaluate(temperature)
+        self._options(temperature, accuracy=accuracy)
+        results, partition = self.predictor.evaluate(temperature, self._revision)
         describe_run(results, self._folder, self.config, self.step)
         if accuracy is not None:
             add_guarantee(results, accuracy)
@@ -84,7 +105,8 @@ class Run:
             check_known_examples(self._folder.name, partition)
             changes += partition.evaluation_changes.in_words
         if self._past.is_unrecorded and (self._has_original_split() or partition.is_held_out):
-            changes += self._confirm_split(partition, results if temperature == 1 else None)
+            is_as_trained = temperature == 1 and self._revision is None
+            changes += self._confirm_split(partition, results if is_as_trained else None)
         if changes:
             message = f"The data have changed since training: {', '.join(changes)}."
             warn(message)
@@ -96,11 +118,16 @@ class Run:
         self,
         inputs: Any,
         *,
-        threshold: float = 0.5,
+        threshold: float | None = None,
         rank_by: str = "score",
         skip_unreadable: bool = False,
         accuracy: float | None = None,
         temperature: float | str = 1.0,
+        unseen: float | None = None,
+        balanced: bool = False,
+        only: Collection[Any] | None = None,
+        max_nodes: int = 1,
+        top_k: int = 1,
     ) -> list[Answer]:
         """For each input, or each box found, the best class and the most specific confident node.
 
@@ -108,7 +135,7 @@ class Run:
           inputs: For a run on images: files, folders of them, uint8 arrays or Pillow images. On
             a table: files or a data frame, whose columns are found by name, or an array. On your
             own data: one input as it gives them, a batch, or .npy files of those.
-          threshold: The probability that a node must exceed.
+          threshold: The probability that a node must exceed. The default is 0.5.
           rank_by: What the best class is: the most probable ("score"), or the one whose mistake
             is expected to be mildest ("expected_distance").
           skip_unreadable: Whether an image that cannot be read gets an answer with only an
@@ -116,15 +143,52 @@ class Run:
           accuracy: In place of a threshold, the share of nodes that must be right. The threshold
             is then calibrated on the run's evaluation data.
           temperature: What the logits are divided by, or "fit" to fit that on those data.
+          unseen: The share of inputs from classes that training lacks. None estimates it.
+          balanced: Whether every class counts the same, however rare it was in training.
+          only: The names of the classes or groups that can occur. None is all.
+          max_nodes: With `accuracy`, how many nodes an answer may have. One of them is right.
+          top_k: How many of the best classes to give.
         """
-        if accuracy is not None and threshold != 0.5:
-            raise InputError("Give a threshold or an accuracy, not both.")
-        self._check_calibration(accuracy, temperature)
-        if accuracy is not None or temperature == FIT:
-            threshold, temperature = calibrate(self._held_out(temperature), accuracy, threshold)
+        check_ranking(rank_by, top_k)
+        check_fit_for(self._stored.kind, AnswerOptions(), rank_by, top_k)
+        rule = self.answer_rule(
+            threshold=threshold,
+            accuracy=accuracy,
+            temperature=temperature,
+            unseen=unseen,
+            balanced=balanced,
+            only=only,
+            max_nodes=max_nodes,
+        )
+        decision = Decision(rule, rank_by, top_k, is_calibrated=accuracy is not None)
         reader = NewInputs(inputs, skip_unreadable=skip_unreadable)
-        answers = list(self._answers(reader, Decision(threshold, rank_by, float(temperature))))
+        answers = list(self._answers(reader, decision))
         return with_failures(answers, reader.names, reader.failed)
+
+    def answer_rule(self, *, temperature: float | str = 1.0, **options: Any) -> AnswerRule:
+        """The calibrated function from probabilities to nodes, for these options of `predict`."""
+        chosen, hierarchy = self._options(temperature, **options), self.hierarchy
+        classes_in(chosen.only, hierarchy)  # A wrong name is refused before any evaluation.
+        held_out, counts, scores = None, None, self.predictor.scores
+        if self._revision is not None:
+            _log.info("%s", self._revision.description)
+        if chosen.accuracy is not None or chosen.balanced or temperature == FIT:
+            held_out, results = self.held_out(), self._held_out()
+            counts, scores = results.arrays.get("training_counts"), results.details["scores"]
+            if temperature == FIT:
+                fitted, held_out = fitted_on(held_out, scores)
+                chosen = dataclasses.replace(chosen, temperature=fitted)
+        prior = self.predictor.prior(counts)
+        return AnswerRule.calibrated(
+            hierarchy, chosen, held_out, scores=scores, training_counts=counts, prior=prior
+        )
+
+    def held_out(self) -> HeldOut:
+        """The model's outputs for the evaluation examples that answers are calibrated on."""
+        found = held_out_of(self._held_out())
+        if self._revision is None:
+            return found
+        return found._replace(labels=self._revision.labels(found.labels))
 
     def probabilities(self, inputs: Any) -> np.ndarray:
         """A classifier's [n, K] probabilities, in the order of `hierarchy.classes`.
@@ -140,28 +204,30 @@ class Run:
             yield from self.predictor.answers(inputs, decision)
             return
         for names, probs in self.predictor.probabilities(inputs):
-            yield from answers_of_sets(names, probs, self.hierarchy, decision)
+            yield from decision.answers_for_label_sets(names, probs)
 
-    def _check_calibration(self, accuracy: float | None, temperature: float | str) -> None:
+    def _options(self, temperature: float | str, **options: Any) -> AnswerOptions:
+        """The checked options. A temperature that is yet to be fitted stands at 2."""
         check_temperature(temperature)
-        if accuracy is not None:
-            check_accuracy(accuracy)
-        if self.config.task == "detection" and (accuracy is not None or temperature != 1):
-            raise InputError("An accuracy or a temperature is for classifiers, not detectors.")
+        chosen = AnswerOptions(temperature=2.0 if temperature == FIT else temperature, **options)
+        check_fit_for(self._stored.kind, chosen)
+        return chosen
 
-    def _held_out_results(self, temperature: float | str) -> Results:
-        """The folder's own evaluation if it is of this very model, so that no data are needed."""
+    def _held_out_results(self) -> Results:
+        """The folder's own evaluation if it is of this very model, so that no data are needed.
+
+        It is always under the run's own hierarchy.
+        """
         is_alone = jax.process_count() == 1  # Other hosts may not see the folder.
-        if temperature == 1 and is_alone and not self.changes:
+        if is_alone and not self.changes:
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)
                 expected = {"step": self.step, "settings": _settings_of(self.config)}
-                if saved.is_group_aware and all(
-                    saved.details.get(k) == x for k, x in expected.items()
-                ):
+                is_current = all(saved.details.get(k) == x for k, x in expected.items())
+                if is_current and PROBS in saved.arrays:
                     return saved
         try:
-            return self.evaluate(temperature=temperature)
+            return self.evaluate()
         except InputError as error:
             if is_from_custom_code(error):
                 raise
@@ -240,16 +306,7 @@ def load_run(
     check_choice(checkpoint, ("latest", "best"), "checkpoint")
     folder = RunFolder(workdir)
     folder.check_main_host_is_ahead()
-    stored = folder.read_run()
-    if config is not None:
-        config = copy_config(config) if isinstance(config, RunConfig) else load_config(config)
-    config, changes = stored.restore(folder.name, config)
-    hierarchy = to_dict(config.hierarchy)
-    override(config, overrides)
-    if config.task != "hcoc" and to_dict(config.hierarchy) != hierarchy:
-        raise InputError("A run keeps the hierarchy that it was trained with. Drop that flag.")
-    config = with_absolute_paths(config)
-    config.validate()
+    config, changes = folder.read_run().overridden(folder.name, config, overrides)
     run = Run(folder, config, checkpoint, changes)
     if edited := [change for change in changes if not change.startswith("config.metrics.")]:
         warn(f"Since {folder.name} was trained, {' and '.join(edited)}.")

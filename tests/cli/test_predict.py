@@ -40,7 +40,8 @@ def _runs(tmp_path, monkeypatch):
         def answers(files, threshold, **choices):
             first, box = named_images(files)[0][0], (10.0, 30.0, 60.0, 70.0)
             box = box if workdir == "detector" else None
-            return [Answer(first, name, 0.25, name, threshold + 0.125, box) for name in NAMES]
+            probability = (threshold or 0.5) + 0.125
+            return [Answer(first, name, 0.25, name, probability, box) for name in NAMES]
 
         return SimpleNamespace(
             predict=answers, hierarchy=Hierarchy.flat(NAMES), config=ClassificationConfig()

@@ -1,7 +1,8 @@
 import pytest
 
 import hierjax as hj
-from hierjax.training.answers import Decision, answers_from
+from hierjax.answering import AnswerOptions, AnswerRule
+from hierjax.training.answers import Decision
 
 PETS = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
 
@@ -13,7 +14,7 @@ PETS = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes=
 def test_the_best_class_follows_the_ranking(scores, scale, rank_by, label, share):
     # The expected distances are 1.05, 1.15 and 1.2.
     probs = [[0.35 * scale, 0.25 * scale, 0.4 * scale]]
-    (answer,) = answers_from(["a"], probs, PETS, Decision(0.5, rank_by), scores=scores)
+    (answer,) = Decision(AnswerRule(PETS, scores=scores), rank_by).answers(["a"], probs)
     assert (answer.label, answer.probability) == (label, pytest.approx(share * scale))
 
 
@@ -23,4 +24,4 @@ def test_the_best_class_follows_the_ranking(scores, scale, rank_by, label, share
 )
 def test_a_decision_that_cannot_be_made_is_refused(threshold, rank_by, message):
     with pytest.raises(hj.InputError, match=message):
-        Decision(threshold, rank_by)
+        Decision(AnswerRule.calibrated(PETS, AnswerOptions(threshold=threshold)), rank_by)
