@@ -128,18 +128,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])
         return self
 
-    def predict(self, X: Any, *, accuracy: float | None = None) -> Any:
-        """A label for each row, in the form that `y` had.
-
-        For several labels, that is a list of the most specific nodes with a probability above a
-        half. With `accuracy`, here or in the constructor, it may be the name of an inner node.
-        """
-        check_is_fitted(self)
-        accuracy = self.accuracy if accuracy is None else accuracy
-        if accuracy is not None:
-            self._refuse_several("accuracy=")
-            nodes = self._confident_nodes(X, accuracy)
-            return self._labels_of(nodes) if self._paths is None else self._paths_to(nodes)
+    def _plain_predictions(self, X: Any) -> Any:
         if self.multilabel_:
             parts = map(self._node_probabilities, self._encoded(X))
             return [
@@ -157,15 +146,6 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of best classes that are the label or lie under it; for lists, AU(PRC)."""
         return default_score(self, X, y, sample_weight)
-
-    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on.
-
-        Rows that were, or that are related to one that was, are left out. `groups` are as in `fit`.
-        """
-        check_is_fitted(self)
-        self._refuse_several("Calibration")
-        return super().calibrate(X, y, groups)
 
     # Training
 
@@ -236,9 +216,10 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
 
         return np.concatenate(list(map(best, self._encoded(X))))
 
-    def _paths_to(self, nodes: np.ndarray) -> np.ndarray:
+    def _labels_of(self, nodes: np.ndarray) -> np.ndarray:
         """An inner node's path is the common prefix of its classes' paths."""
-        assert self._paths is not None
+        if self._paths is None:
+            return super()._labels_of(nodes)
         distinct, inverse = np.unique(nodes, return_inverse=True)
         below = (self._paths[self.hierarchy_.classes_under(node)] for node in distinct)
         shared = [np.where((paths == paths[0]).all(0).cumprod(), paths[0], "") for paths in below]

@@ -31,7 +31,6 @@ from hierjax.models.weights import ModelDef, Weights
 from hierjax.settings.data import ImageDataSettings
 from hierjax.settings.loss import ClassificationLossConfig
 from hierjax.settings.parts import call_part, is_custom, running, takes
-from hierjax.training.answers import Answer, Decision, answers_from
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
 from hierjax.training.tasks.custom_loss import Terms, example_axes, gather_outputs, split_result
@@ -347,14 +346,6 @@ class ClassificationTask:
         """How images become inputs."""
         data = _with_backbone_crops(self.config)
         return data if isinstance(data, ImageDataConfig) else self.data.sources.evaluation.config  # type: ignore[attr-defined]
-
-    def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        for names, probs in self.batches_of_probabilities(apply, inputs):
-            if probs.ndim > 2:
-                raise InputError("This run has many answers per input. Use run.probabilities.")
-            yield from answers_from(
-                names, probs, self.hierarchy, decision, scores=self.signature.scores
-            )
 
 
 def _with_backbone_crops(config: ClassificationConfig) -> Any:

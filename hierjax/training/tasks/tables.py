@@ -21,6 +21,7 @@ from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.taxonomy import Taxonomy
+from hierjax.io.taxonomies.revision import Revision
 from hierjax.training.eval_loop import with_partition
 
 _SCORED = "The evaluation data"
@@ -98,16 +99,17 @@ class TableTask:
         labels = np.concatenate([train.labels, spare]) if unseen else train.labels
         return rows, labels, np.append(train.weights, np.zeros(len(unseen)))
 
-    def evaluate(self, model: Any) -> Results:
+    def evaluate(self, model: Any, revision: Revision | None = None) -> Results:
         train, test, divided = self.data.splits
         if isinstance(model, HCOCClassifier):
             ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED, only_classes=True)
-            results = hcoc_results(model, test.features, ids)
+            results = hcoc_results(model, test.features, ids, revision)
         elif test.separator:
-            results = classifier_results(model, test.features, test.labels, divided.groups)
+            labels = test.labels
+            results = classifier_results(model, test.features, labels, divided.groups, revision)
         else:
             ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED)
-            results = classifier_results(model, test.features, ids, divided.groups)
+            results = classifier_results(model, test.features, ids, divided.groups, revision)
             index, classes = index_of(model.hierarchy_), model.hierarchy_.classes
             trained = {node for name in train.names for node in index.candidates(name)}
             if unseen := sorted(classes[x] for x in {*ids.tolist()} - trained if x < len(classes)):
@@ -120,7 +122,7 @@ class TableTask:
                     len(results.hierarchy.classes),
                 )
                 add_class_means(results, np.bincount(nodes[nodes >= 0], minlength=count)[:count])
-        if self.config.task == "table" and model.hierarchy is None:
+        if self.config.task == "table" and model.hierarchy is None and revision is None:
             results.notes.append(
                 "The classes are flat. --config.hierarchy.source names a taxonomy."
             )
