@@ -202,7 +202,11 @@ class Hierarchy:
 
     def ancestors(self, node: int) -> np.ndarray:
         """The ids of the nodes above a node, from the deepest up to the root."""
-        return self._topology.lineages(np.array([self._checked(node)]))[0, 1:]
+        return self.lineages([self._checked(node)])[0, 1:]
+
+    def lineages(self, nodes: ArrayLike) -> np.ndarray:
+        """For nodes [n], rows of each node and then its `ancestors`, padded with the root."""
+        return self._topology.lineages(self._node_ids(nodes))
 
     def classes_under(self, node: int) -> np.ndarray:
         """The ids of the classes at or below a node, ascending."""

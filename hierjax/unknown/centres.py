@@ -5,14 +5,13 @@ import numpy as np
 from hierjax.kernels import sets
 from hierjax.unknown.evidence import Centres
 
-_MAX_CENTRES, _CENTRES_IN_ALL = 4, 1024
+_MAX_CENTRES, _NUMBERS_IN_ALL = 32, 2**18
 _EXAMPLES_PER_CENTRE = 4
 _DAMPED_AXES = 64
 _DAMPING = 1.0
 _RADIUS = 2.0
 _ROUNDS = 4
-_SAMPLE = 2000
-_UNIT = 0.5
+_REACH = 1.5
 
 
 def fit_centres(embeddings: np.ndarray, labels: np.ndarray, num_classes: int) -> Centres:
@@ -30,19 +29,17 @@ def fit_centres(embeddings: np.ndarray, labels: np.ndarray, num_classes: int) ->
 
     points = damped(centred)
     scale = np.float32(np.sqrt(np.square(points).sum(1).mean()) / _RADIUS or 1)
-    points = _unit(np.pad(points / scale, ((0, 0), (0, 1)), constant_values=1))
-    found = _k_means(points, labels, counts)
-    centres = Centres(
-        mean,
-        axes * np.sqrt(1 - kept**2)[:, None],
-        scale,
-        damped(found[..., :-1]),
-        found[..., -1].copy(),
-        counts.astype(np.int32),
-        np.zeros(num_classes, np.float32),
-        np.float32(1),
+    points = np.pad(points / scale, ((0, 0), (0, 1)), constant_values=1)
+    found = _k_means(_unit(points), labels, counts)
+    return Centres(
+        mean=mean,
+        scale=scale,
+        axes=axes * np.sqrt(1 - kept**2)[:, None],
+        points=damped(found[..., :-1]),
+        offsets=found[..., -1].copy(),
+        counts=counts.astype(np.int32),
+        reach=_REACH * np.linalg.norm(points, axis=1).max(),
     )
-    return centres
 
 
 def _damping(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +61,7 @@ def _damping(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _k_means(points: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """[M, K, D] unit centres. A class with fewer than M repeats its first."""
     count = len(counts)
-    most = int(np.clip(_CENTRES_IN_ALL // count, 1, _MAX_CENTRES))
+    most = int(np.clip(_NUMBERS_IN_ALL // (count * points.shape[1]), 1, _MAX_CENTRES))
     wanted = np.clip(counts // _EXAMPLES_PER_CENTRE, 1, most)
     slots, most = ranks_within(labels) % wanted[labels], wanted.max()
     for _ in range(_ROUNDS if most > 1 else 1):

@@ -15,69 +15,60 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 from hierjax.kernels.reductions import sum_over
 
-NUM_FEATURES = 7
+NUM_FEATURES = 5
 NUM_KINDS = 4
-_SHARPNESS = 4
 _FLOOR = 1e-30
-_NEAREST = 1e-4
-LOG = True
+NORM = 1
 
 
 class Centres(NamedTuple):
-    """A few points for each class, in a space where the classes' own variation is damped.
+    """A few points for each class, in a space where the variation within classes is damped.
 
-    An embedding x becomes z = x - `mean`, less its parts along `axes`, and lies on a unit sphere
-    once a last coordinate of 1 is added. That coordinate keeps the length of z in play.
+    An embedding x becomes z = (x - `mean`) / `scale`, is shrunk along `axes`, gains a last
+    coordinate of 1 and is put on the unit sphere. That coordinate keeps the length of z in play.
 
     Attributes:
       mean: [D].
-      axes: [R, D], such that the squared length of z is |x - mean|^2 - |axes (x - mean)|^2.
-      scale: [], what lengths are divided by.
-      points: [M, K, D], the centres, with the damping folded in.
+      scale: [].
+      axes: [R, D], such that the squared length after shrinking is |z|^2 - |axes z|^2.
+      points: [M, K, D], the centres, with the shrinking folded in.
       offsets: [M, K], their last coordinate.
-      counts: [K], the examples behind each class's centres. Without any, a class has none.
-      typical: [K], the similarity of a class's own examples.
-      spread: [], the unit of similarities.
+      counts: [K], the examples behind each class's centres. Without any, it takes no part.
+      reach: [], a length that no training example comes near.
     """
 
     mean: Any
-    axes: Any
     scale: Any
+    axes: Any
     points: Any
     offsets: Any
     counts: Any
-    typical: Any
-    spread: Any
+    reach: Any
 
 
-def namespace(*arrays: Any) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
-
-
-def similarities(centres: Centres, embeddings: Any) -> Any:
-    """[K, N]: minus the log of the cosine distance to the nearest centre of each class."""
-    xp = namespace(embeddings)
+def cosines(centres: Centres, embeddings: Any) -> tuple[Any, Any]:
+    """[K, N], the cosine to each class's nearest centre, and [N], whether it is out of reach."""
+    xp = jnp if isinstance(embeddings, jax.Array) else np
     centred = ((embeddings - centres.mean[None]) / centres.scale).T
     slots, count, width = centres.points.shape
     with jax.default_matmul_precision("highest"):
-        damped = centres.axes @ centred
+        along_axes = centres.axes @ centred
         products = centres.points.reshape(slots * count, width) @ centred
-    length = xp.sqrt(xp.square(centred).sum(0) - xp.square(damped).sum(0) + 1)
+    length = xp.sqrt(xp.square(centred).sum(0) - xp.square(along_axes).sum(0) + 1)
     products = products.reshape(slots, count, embeddings.shape[0]) + centres.offsets[..., None]
-    cosines = products.max(0) / length[None]
-    if not LOG:
-        return cosines / centres.spread
-    return -xp.log(xp.maximum(1 - cosines, 0) + _NEAREST) / centres.spread
+    return products.max(0) / length[None], length > centres.reach
 
 
 def node_features(
-    typical: Any, similar: Any, present: Any, hierarchy: Hierarchy
+    similar: Any, typical: Any, present: Any, hierarchy: Hierarchy
 ) -> tuple[list[Any], Any]:
-    """What each inner node's classes say of an example.
+    """Summaries of the similarities under each inner node.
+
+    None of them counts a node's classes, since a count would give away which one is hidden.
 
     Args:
-      typical: [K, N] or [K, 1], as in `Centres`.
       similar: [K, N] similarities.
+      typical: [K, N] or [K, 1], how similar each class's own examples are to it.
       present: [K, N] or [K, 1], whether each class takes part. Leaving one out gives what a model
         without that class would compute.
       hierarchy: A tree or a DAG.
@@ -85,22 +76,19 @@ def node_features(
     Returns:
       `NUM_FEATURES` arrays that broadcast to [I, N], and whether each node has a class left.
     """
-    xp, (under, children) = namespace(similar), _tables(hierarchy)
+    xp = jnp if isinstance(similar, jax.Array) else np
     weights = present.astype(similar.dtype)
-    counts = _sum_over(weights, under)
-    branches = _sum_over(xp.concatenate([weights, xp.minimum(counts, 1)]), children)
     best = xp.where(present, similar, -np.inf).max(0, keepdims=True)
     soft = xp.exp(xp.clip(similar - best, -15, 0)) * weights
     sharp = xp.square(xp.square(soft))
-    total = _sum_over(sharp, under) + _FLOOR
+    counts, total = _sum_under(weights, hierarchy), _sum_under(sharp, hierarchy) + _FLOOR
+    sizes = xp.maximum(counts, 1)
     features = [
         xp.ones_like(counts),
-        best + xp.log(total) / _SHARPNESS,
-        best + xp.log(_sum_over(soft, under) + _FLOOR),
-        _sum_over(similar * weights, under) / xp.maximum(counts, 1),
-        _sum_over(sharp * typical, under) / total,
-        xp.log(xp.maximum(counts, 1)),
-        xp.log(xp.maximum(branches, 1)),
+        best + xp.log(total) / 4,  # Nearly the greatest.
+        best + xp.log(_sum_under(soft, hierarchy) / sizes**NORM + _FLOOR),  # Of the nearer classes.
+        _sum_under(similar * weights, hierarchy) / sizes,
+        _sum_under(sharp * typical, hierarchy) / total,  # What is typical of the nearest class.
     ]
     return features, counts > 0
 
@@ -112,13 +100,11 @@ def kinds_of_nodes(hierarchy: Hierarchy) -> np.ndarray:
     return kinds
 
 
+def _sum_under(values: Any, hierarchy: Hierarchy) -> Any:
+    under = _classes_under(hierarchy)
+    return sum_over(values, under) if isinstance(values, jax.Array) else under @ values
+
+
 @functools.lru_cache(maxsize=16)
-def _tables(hierarchy: Hierarchy) -> tuple[sets.Sets, sets.Sets]:
-    inner = slice(hierarchy.root, None)
-    return sets.classes_under(hierarchy)[inner], sets.children(hierarchy)[inner]
-
-
-def _sum_over(values: Any, groups: sets.Sets) -> Any:
-    if isinstance(values, jax.Array):
-        return sum_over(values, groups)
-    return groups.astype(values.dtype) @ values
+def _classes_under(hierarchy: Hierarchy) -> sets.Sets:
+    return sets.classes_under(hierarchy)[hierarchy.root :].astype(np.float32)

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import similarities
-from hierjax.unknown.model import UnknownModel, checked_inputs, combined, unknown_shares
+from hierjax.unknown.evidence import cosines
+from hierjax.unknown.model import UnknownModel, checked_inputs, with_classes
 
 
 class Examples(NamedTuple):
@@ -63,21 +63,14 @@ def _calibration_examples(
     hierarchy: Hierarchy,
     unseen: Any,
 ) -> Examples:
-    similar = similarities(model.centres, embeddings.astype(jnp.float32))
-    is_own = jnp.arange(hierarchy.num_classes)[:, None] == labels[None]
+    near = cosines(model.centres, embeddings.astype(jnp.float32))
     present = model.counts[:, None] > 0
-    # The classifier would give the hidden class's probability to the others. Where theirs have
-    # underflowed, the similarities decide.
-    others = probs + 1e-25 * jax.nn.softmax(4 * jnp.where(is_own, -jnp.inf, similar), 0).T
-    others = jnp.where(is_own.T, 0, others)
-    others *= jnp.minimum(probs.sum(1, keepdims=True), 1) / others.sum(1, keepdims=True)
-    is_class = is_own.any(0)
-    forms = (probs, present), (jnp.where(is_class[:, None], others, probs), present & ~is_own)
+    is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
     parts = [
-        combined(model, given, unknown_shares(model, similar, taking_part, hierarchy), unseen)
-        for given, taking_part in forms
+        with_classes(model, probs, near, classes, hierarchy, unseen)[0]
+        for classes in (present, present & ~is_own)
     ]
-    hidden = jnp.where(is_class, jnp.asarray(known_ancestors(hierarchy))[labels], labels)
+    hidden = jnp.where(is_own.any(0), jnp.asarray(known_ancestors(hierarchy))[labels], labels)
     counted = labels >= 0
     return Examples(
         jnp.concatenate(parts),

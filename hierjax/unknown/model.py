@@ -4,35 +4,44 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from hierjax import checks
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.unknown.evidence import Centres, kinds_of_nodes, node_features, similarities
+from hierjax.unknown.evidence import Centres, cosines, kinds_of_nodes, node_features
 
-FITTED_SHARE = 0.25  # Of the examples that the weights are fitted on, those of a hidden class.
+FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
+# How much the odds of the root's unknown class, and of the others, are raised. At the same rate
+# of errors, that trades some exact answers for more that place a new class or reject an input.
+_CAUTION = 20.0, 6.0
 
 
 class UnknownModel(NamedTuple):
     """What `fit_unknown` keeps of the training data. It is a flat tuple of arrays.
 
     Attributes:
-      mean, axes, scale, points, offsets, counts, typical, spread: The classes' `Centres`.
-      weights: [kinds, features]. The first row gives the logit of the known classes, and the
+      mean, scale, axes, points, offsets, counts, reach: The classes' `Centres`.
+      unit: [], what cosines are divided by to give similarities.
+      typical: [K], how much more similar than usual each class's own examples are to it.
+      sharpness: [], the factor that makes the similarities logits of the classes.
+      weights: [kinds, features]. The first row gives the logit of all known classes, and the
         others that of a node's unknown class. The logit of the root's is 0.
       limit: [], the probability of the root's unknown class above which an input is foreign.
       unseen: [], the share of new inputs that are expected to be of unseen classes.
     """
 
     mean: Any
-    axes: Any
     scale: Any
+    axes: Any
     points: Any
     offsets: Any
     counts: Any
+    reach: Any
+    unit: Any
     typical: Any
-    spread: Any
+    sharpness: Any
     weights: Any
     limit: Any
     unseen: Any
@@ -51,9 +60,9 @@ def unknown_probabilities(
 ) -> tuple[jax.Array, jax.Array]:
     """Adds a probability for "something else under this node" at every depth.
 
-    The embeddings decide how much goes to each unknown class, and the known classes share the rest
-    as `probs` says. An input that is unlike all training data is given to the root's unknown class
-    whole, whatever `unseen` is.
+    The embeddings decide how much goes to each unknown class. The known classes share the rest as
+    `probs` says, with a say for the embeddings that grows with `unseen`. An input that is unlike
+    all training data goes to the root's unknown class whole, whatever `unseen` is.
 
     Args:
         model: From `fit_unknown`.
@@ -74,6 +83,8 @@ def checked_inputs(
     model: UnknownModel, probs: Any, embeddings: Any, hierarchy: Hierarchy, unseen: Any
 ) -> tuple[Any, Any, Any]:
     checks.check_hierarchy(hierarchy)
+    if not isinstance(model, UnknownModel):
+        raise InputError(f"model must come from fit_unknown, but is a {type(model).__name__}.")
     probs = checks.check_probabilities(probs, hierarchy)
     embeddings = checks.as_array(embeddings, "embeddings")
     _, count, width = model.points.shape
@@ -93,33 +104,55 @@ def checked_inputs(
 def _unknown_probabilities(
     model: UnknownModel, probs: jax.Array, embeddings: jax.Array, hierarchy: Hierarchy, unseen: Any
 ) -> tuple[jax.Array, jax.Array]:
-    similar = similarities(model.centres, embeddings.astype(jnp.float32))
-    shares = unknown_shares(model, similar, model.counts[:, None] > 0, hierarchy)
-    return combined(model, probs, shares, unseen), jnp.minimum(shares[1:].sum(0), 1)
+    near = cosines(model.centres, embeddings.astype(jnp.float32))
+    return with_classes(model, probs, near, model.counts[:, None] > 0, hierarchy, unseen)
 
 
-def unknown_shares(
-    model: UnknownModel, similar: jax.Array, present: jax.Array, hierarchy: Hierarchy
-) -> jax.Array:
-    """[1 + I, N]: the probability of the known classes, and then of each unknown class."""
-    features, is_node = node_features(model.typical[:, None], similar, present, hierarchy)
+def with_classes(
+    model: UnknownModel,
+    probs: jax.Array,
+    near: tuple[jax.Array, jax.Array],
+    present: jax.Array,
+    hierarchy: Hierarchy,
+    unseen: Any,
+) -> tuple[jax.Array, jax.Array]:
+    """`unknown_probabilities` from `cosines`, as if only the `present` classes had been seen."""
+    similar, is_far = near[0] / model.unit, near[1][None]
+    features, is_node = node_features(similar, model.typical[:, None], present, hierarchy)
     weights = model.weights[kinds_of_nodes(hierarchy)]
     logits = sum(weights[:, index, None] * values for index, values in enumerate(features))
     logits = jnp.where(is_node, logits, -jnp.inf)
-    return jax.nn.softmax(jnp.concatenate([logits[:1], jnp.zeros_like(logits[:1]), logits[1:]]), 0)
+    shares = jax.nn.softmax(
+        jnp.concatenate([logits[:1], jnp.zeros_like(logits[:1]), logits[1:]]), 0
+    )
+    novelty = jnp.where(is_far, 1, jnp.minimum(shares[1:].sum(0, keepdims=True), 1))[0]
 
-
-def combined(model: UnknownModel, probs: jax.Array, shares: jax.Array, unseen: Any) -> jax.Array:
-    """[N, K + I], from `unknown_shares` and the share of inputs that are of unseen classes."""
-    is_foreign = shares[1:2] > model.limit
     # Bayes' rule, from the prior that the weights were fitted with to the one that is asked for.
+    is_root = np.arange(len(weights))[:, None] == 0
     known = (shares[:1] + 1e-20) * (1 - unseen + 1e-10) / (1 - FITTED_SHARE)
-    unknown = shares[1:] * unseen / FITTED_SHARE
+    unknown = shares[1:] * np.where(is_root, *np.float32(_CAUTION)) * unseen / FITTED_SHARE
     total = known + unknown.sum(0, keepdims=True)
-    is_root = jnp.arange(unknown.shape[0])[:, None] == 0
-    known = jnp.where(is_foreign, 0, known / total).T
-    unknown = jnp.where(is_foreign, is_root, unknown / total).T
+    is_foreign = is_far | (shares[1:2] > model.limit)
+    known = jnp.where(is_foreign, 0, known / total)
+    unknown = jnp.where(is_foreign, is_root, unknown / total)
+
     # Nothing is known of how the inputs of a class without examples look, so it keeps its share.
-    is_blind = model.counts[None] == 0
-    rest = jnp.maximum(1 - jnp.where(is_blind, probs, 0).sum(1, keepdims=True), 0)
-    return jnp.concatenate([probs * jnp.where(is_blind, 1, known), unknown * rest], axis=1)
+    probs, is_blind = checks.widen(probs).T, model.counts[:, None] == 0
+    rest = jnp.where(is_blind, 0, probs).sum(0, keepdims=True)
+    of_known = _class_shares(model, probs, similar, present, unseen) * known * rest
+    return jnp.concatenate([jnp.where(is_blind, probs, of_known), unknown * rest]).T, novelty
+
+
+def _class_shares(
+    model: UnknownModel, probs: jax.Array, similar: jax.Array, present: jax.Array, unseen: Any
+) -> jax.Array:
+    """[K, N]: how the present classes share the probability of being known.
+
+    A classifier has learnt to tell a class from its neighbours, so with that class hidden it
+    hesitates more than it would over a class that it never saw. The similarities do not, and the
+    product of the two stays close to the truth. Their say is whole from a fifth unseen on.
+    """
+    logits = jnp.where(present, similar * model.sharpness * jnp.minimum(5 * unseen, 1), -1e30)
+    factors = jnp.exp(jnp.maximum(logits - logits.max(0, keepdims=True), -30)) * present
+    shares = (probs + 1e-30) * factors  # Where all others have underflowed, the factors decide.
+    return shares / jnp.maximum(shares.sum(0, keepdims=True), 1e-35)
