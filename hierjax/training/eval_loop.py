@@ -11,6 +11,7 @@ from hierjax.config.common import GradientConfig
 from hierjax.data.batches import evaluation_batches
 from hierjax.data.holdout.partition import Partition
 from hierjax.evaluation.guarantee import add_guarantee
+from hierjax.evaluation.held_out import KeepProbabilities
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef, Weights
@@ -35,7 +36,8 @@ class EvalLoop:
         self, replicated: Weights, stop: StopRequest, evaluator: Evaluator | None = None
     ) -> Results | None:
         """The results, or None if a host was asked to stop."""
-        evaluator = evaluator or self._task.evaluator()
+        count = len(self._task.data.evaluation)
+        evaluator = KeepProbabilities(evaluator or self._task.evaluator(), count)
         for indices, pending in self._predictions(replicated, stop):
             outputs, stopped = devices.unreplicate(pending)
             if stopped:
