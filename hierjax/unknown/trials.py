@@ -1,6 +1,6 @@
 """The weights of an `UnknownModel`: a logistic regression on trials with classes hidden.
 
-In each trial, the options are "a known class", the root's unknown class and each other inner node's.
+A trial has these options: a known class, or the unknown class of one of the inner nodes.
 """
 
 from collections.abc import Iterator
