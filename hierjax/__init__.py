@@ -8,8 +8,9 @@ from hierjax.aggregation import (
     log_aggregate_union,
     node_probabilities,
 )
-from hierjax.calibration import calibrate_threshold
-from hierjax.decoding import confident_node, expected_distance
+from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
+from hierjax.calibration import balanced_weights, calibrate_threshold
+from hierjax.decoding import adjust_probabilities, confident_node, confident_set, expected_distance
 from hierjax.errors import InputError, InputWarning
 from hierjax.hierarchy import Hierarchy, Level
 from hierjax.io.taxonomies.loading import load_hierarchy
@@ -37,16 +38,22 @@ from hierjax.metrics import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "AnswerOptions",
+    "AnswerRule",
+    "HeldOut",
     "Hierarchy",
     "InputError",
     "InputWarning",
     "Level",
     "Sums",
+    "adjust_probabilities",
     "aggregate_sum",
     "aggregate_union",
+    "balanced_weights",
     "calibrate_threshold",
     "conditional_log_softmax",
     "confident_node",
+    "confident_set",
     "detection",
     "expected_distance",
     "exponential_weights",
