@@ -98,6 +98,7 @@ class FolderFormat:
 
 
 REPORT = "report.html"
+SCAN = "sources.npz"
 SWEEP_PLOT = "error_severity.pdf"
 _SUMMARIES = tuple(f"summary.{suffix}" for suffix in ("txt", "csv", "tex", "json"))
 _DETAILS = ("classes.csv", "examples.csv", "arrays.npz", "hierarchy.json", "results.json")
@@ -110,7 +111,7 @@ RUN = FolderFormat(
     "run",
     "a run folder",
     3,
-    (*_RUN, *_RUN_RESULTS, "hierarchy.json", "run.json"),
+    (*_RUN, SCAN, *_RUN_RESULTS, "hierarchy.json", "run.json"),
     "run.json",
     version_key="format_version",
 )
