@@ -367,16 +367,23 @@ def _calibrate(
     # A model of unknown classes adds examples of them. Without one, they all count as wrong.
     wrong = held_out.unseen if options.unseen is None else options.unseen
     wrong = wrong if rule.unknown is None else 0.0
-    new_group = of_examples.max() * count / groups
     share = accuracy / (1 - wrong or 1e-9)
-    threshold = calibration.weighted_quantile(safe, weights * of_examples[rows], share, new_group)
+    spare = of_examples.max() * count / groups  # A new group, which counts as wrong.
+    if options.balanced:
+        # A few rare examples decide the quantile, so it varies widely. Allow one standard error.
+        spare += np.sqrt(np.square(of_examples).sum() * count / groups * (1 / accuracy - 1))
+    threshold = calibration.weighted_quantile(safe, weights * of_examples[rows], share, spare)
     # One example lies exactly on the quantile, and rounding must not change its answer.
     above = safe[safe > threshold].min(initial=1)
     raised = np.float32(threshold + min((above - threshold) / 2, _MARGIN))
     threshold = float(raised if raised < above else threshold)
-    if threshold == 1:
-        worth = int(of_examples.sum() / new_group + 1e-6)
-        warn(calibration.why_only_the_root(worth, accuracy, wrong, is_balanced=options.balanced))
+    if options.balanced and accuracy * (of_examples.sum() + spare) > of_examples.sum():
+        warn(
+            f"Only the root is safe at {100 * accuracy:g}% on average over classes, as the rare "
+            "classes have too few held-out examples. Hold out more, or ask for a lower accuracy."
+        )
+    elif threshold == 1:
+        warn(calibration.why_only_the_root(groups, accuracy, wrong))
     _log.info(
         "To be right %g%% of the time, the threshold is %.9g, by %s held-out examples.",
         *(100 * accuracy, threshold, f"{count:,}"),

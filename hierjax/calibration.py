@@ -138,7 +138,7 @@ def balanced_weights(
     """Weights for calibration examples under which every class counts the same (Ding et al., 2025).
 
     That is 1 over the number of examples of the label. A class without any is usually rare, and
-    so hard. It passes its weight to the classes that come next to it in rarity.
+    so hard. It passes its weight to the classes that are about as rare, or else to rarer ones.
 
     Args:
         labels: [n] node ids, or -1 for a weight of 0. A coarse label gets the mean weight of the
@@ -171,8 +171,9 @@ def _balanced_weights(
 ) -> jax.Array:
     size = hierarchy.num_classes
     counts = jax.ops.segment_sum(jnp.ones(labels.shape), labels, size) * is_possible
-    rarity = counts if rarity is None else rarity
-    # Equally rare classes share a rank. One without examples joins the next rarer with some.
+    # Classes share a rank if their counts have as many binary digits, once 1 is added. A rank
+    # without examples joins the next rarer one that has some.
+    rarity = jnp.frexp(1.0 + (counts if rarity is None else rarity))[1]
     rank = jnp.searchsorted(jnp.sort(rarity), rarity)
     present = jax.ops.segment_sum(jnp.sign(counts), rank, size)
     joined = jax.lax.cummax(jnp.where(present > 0, jnp.arange(size), jnp.argmax(present > 0)))
@@ -204,17 +205,9 @@ def examples_needed(accuracy: float) -> int:
     return max(math.ceil((accuracy - _ROUNDING) / (1 - accuracy)), 1)
 
 
-def why_only_the_root(
-    count: int, accuracy: float, unseen: float = 0.0, *, is_balanced: bool = False
-) -> str:
+def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
     """Explains a threshold of 1 from `count` independent examples, and how to lower it."""
     share, needed = f"{100 * accuracy:g}%", examples_needed(accuracy)
-    if count < needed and is_balanced:
-        return (
-            f"A guarantee of {share} on average over classes takes at least {needed:,} held-out "
-            f"examples of equal weight, and the rare classes have so few that all are worth "
-            f"{count:,}. Only the root is safe. Hold out more of the rare classes."
-        )
     if count < needed:
         return (
             f"A guarantee of {share} takes at least {needed:,} labelled examples that were not "
