@@ -22,7 +22,7 @@ from hierjax.kernels import sets
 from hierjax.kernels.node_sets import possible_sets
 from hierjax.kernels.reductions import best_of_each_size
 from hierjax.outcomes import node_holds
-from hierjax.unknown import UnknownModel, calibration_examples, unknown_probabilities
+from hierjax.unknown import AnyModel, calibration_examples, unknown_probabilities
 
 DEFAULT_THRESHOLD = 0.5
 _MAX_HELD_CELLS, _MIN_HELD_ROWS = 2**24, 2000
@@ -157,7 +157,7 @@ class AnswerRule:
     threshold: float = DEFAULT_THRESHOLD
     factors: np.ndarray | None = None
     temperature: float = 1.0
-    unknown: UnknownModel | None = None
+    unknown: AnyModel | None = None
     unseen: float | None = dataclasses.field(default=None, metadata=_STATIC)
     max_nodes: int = dataclasses.field(default=1, metadata=_STATIC)
     scores: str = dataclasses.field(default="softmax", metadata=_STATIC)
@@ -170,7 +170,7 @@ class AnswerRule:
         held_out: HeldOut | None = None,
         *,
         scores: str = "softmax",
-        unknown: UnknownModel | None = None,
+        unknown: AnyModel | None = None,
         training_counts: ArrayLike | None = None,
         prior: ArrayLike | None = None,
     ) -> "AnswerRule":

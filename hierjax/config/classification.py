@@ -68,6 +68,8 @@ class ClassificationConfig(GradientConfig):
     loss: ClassificationLossConfig = part(ClassificationLossConfig)
     assemble: Part | None = part()  # Builds the network from `model`. By default it is that.
     probabilities: Part | None = part()  # By default those of the loss, or else the softmax.
+    # Probabilities over `hierarchy.with_unknown()`. By default, they come from the embeddings.
+    unknown: Part | None = part()
     augment: Part | None = part()
     metrics: dict[str, Part] = named_parts()
     # Keep the evaluation examples' probabilities and ids in evaluation/probabilities.npz.

@@ -19,8 +19,10 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.images.layouts import challenge_file
 from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
+from hierjax.io.taxonomies.unseen import place_labels, withheld_labels
 from hierjax.settings.data import HierarchyConfig, ImageDataSettings
 from hierjax.settings.parts import Part, call_part, is_custom
+from hierjax.unknown.fitting import examples_to_fit_on, unseen_share
 
 _log = logging.getLogger("hierjax")
 
@@ -140,7 +142,11 @@ class ClassificationData:
 
     @functools.cached_property
     def partition(self) -> Partition:
-        return self.sources.divide(self.past)
+        divided, labels = self.sources.divide(self.past), self.sources.train.labels
+        if labels is None or not self._is_withheld.any():
+            return divided
+        is_kept = ~np.append(self._is_withheld, False)[labels[divided.train]]
+        return divided.narrowed(np.flatnonzero(is_kept), np.arange(len(divided.evaluation)))
 
     @property
     def hierarchy(self) -> Hierarchy:
@@ -189,20 +195,58 @@ class ClassificationData:
     @functools.cached_property
     def evaluation_inputs(self) -> Any:
         """The examples to score, before any frozen backbone. Their classes are matched by name."""
+        nodes, is_unseen = self._evaluation_nodes
+        source, indices = self.sources.evaluation, self.partition.evaluation
+        return source.examples(indices, np.where(is_unseen, -1, nodes), self.hierarchy.num_classes)
+
+    @property
+    def unseen_labels(self) -> np.ndarray | None:
+        """For each example to score, its lowest known ancestor if its class is unseen, or -1."""
+        (nodes, is_unseen), labels = self._evaluation_nodes, self.sources.evaluation.labels
+        if labels is None or not is_unseen.any():
+            return None
+        return relabel(labels[self.partition.evaluation], np.where(is_unseen, nodes, -1))
+
+    @functools.cached_property
+    def _evaluation_nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """`place_labels` for the classes of the evaluation source."""
         source, indices = self.sources.evaluation, self.partition.evaluation
         used = np.arange(len(source.classes))
         if self.partition.is_held_out and source.labels is not None:
             used = np.intersect1d(used, source.labels[indices])  # It may have gained classes.
-        node_ids = np.full(len(source.classes), -1)
+        names = [source.classes[i] for i in used.tolist()]
+        nodes, is_unseen = np.full(len(source.classes), -1), np.zeros(len(source.classes), bool)
         try:
-            node_ids[used] = index_of(self.hierarchy).nodes(
-                source.classes[i] for i in used.tolist()
-            )
+            if source.labels is None:
+                nodes[used] = index_of(self.hierarchy).nodes(names)
+            else:
+                found = place_labels(names, self.hierarchy, lambda: self._whole_taxonomy)
+                nodes[used], is_unseen[used] = found
         except InputError as error:
             raise InputError(
                 f"The evaluation data of config.data have a class that training lacks. {error}"
             ) from None
-        return source.examples(indices, node_ids, self.hierarchy.num_classes)
+        return nodes, is_unseen
+
+    def training_sample(self) -> tuple[Examples, np.ndarray, float] | None:
+        """What a model of unknown classes is fitted on, unless the data at hand cannot tell.
+
+        That is a bounded number of each class's training examples, their groups, and the share of
+        new inputs that are expected to be of unseen classes.
+        """
+        source, divided, hierarchy = self.sources.train, self.partition, self.hierarchy
+        if self.training_counts is None or source.labels is None:
+            return None
+        found = map(index_of(hierarchy).candidates, source.classes)
+        nodes = np.array([x[0] if len(x) == 1 and x[0] < hierarchy.root else -1 for x in found])
+        indices, groups = (x[divided.was_trained] for x in (divided.train, divided.training_groups))
+        labels = relabel(source.labels[indices], nodes)
+        if not len(some := examples_to_fit_on(labels, hierarchy.num_classes)):
+            return None
+        examples = self._encoded(source.examples(indices[some], nodes, hierarchy.num_classes))
+        if divided.unseen_share or getattr(self.part, "use_names", False):
+            return examples, groups[some], divided.unseen_share
+        return examples, groups[some], unseen_share(labels, groups)
 
     @functools.cached_property
     def training_counts(self) -> np.ndarray | None:
@@ -233,9 +277,9 @@ class ClassificationData:
     @functools.cached_property
     def _fitted(self) -> tuple[Hierarchy, np.ndarray]:
         """The hierarchy over the labels, and the node of each class of the training source."""
-        train, evaluation, _, bundled = self.sources
-        taxonomy = self._taxonomy or open_taxonomy(self.settings, bundled())
-        names, inner_labels = list(train.classes), self.settings.inner_labels
+        train, evaluation = self.sources[:2]
+        taxonomy, kept = self._taxonomy or self._whole_taxonomy, np.flatnonzero(~self._is_withheld)
+        names, inner_labels = [train.classes[i] for i in kept.tolist()], self.settings.inner_labels
         if train.kind == "multilabel":
             # One label among several stands for no other, and most labels are rare.
             names, inner_labels = list(dict.fromkeys([*names, *evaluation.classes])), "class"
@@ -247,7 +291,29 @@ class ClassificationData:
             raise InputError(f"{error}{train.advice}") from None
         if train.kind == "multilabel" and self.node_classes:
             hierarchy = with_node_classes(hierarchy)
-        return hierarchy, node_ids[: len(train.classes)]
+        of_classes = np.full(len(train.classes), -1, np.int32)
+        of_classes[kept] = node_ids[: len(kept)]
+        return hierarchy, of_classes
+
+    @functools.cached_property
+    def _whole_taxonomy(self) -> TaxonomySource:
+        """The taxonomy with the classes that training lacks."""
+        if self.stored_hierarchy is None and self._taxonomy:
+            return self._taxonomy
+        return open_taxonomy(self.settings, self.sources.taxonomy())
+
+    @functools.cached_property
+    def _is_withheld(self) -> np.ndarray:
+        """For each class of the training source."""
+        train, withhold = self.sources.train, self.settings.withhold
+        if not withhold:
+            return np.zeros(len(train.classes), bool)
+        if train.kind != "classification":
+            raise InputError("config.hierarchy.withhold needs one label per example.")
+        if self.stored_hierarchy is not None:
+            return ~np.array([*map(index_of(self.stored_hierarchy).knows, train.classes)])
+        seed = Rules.of(self.part).seed
+        return withheld_labels(withhold, train.classes, self._whole_taxonomy, seed)
 
     def _encoded(self, examples: Examples) -> Examples:
         extractor = self.extractor()

@@ -24,6 +24,7 @@ from hierjax.io.table import as_header
 from hierjax.io.table_cells import Spelling, open_grid
 from hierjax.io.table_splits import TABLE_FILES, find_splits
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.io.taxonomies.unseen import withheld_labels
 from hierjax.paths import suffix_of
 from hierjax.settings.data import HCOCDataConfig, HierarchyConfig, ImageDataSettings
 
@@ -50,8 +51,21 @@ class TableData:
     @functools.cached_property
     def splits(self) -> Splits:
         """The rows to train on and to evaluate on, and how they were divided."""
-        if self.extractor is not None:
-            return self._image_splits()
+        train, test, divided = self._image_splits() if self.extractor else self._table_splits()
+        if not (withhold := self.hierarchy.withhold):
+            return train, test, divided
+        if train.separator:
+            raise InputError("config.hierarchy.withhold needs one label per example.")
+        if self.trained_hierarchy is None:
+            is_gone = withheld_labels(
+                withhold, train.names, self.taxonomy, self.config.holdout_seed
+            )
+        else:
+            is_gone = ~np.array([*map(index_of(self.trained_hierarchy).knows, train.names)])
+        kept = np.flatnonzero(~np.isin(train.labels, np.array(train.names)[is_gone]))
+        return train.take(kept), test, divided.narrowed(kept, np.arange(len(test.labels)))
+
+    def _table_splits(self) -> Splits:
         first, second = self._tables() if self.config.path else (_digits(), None)
         train, split = self._without_group(first)
         test, other = (train, split) if second in (first, None) else self._without_group(second)

@@ -19,13 +19,18 @@ from hierjax.errors import InputError
 from hierjax.estimators import related, wrappers
 from hierjax.estimators.calibrated import Calibration
 from hierjax.estimators.column_encoder import Encoding, checked_table, kinds_of_columns
+from hierjax.estimators.embeddings import embeddings_of, fit_on_rows
 from hierjax.estimators.fitting import WeightedRows
-from hierjax.estimators.labels import distinct_labels, nodes_of
+from hierjax.estimators.labels import distinct_labels
 from hierjax.hierarchy import Hierarchy
+from hierjax.hierarchy.label_index import Label
 from hierjax.io import PathLike, as_path, write_json
-from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.io.taxonomies.unseen import place_labels
 from hierjax.settings.schema import check_arguments, setting
 from hierjax.storage.formats import FolderFormat
+from hierjax.unknown import UnknownModel, unknown_probabilities
+from hierjax.unknown.model import as_arrays, from_arrays
 
 _STORED_ENCODING = ("names", "kinds", "words", "notations")
 _DEFAULT_ACCURACY = 0.95
@@ -52,6 +57,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     hierarchy: Any
     classes_: np.ndarray
     hierarchy_: Hierarchy
+    unknown_: UnknownModel | None = None
     _encoding: Encoding
     _calibration: Calibration | None
     _counts: np.ndarray | None = None  # [K], each class's training rows.
@@ -146,6 +152,26 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """Probabilities [rows, classes], in the order of `classes_`."""
         return np.concatenate([self._probabilities(part) for part in self._encoded(X)])
 
+    def probabilities_and_embeddings(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """What an `answer_rule` takes. Without `unknown_`, the embeddings are None."""
+        probs, embeddings = zip(*map(self._outputs, self._encoded(X)), strict=True)
+        return np.concatenate(probs), self.unknown_ and np.concatenate(embeddings)
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """For each row, from 0 to 1, how likely it is to be of a class that training lacks."""
+        check_is_fitted(self)
+        if (model := self.unknown_) is None:
+            raise InputError(
+                "This model cannot tell what is new. That takes one label per row, several "
+                "unrelated rows of a class, and a fit by this version of hierjax."
+            )
+        parts = (self._outputs(part) for part in self._encoded(X))
+        return np.concatenate([unknown_probabilities(model, *x, self.hierarchy_)[1] for x in parts])
+
+    def _outputs(self, features: Any) -> tuple[np.ndarray, Any]:
+        probs = self._probabilities(features).astype(np.float32)
+        return probs, self.unknown_ and embeddings_of(features)
+
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The log of `predict_proba`."""
         with np.errstate(divide="ignore"):
@@ -177,7 +203,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """Checks the parameters and `X`, and returns the table and the seed."""
         self._check_parameters()
         self.__dict__.pop("nodes_", None)  # A fit that fails must not leave half of an older one.
-        self._calibration = self._counts = self._prior = None
+        self._calibration = self._counts = self._prior = self.unknown_ = None
         table = checked_table(self, X, reset=True)
         return table, int(check_random_state(self.random_state).randint(2**31 - 1))
 
@@ -226,6 +252,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """Prepares `predict(X, accuracy=)`, from labelled rows that were not trained on.
 
         Rows that were, or that are related to one that was, are left out. `groups` are as in `fit`.
+        Rows of classes that only the taxonomy has give the default of `unseen`.
         """
         check_is_fitted(self)
         self._check_parameters()
@@ -236,7 +263,11 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             self._encoding.comparable(table), ids, groups, everything, len(ids)
         )
         is_new, found = self._trained_rows.unrelated(split)
-        self._calibrate_on(table, ids, found, np.flatnonzero(is_new))
+        if not (is_new & (ids >= 0)).any():
+            raise InputError("Calibration needs rows of classes that training had, and y has none.")
+        self._calibrate_on(table, ids, found, np.flatnonzero(is_new & (ids >= 0)))
+        if self.unknown_ is not None and (ids < 0).any():
+            self.unknown_ = self.unknown_._replace(unseen=np.float32(np.mean(ids < 0)))
         return self
 
     def answer_rule(self, **given: Any) -> AnswerRule:
@@ -249,9 +280,12 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             options = dataclasses.replace(options, only=[name_of.get(x, x) for x in options.only])
 
         def make(held_out: HeldOut | None = None) -> AnswerRule:
-            return AnswerRule.calibrated(
-                self.hierarchy_, options, held_out, training_counts=self._counts, prior=self._prior
-            )
+            known = {
+                "training_counts": self._counts,
+                "prior": self._prior,
+                "unknown": self.unknown_,
+            }
+            return AnswerRule.calibrated(self.hierarchy_, options, held_out, **known)
 
         if options.accuracy is None:
             return make()
@@ -269,8 +303,16 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         return self._calibration.rule(self.hierarchy_, options, make)
 
     def _node_ids(self, y: Any, count: int) -> np.ndarray:
+        """Each row's node, or -1 for a class that the taxonomy has and training lacks."""
         labels, inverse = self._distinct(y, count)
-        return nodes_of(labels, self.hierarchy_)[inverse]
+        return self._known_nodes(labels)[inverse]
+
+    def _known_nodes(self, labels: Sequence[Label]) -> np.ndarray:
+        def taxonomy() -> TaxonomySource | None:
+            return None if self.hierarchy is None else TaxonomySource(self.hierarchy)
+
+        nodes, is_unseen = place_labels(labels, self.hierarchy_, taxonomy)
+        return np.where(is_unseen, -1, nodes)
 
     def _distinct(self, y: Any, count: int) -> tuple[list[str], np.ndarray]:
         """The distinct labels, by name if `fit` saw them, and each row's index among them."""
@@ -304,14 +346,29 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
     def _calibrate_on(
         self, table: Any, ids: np.ndarray, groups: np.ndarray, held: np.ndarray
     ) -> None:
-        if len(held := held[rows_to_keep(len(held), len(self.classes_))]):
-            probs = self._probabilities(self._encoding(table[held])).astype(np.float32)
+        width = len(self.classes_)
+        if self.unknown_ is not None:
+            width += len(self.unknown_.mean)
+        if len(held := held[rows_to_keep(len(held), width)]):
+            probs, embeddings = self._outputs(self._encoding(table[held]))
             inference = [getattr(self, name) for name in self._INFERENCE]
-            self._calibration = Calibration(HeldOut(probs, ids[held], groups[held]), inference)
+            examples = HeldOut(probs, ids[held], groups[held], embeddings)
+            self._calibration = Calibration(examples, inference)
+
+    def _finish_fit(
+        self, examples: WeightedRows, table: Any, ids: np.ndarray, groups: np.ndarray, held: Any
+    ) -> None:
+        """Fits the model of unknown classes, and calibrates on the rows that were `held` out."""
+        if ids.ndim == 1:
+            self.unknown_ = fit_on_rows(examples, self.hierarchy_)
+        if self.unknown_ is not None:  # It stands for the classes whose every row was held out.
+            is_unseen = np.isin(ids[held], np.flatnonzero(self.unknown_.counts == 0))
+            held = held if is_unseen.all() else held[~is_unseen]
+        self._calibrate_on(table, ids, groups, held)
 
     def _nodes(self, X: Any, rule: AnswerRule) -> np.ndarray:
         """[rows, max_nodes]."""
-        return np.concatenate([rule(self._probabilities(part)).nodes for part in self._encoded(X)])
+        return np.concatenate([rule(*self._outputs(part)).nodes for part in self._encoded(X)])
 
     def _confident_nodes(self, X: Any, accuracy: float) -> np.ndarray:
         return self._nodes(X, self.answer_rule(accuracy=accuracy))[:, 0]
@@ -347,7 +404,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         arrays |= {"rows": self._trained_rows.identities, "groups": self._trained_rows.keys}
         with self._FORMAT.writing(path) as folder:
             self.hierarchy_.save(folder / "hierarchy.json")
-            save_tree(folder / "arrays", arrays | held_out)
+            save_tree(folder / "arrays", arrays | held_out | as_arrays(self.unknown_))
             write_json(folder / "model.json", document, indent=None)
 
     @classmethod
@@ -366,6 +423,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         model = cls(**_restored_parameters(document["parameters"], hierarchy, classes))
         model.classes_, model.hierarchy_ = classes, hierarchy
         model._trained_rows, model._calibration = trained_rows, calibration
+        model.unknown_ = from_arrays(arrays)
+        arrays = {name: arrays[name] for name in arrays.keys() - as_arrays(model.unknown_).keys()}
         if document.get("class_counts") is not None:
             model._counts = np.array(document["class_counts"])
             model._prior = np.array(document["class_weights"])

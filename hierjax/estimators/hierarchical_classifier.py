@@ -78,6 +78,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
       hierarchy_: The taxonomy as a `Hierarchy` whose classes are `classes_`.
       nodes_: Every node's name, in the order of the columns of `predict_node_proba`.
       multilabel_: Whether it was fitted on lists of labels.
+      unknown_: The model of unknown classes, or None if the rows gave none.
       settings_: For each shape of network, the values that it was trained with.
     """
 
@@ -124,7 +125,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         ids, bias, loss = self._objective(ids, shares)
         examples = self._training_rows(table, ids, weights, groups, dense=False)
         self._networks, self.settings_ = train_networks(examples, bias, loss, self, seed)
-        self._calibrate_on(table, ids, groups, held)
+        self._finish_fit(examples, table, ids, groups, held)
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])
         return self
 
@@ -236,7 +237,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         node_of |= {path: node for node, path in enumerate(paths)}
         rows = labels.rows_of_names(y, count)
         others = sorted(set(rows) - node_of.keys())
-        node_of |= zip(others, labels.nodes_of(others, self.hierarchy_).tolist(), strict=True)
+        node_of |= zip(others, self._known_nodes(others).tolist(), strict=True)
         return np.array([node_of[row] for row in rows])
 
     def _refuse_several(self, what: str) -> None:

@@ -3,17 +3,18 @@
 import copy
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
 from hierjax.estimators import HierarchicalClassifier
+from hierjax.estimators.base import TableClassifier
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.held_out import KeepProbabilities
 from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.registry import RULE_METRICS
 from hierjax.evaluation.relabelled import Relabelled
 from hierjax.evaluation.results import Evaluator, Results
-from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.label_sets import true_nodes
@@ -23,32 +24,61 @@ _CELLS_PER_BATCH = 2**24
 
 
 def classifier_results(
+    model: TableClassifier,
+    features: np.ndarray,
+    labels: np.ndarray,
+    is_unseen: np.ndarray,
+    revision: Revision | None = None,
+) -> Results:
+    """Scores `model` on rows whose `labels` are nodes of its `hierarchy_`.
+
+    For a row that `is_unseen`, the label is its lowest known ancestor.
+    """
+    evaluator: Evaluator = ClassificationEvaluator(revision.new if revision else model.hierarchy_)
+    unseen, labels = np.where(is_unseen, labels, -1), np.where(is_unseen, -1, labels)
+    if revision is not None:
+        evaluator = Relabelled(evaluator, revision, is_multilabel=False)
+        unseen = revision.labels(unseen)
+    evaluator = KeepProbabilities(evaluator, len(labels), unseen)
+    for rows in _batches(len(labels), model.hierarchy_):
+        probs, embeddings = model.probabilities_and_embeddings(features[rows])
+        evaluator.add(rows, {"probs": probs, "embeddings": embeddings, "labels": labels[rows]})
+    return evaluator.result()
+
+
+def multilabel_results(
     model: HierarchicalClassifier,
     features: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray,
     revision: Revision | None = None,
 ) -> Results:
-    """Scores `model` on rows whose `labels` are nodes of its `hierarchy_`, or tuples of names.
+    """Scores `model` on rows whose `labels` are tuples of names.
 
     Rows that share one of the `groups` are related, which widens the intervals.
     """
     hierarchy = model.hierarchy_
-    evaluator = _evaluator(hierarchy, len(labels), revision, groups if model.multilabel_ else None)
+    evaluator: Evaluator = MultilabelEvaluator(
+        revision.new if revision else hierarchy, groups=groups
+    )
+    if revision is not None:
+        evaluator = Relabelled(evaluator, revision, is_multilabel=True)
     for rows in _batches(len(labels), hierarchy):
-        truth = true_nodes(labels[rows].tolist(), hierarchy) if model.multilabel_ else labels[rows]
+        truth = true_nodes(labels[rows].tolist(), hierarchy)
         evaluator.add(rows, {"probs": model.predict_proba(features[rows]), "labels": truth})
     return evaluator.result()
 
 
 def hcoc_results(
-    model: HCOCClassifier,
+    model: Any,
     features: np.ndarray,
     labels: np.ndarray,
+    is_unseen: np.ndarray,
     revision: Revision | None = None,
 ) -> Results:
-    """Scores `model` on rows whose `labels` are indices into its `classes_`."""
-    evaluator = _evaluator(model.hierarchy_, len(labels), revision)
+    """`classifier_results` for labels that are classes, with the metrics of HCOC's own."""
+    results = classifier_results(model, features, labels, is_unseen, revision)
+    features, labels = features[~is_unseen], labels[~is_unseen]
     arrays = {
         f"{rule}/{metric.name}": np.zeros(len(labels))
         for rule in HCOC_RULES
@@ -61,10 +91,7 @@ def hcoc_results(
             arrays[f"{rule}/accuracy"][rows] = probs.argmax(axis=1) == labels[rows]
             true = probs[np.arange(len(rows)), labels[rows]]  # 0 for a class that training lacks.
             arrays[f"{rule}/log_loss"][rows] = -np.log(true.clip(np.finfo(np.float32).tiny))
-            if rule == model.evaluation:
-                evaluator.add(rows, {"probs": probs, "labels": labels[rows]})
 
-    results = evaluator.result()
     weakness = model.weakness(features, model.classes_[labels]).tolist()
     tree = [
         {
@@ -92,21 +119,6 @@ def hcoc_results(
         details=results.details | {"rule": model.evaluation, "tree": tree, "risk": risk},
         notes=results.notes + notes,
     )
-
-
-def _evaluator(
-    hierarchy: Hierarchy, count: int, revision: Revision | None, groups: np.ndarray | None = None
-) -> Evaluator:
-    """With `groups`, one for several labels per row."""
-    hierarchy = hierarchy if revision is None else revision.new
-    evaluator: Evaluator = (
-        KeepProbabilities(ClassificationEvaluator(hierarchy), count)
-        if groups is None
-        else MultilabelEvaluator(hierarchy, groups=groups)
-    )
-    if revision is None:
-        return evaluator
-    return Relabelled(evaluator, revision, is_multilabel=groups is not None)
 
 
 def _batches(count: int, hierarchy: Hierarchy) -> list[np.ndarray]:

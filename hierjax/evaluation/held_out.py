@@ -9,37 +9,73 @@ from hierjax.errors import InputError
 from hierjax.evaluation.guarantee import CalibrationSet, check_scores
 from hierjax.evaluation.results import Evaluator, Results
 
-PROBS, ROWS = "held_out/probs", "held_out/rows"
+PROBS, ROWS, EMBEDDINGS = "held_out/probs", "held_out/rows", "held_out/embeddings"
+_UNSEEN = ("unseen/probs", "unseen/labels", "unseen/embeddings")
 
 
 class KeepProbabilities:
-    """Adds a bounded sample of the probabilities to the results of `count` examples.
+    """Adds a bounded sample of the probabilities and any "embeddings" to the results.
 
     It does nothing unless each example has one row of probabilities and one label.
+
+    Args:
+      evaluator: It scores the examples of known classes.
+      count: How many examples there are.
+      unseen: [count]. For an example of an unseen class, whose label is -1, its lowest known
+        ancestor, and else -1. Such examples are kept apart.
     """
 
-    def __init__(self, evaluator: Evaluator, count: int) -> None:
-        self._evaluator, self._count = evaluator, count
+    def __init__(self, evaluator: Evaluator, count: int, unseen: np.ndarray | None = None) -> None:
+        self._evaluator = evaluator
+        self._unseen = np.full(count, -1) if unseen is None else unseen
         self._is_wanted: np.ndarray | None = None
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
+        self._parts: list[list[np.ndarray]] = []
 
     def add(self, indices: np.ndarray, outputs: Any) -> None:
         self._evaluator.add(indices, outputs)
         if not isinstance(outputs, dict) or np.ndim(outputs.get("labels")) != 1:
             return
-        indices, probs = np.asarray(indices), np.asarray(outputs["probs"], np.float32)
+        indices, keys = np.asarray(indices), ("probs", "embeddings")
+        arrays = [np.asarray(outputs[x], np.float32) for x in keys if outputs.get(x) is not None]
         if self._is_wanted is None:
-            wanted = rows_to_keep(self._count, probs.shape[1])
-            self._is_wanted = np.isin(np.arange(self._count), wanted)
-        self._parts.append((indices[self._is_wanted[indices]], probs[self._is_wanted[indices]]))
+            count = len(self._unseen)
+            wanted = rows_to_keep(count, sum(array.shape[1] for array in arrays))
+            self._is_wanted = np.isin(np.arange(count), wanted)
+        self._parts.append([array[self._is_wanted[indices]] for array in (indices, *arrays)])
 
     def result(self) -> Results:
+        if len(self._unseen) and (self._unseen >= 0).all():
+            raise InputError(
+                "Every evaluation example is of a class that training lacks. Add some of known "
+                "classes, which the answers are calibrated on and compared with."
+            )
         results = self._evaluator.result()
         if self._parts and "steps/rows" in results.arrays:
-            indices, probs = map(np.concatenate, zip(*self._parts, strict=True))
+            indices, *arrays = map(np.concatenate, zip(*self._parts, strict=True))
             _, rows, kept = np.intersect1d(results.arrays["indices"], indices, return_indices=True)
-            results.arrays |= {ROWS: rows, PROBS: probs[kept]}
+            results.arrays[ROWS] = rows
+            results.arrays |= zip((PROBS, EMBEDDINGS), (x[kept] for x in arrays), strict=False)
+            if (is_new := self._unseen[indices] >= 0).any():
+                new = (x[is_new] for x in (arrays[0], self._unseen[indices], *arrays[1:]))
+                results.arrays |= zip(_UNSEEN, new, strict=False)
+        note_unseen(results, int(np.sum(self._unseen >= 0)))
         return results
+
+
+def note_unseen(results: Results, count: int) -> None:
+    """Records how many examples the evaluator was not given, since their class is unseen."""
+    if count:
+        results.details["unseen_examples"] = count
+        results.notes.append(
+            f"{count:,} example(s) are of classes that training lacks. They are scored apart, and "
+            "the other metrics are for known classes."
+        )
+
+
+def unseen_of(results: Results) -> HeldOut | None:
+    """The examples of unseen classes, if there are any."""
+    probs, labels, embeddings = map(results.arrays.get, _UNSEEN)
+    return None if probs is None or labels is None else HeldOut(probs, labels, None, embeddings)
 
 
 def held_out_of(results: Results) -> HeldOut:
@@ -54,9 +90,6 @@ def held_out_of(results: Results) -> HeldOut:
         )
     groups = np.full(len(sample.counted), -1)
     groups[sample.counted] = sample.groups
-    # Examples of unseen classes would count on top of the share that the user asks for.
-    is_known = ~arrays.get("is_unseen", np.zeros(len(groups), bool))
-    rows = arrays[ROWS]
-    embeddings = arrays["embeddings"][rows] if "embeddings" in arrays else None
+    rows, embeddings = arrays[ROWS], arrays.get(EMBEDDINGS)
     found = HeldOut(arrays[PROBS], arrays["labels"][rows], groups[rows], embeddings, sample.unseen)
-    return found.take(np.flatnonzero((sample.counted & is_known)[rows]))
+    return found.take(np.flatnonzero(sample.counted[rows]))

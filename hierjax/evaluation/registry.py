@@ -109,6 +109,25 @@ GUARANTEE_METRICS = (
     *(x.under(way) for way in ("guarantee/", "guarantee/flat/") for x in (*OUTCOMES, THRESHOLD)),
 )
 
+# Inputs of known classes, of unseen classes and of none, for each way to answer them
+INPUT_KINDS = ("known", "unseen", "foreign")
+GUARANTEED, AT_ONE_HALF, AS_GIVEN = (
+    f"open_world/{way}" for way in ("", "confident_node/", "answers/")
+)
+PLACED = Metric("placed", FRACTION, "higher", "Placed")
+OPEN_WORLD_OUTCOMES = (
+    EXACT,
+    PLACED,
+    VAGUE,
+    WRONG,
+    Metric("distance", Unit("edges", ".2f"), "lower", "Distance"),
+)
+NOVELTY_METRICS = (
+    Metric("auroc", FRACTION, "higher", "AUROC"),
+    Metric("fpr95", FRACTION, "lower", "FPR at 95% TPR"),
+)
+ALLOWED_UNSEEN = Metric("open_world/allowed_unseen", FRACTION, None, "Unseen share allowed for")
+
 # Several labels per example, a label per pixel, and the rules of HCOC
 AUPRC = Metric("auprc", FRACTION, "higher", "AU(PRC)", "AU(PRC)")
 MULTILABEL_METRICS = (
@@ -150,7 +169,19 @@ _UNSEEN_METRICS = (
     Metric("unseen_share", FRACTION, None, "Share of unseen classes"),
     Metric("accuracy_with_unseen", FRACTION, "higher", "Accuracy with unseen classes"),
 )
+_OPEN_WORLD_METRICS = (
+    *(
+        x.under(f"{way}{kind}/")
+        for way in (GUARANTEED, AT_ONE_HALF, AS_GIVEN)
+        for kind in INPUT_KINDS
+        for x in OPEN_WORLD_OUTCOMES
+    ),
+    *(WRONG.under(way) for way in (GUARANTEED, AT_ONE_HALF, AS_GIVEN)),
+    *(x.under(f"open_world/{kind}/") for kind in INPUT_KINDS[1:] for x in NOVELTY_METRICS),
+    ALLOWED_UNSEEN,
+)
 _CLASSIFIER_METRICS = (
+    *_OPEN_WORLD_METRICS,
     *(x.under(way) for way in ("", "expected_distance/") for x in SEVERITY_METRICS),
     *(x.under(way) for way in ("", "confident_node/") for x in HIERARCHICAL_SCORES),
     *(x.under(way) for way in ("answers/", "confident_node/") for x in OUTCOMES),

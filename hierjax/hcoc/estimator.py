@@ -108,7 +108,7 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         nodes = grow_tree(examples, splitter, self, seed)
         self.hierarchy_ = as_hierarchy(nodes, given.classes) if self.hierarchy is None else given
         self.nodes_ = nodes
-        self._calibrate_on(table, ids, groups, held)
+        self._finish_fit(examples, table, ids, groups, held)
         _warn_of_failures(nodes, given.classes)
         return self
 

@@ -69,6 +69,10 @@ class Classifier(nnx.Module):
 
     def __call__(self, inputs: jax.Array, keys: jax.Array | None = None) -> jax.Array:
         """Given one random key per example, it applies dropout."""
+        return self.classify(self.embed(inputs), keys)
+
+    def embed(self, inputs: jax.Array) -> jax.Array:
+        """The features that the head takes."""
         if self.backbone is not None:
             features = pooled_features(self.backbone, inputs)
         elif inputs.shape[1:] == (self.width,):
@@ -79,6 +83,9 @@ class Classifier(nnx.Module):
                 f"example, not {inputs.shape[1:]}. For images, use run.probabilities."
             )
         chex.assert_shape(features, (None, self.width))
+        return features
+
+    def classify(self, features: jax.Array, keys: jax.Array | None = None) -> jax.Array:
         for layer in self.hidden:
             features = nnx.relu(layer(self._dropout(features, keys)))
             keys = _fold_in(keys, 0)

@@ -193,6 +193,39 @@ def answer_tables(named: NamedResults) -> list[TextTable]:
     return [outcomes, overlap, areas]
 
 
+def open_world_tables(named: NamedResults) -> list[TextTable]:
+    """The answers for inputs of known classes, of unseen classes and of none."""
+    accuracy = shared_accuracy(named)
+    ways = {registry.GUARANTEED: f"right {accuracy}"} if accuracy else {}
+    ways |= {registry.AT_ONE_HALF: "above 0.5", registry.AS_GIVEN: "as given"}
+    rows = {
+        way + kind: f"{label}: {kind.rstrip('/') or 'all'}"
+        for way, label in ways.items()
+        for kind in (*(f"{kind}/" for kind in registry.INPUT_KINDS), "")
+    }
+    caption = (
+        "An input of an unseen class is placed if the answer is its lowest ancestor that training "
+        "knows. A foreign one has none, and is placed by the root. The distance is in edges."
+    )
+    if shares := {x.value(registry.ALLOWED_UNSEEN) for x in named.values()} - {None}:
+        allowed = " or ".join(f"{share:.1%}" for share in sorted(filter(None, shares)))
+        caption += (
+            f" The answers allow for {allowed} of unseen inputs."
+            if allowed
+            else " Nothing is promised for unseen inputs."
+        )
+    title, columns = "Known, unseen and foreign inputs, %", _labels(registry.OPEN_WORLD_OUTCOMES)
+    outcomes = metric_table(title, named, "Answer: inputs", rows, columns, caption)
+
+    kinds = {f"open_world/{kind}/": kind for kind in registry.INPUT_KINDS}
+    caption = (
+        "By the novelty score or, without one, by the best class's probability. FPR is the share "
+        "that passes for known where 95% of the known inputs do."
+    )
+    title, columns = "Telling them from known inputs, %", _labels(registry.NOVELTY_METRICS)
+    return [outcomes, metric_table(title, named, "Inputs", kinds, columns, caption)]
+
+
 def class_table(results: Results, metrics: NodeMetrics, *, count: int) -> TextTable:
     """The classes whose mistakes cost most."""
     names, total = [*results.hierarchy.display_names, ""], results.hierarchy.num_classes

@@ -247,6 +247,10 @@ def _vaguer_answers(named: NamedResults) -> Rows:
     yield map(Listing, tables.answer_tables(named))
 
 
+def _open_world(named: NamedResults) -> Rows:
+    yield map(Listing, tables.open_world_tables(named))
+
+
 def _hcoc(named: NamedResults) -> Rows:
     def titled(title: str, name: str) -> str:
         return f"{title}: {name}" if len(named) > 1 else title
@@ -343,6 +347,7 @@ SECTIONS = (
     Section("Confusions", {"classification"}, _of_each(_confusions)),
     Section("Accuracy and severity", {"classification"}, _accuracy_and_severity),
     Section("Vaguer answers", {"classification"}, _vaguer_answers),
+    Section("Unseen classes", {"classification"}, _open_world),
     Section("HCOC", {"classification"}, _hcoc),
     Section("Metrics", {"multilabel"}, _multilabel_metrics),
     Section("Metrics", {"segmentation"}, _segmentation_metrics),

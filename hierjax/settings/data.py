@@ -28,6 +28,9 @@ class HierarchyConfig:
     header: int | str = setting("", on_resume="free")
     # What a label on an inner node is, when other labels in the data lie below it.
     inner_labels: str = setting("coarse", choices=("coarse", "class"), on_resume="free")
+    # Classes to keep from training, which are then scored as unseen: a share of them, drawn by
+    # `data.holdout_seed`, or the names of classes and groups, as in a,b.
+    withhold: float | str = setting(0.0, minimum=0, below=1)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -20,6 +20,7 @@ SIGNATURES = {
     "assemble": ("model", "hierarchy", "rngs"),
     "loss": ("outputs", "labels", "hierarchy"),
     "probabilities": ("outputs", "hierarchy"),
+    "unknown": ("outputs", "hierarchy"),
     "optimizer": ("steps",),
     "data": (),
     "augment": ("inputs", "labels", "key"),

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from hierjax.errors import InputError, InputWarning
+from hierjax.evaluation.open_world import add_open_world
 from hierjax.evaluation.results import Results
 from hierjax.io.documents import write_json
 from hierjax.io.resolve import recording
@@ -34,7 +35,8 @@ def train_table(config: Any, folder: RunFolder) -> Results:
     with folder.describing(stored, model.hierarchy_, task.data.splits[2].record) as aside:
         model.save(aside / "model")
         write_json(aside / "model_inputs.json", layout)
-    return task.evaluate(model)
+    add_open_world(results := task.evaluate(model), model.unknown_)
+    return results
 
 
 def score_finished(config: Any, folder: RunFolder) -> Results:

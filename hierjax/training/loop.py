@@ -87,13 +87,18 @@ def train_loop(
             if is_finished or is_due:
                 folder.checkpoints.check()
                 means = meter.means()
-                results = None if meter.stop_requested else evaluate(state.weights, stop)
+                score = evaluate.in_full if is_finished or step == config.steps else evaluate
+                results = None if meter.stop_requested else score(state.weights, stop)
                 if results is None:
                     break
                 row = {f"eval/{name}": value for name, value in results.metrics.items()}
                 if config.patience and not is_finished:
                     row[STALLED] = count_stalled(metric, log.rows, {"step": step, **row})
                     is_finished = row[STALLED] >= config.patience
+                    if is_finished and step < config.steps:
+                        results = evaluate.in_full(state.weights, stop)
+                    if results is None:
+                        break
                 if not is_logged:
                     log.write(step, means | row)
                 if step < config.steps:

@@ -1,8 +1,10 @@
 """A run's trained model, restored from its folder: a network, or an estimator on rows."""
 
+import contextlib
 import copy
 import functools
 import logging
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -29,6 +31,10 @@ from hierjax.training.restore import stored_weights
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.signature import Signature
 from hierjax.training.tasks.create import create_task
+from hierjax.unknown import AnyModel, GivenUnknown, UnknownModel
+from hierjax.unknown.model import from_arrays
+
+Outputs = tuple[Sequence[str], np.ndarray, Any]
 
 _log = logging.getLogger("hierjax")
 
@@ -47,13 +53,16 @@ class Predictor(Protocol):
         self, temperature: float | str = 1.0, revision: Revision | None = None
     ) -> tuple[Results, Partition]: ...
 
+    def unknown(self, results: Results | None = None) -> AnyModel | None:
+        """Its saved model of unknown classes, or else the one that its `results` hold."""
+
     def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
         """[K]: the weight that each class had in training."""
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]: ...
 
-    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        """Batches of the inputs' names and their probabilities, which may have rows of padding."""
+    def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
+        """Batches of names, probabilities and any embeddings, which may have rows of padding."""
 
 
 class NetworkPredictor:
@@ -67,8 +76,9 @@ class NetworkPredictor:
         past: Past,
         signature: Signature,
         checkpoint: str,
+        is_edited: bool = False,
     ) -> None:
-        self._config = config
+        self._config, self._folder, self._is_edited = config, folder, is_edited
         self.task: Any = create_task(config, hierarchy, past, signature)
         self._model_def = ModelDef(self.task.create_model)
         self.weights = self._model_def.zeros()
@@ -85,6 +95,24 @@ class NetworkPredictor:
             jax.eval_shape(self._jitted(task.predict), self.weights, example)
             task.evaluator()
         return task.signature.scores
+
+    def unknown(self, results: Results | None = None) -> AnyModel | None:
+        if getattr(self._config, "unknown", None) is not None:
+            return GivenUnknown()
+        if results is not None:
+            return from_arrays(results.arrays)
+        model, step = self.saved_unknown
+        is_current = step == self.step and not self._is_edited
+        return model if model and (is_current or not self.task.learns_embeddings) else None
+
+    @functools.cached_property
+    def saved_unknown(self) -> tuple[UnknownModel | None, int | None]:
+        """The model in the folder's results, and their step. Several hosts each fit their own."""
+        if self.task.signature.kind == "classification" and jax.process_count() == 1:
+            with contextlib.suppress(InputError):
+                saved = Results.load(self._folder.path)
+                return from_arrays(saved.arrays), saved.details.get("step")
+        return None, None
 
     def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
         is_balanced = getattr(self._config, "balance_classes", False)
@@ -110,7 +138,11 @@ class NetworkPredictor:
         if temperature != 1:
             evaluator = TemperatureScaling(evaluator, temperature, scores=scores)
         evaluate = EvalLoop(task, self._model_def, self._config)
-        results = evaluate(devices.replicate(self.weights), StopRequest(), evaluator)
+        weights, stop = devices.replicate(self.weights), StopRequest()
+        unknown = self.unknown() or evaluate.fit_unknown(weights, stop)
+        labels = task.data.unseen_labels if revision else None
+        labels = revision.labels(labels) if revision and labels is not None else None
+        results = evaluate(weights, stop, evaluator, unknown=unknown, unseen_labels=labels)
         assert results is not None
         return results, task.data.partition
 
@@ -118,10 +150,10 @@ class NetworkPredictor:
         if self.task.signature.kind == "detection":
             yield from self.task.answers(self._apply, inputs, decision)
             return
-        for names, probs in self.probabilities(inputs):
-            yield from decision.answers(names, probs)
+        for outputs in self.probabilities(inputs):
+            yield from decision.answers(*outputs)
 
-    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+    def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         if self.task.signature.kind == "detection":
             raise InputError("A detector has probabilities for boxes, not images. Use run.predict.")
         return self.task.batches_of_probabilities(self._apply, inputs)
@@ -175,6 +207,9 @@ class EstimatorPredictor:
     def scores(self) -> str:
         return "sigmoid" if getattr(self.model, "multilabel_", False) else "softmax"
 
+    def unknown(self, results: Results | None = None) -> AnyModel | None:
+        return self.model.unknown_
+
     def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
         return training_counts if self.model._prior is None else self.model._prior
 
@@ -191,12 +226,12 @@ class EstimatorPredictor:
         return self.task.evaluate(self.model, *filter(None, [revision])), self.task.data.splits[2]
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        for names, probs in self.probabilities(inputs):
+        for names, *arrays in self.probabilities(inputs):
+            rows = np.resize(np.arange(len(names)), max(ROWS_PER_BATCH, len(names)))
             # Batches of one shape compile once.
-            padded = np.resize(probs, (max(ROWS_PER_BATCH, len(probs)), probs.shape[1]))
-            yield from decision.answers(names, padded)
+            yield from decision.answers(names, *jax.tree.map(operator.itemgetter(rows), arrays))
 
-    def probabilities(self, inputs: NewInputs) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+    def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         self.check_backbone()
         data = self.task.data
         if data.extractor is None:
@@ -205,7 +240,7 @@ class EstimatorPredictor:
             crops = in_batches(inputs.crops(data.image_settings))
             batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
         for names, features in batches:
-            yield names, self.model.predict_proba(features).astype(np.float32)
+            yield names, *self.model.probabilities_and_embeddings(features)
 
     def check_backbone(self) -> None:
         extractor = self.task.data.extractor

@@ -22,6 +22,7 @@ from hierjax.data.new_inputs import NewInputs
 from hierjax.errors import InputError, check_choice, warn
 from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.held_out import PROBS, held_out_of
+from hierjax.evaluation.open_world import add_open_world
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT, check_temperature, fitted_on
 from hierjax.io.specs import called_by
@@ -32,6 +33,7 @@ from hierjax.training.answers import Answer, Decision, check_fit_for, check_rank
 from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import check_known_examples
+from hierjax.unknown import AnyModel, GivenUnknown
 
 _log = logging.getLogger("hierjax")
 
@@ -68,7 +70,7 @@ class Run:
             if any(change.startswith("config.probabilities ") for change in changes):
                 signature = dataclasses.replace(signature, scores="")
             self.predictor = NetworkPredictor(
-                folder, config, self.hierarchy, self._past, signature, checkpoint
+                folder, config, self.hierarchy, self._past, signature, checkpoint, bool(changes)
             )
         else:
             self.predictor = EstimatorPredictor(folder, config, self.hierarchy, self._past)
@@ -90,16 +92,24 @@ class Run:
         return run
 
     @called_by("setting")
-    def evaluate(self, *, accuracy: float | None = None, temperature: float | str = 1.0) -> Results:
+    def evaluate(
+        self,
+        *,
+        accuracy: float | None = None,
+        temperature: float | str = 1.0,
+        unseen: float | None = None,
+    ) -> Results:
         """Scores the model on the configured evaluation data, less any that it was trained on.
 
-        `accuracy`, by default 0.95, is that of the "guarantee/" metrics. See `predict` for both.
+        `accuracy`, by default 0.95, is that of the "guarantee/" and "open_world/" metrics. `unseen`
+        is for the latter, and by default the share in these data. See `predict` for all three.
         """
-        self._options(temperature, accuracy=accuracy)
+        self._options(temperature, accuracy=accuracy, unseen=unseen)
         results, partition = self.predictor.evaluate(temperature, self._revision)
         describe_run(results, self._folder, self.config, self.step)
         if accuracy is not None:
             add_guarantee(results, accuracy)
+        add_open_world(results, self._fitting(self.predictor.unknown(results)), unseen)
         changes = partition.training_changes.in_words
         if self._has_original_split():
             check_known_examples(self._folder.name, partition)
@@ -179,9 +189,28 @@ class Run:
                 fitted, held_out = fitted_on(held_out, scores)
                 chosen = dataclasses.replace(chosen, temperature=fitted)
         prior = self.predictor.prior(counts)
-        return AnswerRule.calibrated(
-            hierarchy, chosen, held_out, scores=scores, training_counts=counts, prior=prior
-        )
+        known = {"training_counts": counts, "prior": prior, "unknown": self._unknown(chosen.unseen)}
+        return AnswerRule.calibrated(hierarchy, chosen, held_out, scores=scores, **known)
+
+    def _unknown(self, unseen: float | None) -> AnyModel | None:
+        """The saved model of unknown classes, or else one that the data give.
+
+        A run of version 0.1 has none, and needs its data only if `unseen` asks for one.
+        """
+        model = self.predictor.unknown()
+        is_outdated = model is None and getattr(self.predictor, "saved_unknown", [None])[0]
+        if model is None and (unseen or is_outdated):
+            try:
+                model = self.predictor.unknown(self._held_out())
+            except InputError as error:
+                if unseen or is_from_custom_code(error):
+                    raise
+                warn(f"These weights cannot tell unseen classes without the run's data. {error}")
+        return self._fitting(model)
+
+    def _fitting(self, model: AnyModel | None) -> AnyModel | None:
+        """The unknown classes of `config.unknown` are those of the run's own hierarchy."""
+        return None if self._revision and isinstance(model, GivenUnknown) else model
 
     def held_out(self) -> HeldOut:
         """The model's outputs for the evaluation examples that answers are calibrated on."""
@@ -196,14 +225,14 @@ class Run:
         `inputs` are as for `predict`. A frozen backbone is applied too.
         """
         batches = self.predictor.probabilities(NewInputs(inputs))
-        rows = [probs[: len(names)] for names, probs in batches]
+        rows = [probs[: len(names)] for names, probs, _ in batches]
         return np.concatenate(rows or [np.zeros((0, self.hierarchy.num_classes), np.float32)])
 
     def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         if self._stored.kind != "multilabel":
             yield from self.predictor.answers(inputs, decision)
             return
-        for names, probs in self.predictor.probabilities(inputs):
+        for names, probs, _ in self.predictor.probabilities(inputs):
             yield from decision.answers_for_label_sets(names, probs)
 
     def _options(self, temperature: float | str, **options: Any) -> AnswerOptions:

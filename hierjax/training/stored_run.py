@@ -36,7 +36,7 @@ from hierjax.storage.formats import RUN
 from hierjax.training.signature import Signature
 
 CONFIGS = {x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig)}
-_SCORING = ("scores", "probabilities")
+_SCORING = ("scores", "probabilities", "unknown")
 
 _log = logging.getLogger("hierjax")
 

@@ -2,10 +2,12 @@
 
 from hierjax.unknown.examples import Examples, calibration_examples
 from hierjax.unknown.fitting import fit_unknown
-from hierjax.unknown.model import UnknownModel, unknown_probabilities
+from hierjax.unknown.model import AnyModel, GivenUnknown, UnknownModel, unknown_probabilities
 
 __all__ = [
+    "AnyModel",
     "Examples",
+    "GivenUnknown",
     "UnknownModel",
     "calibration_examples",
     "fit_unknown",

@@ -12,7 +12,7 @@ from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 from hierjax.unknown.evidence import cosines
-from hierjax.unknown.model import UnknownModel, checked_inputs, with_classes
+from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes
 
 
 class Examples(NamedTuple):
@@ -32,7 +32,7 @@ class Examples(NamedTuple):
 
 
 def calibration_examples(
-    model: UnknownModel,
+    model: AnyModel,
     probs: ArrayLike,
     embeddings: ArrayLike,
     labels: ArrayLike,
@@ -56,21 +56,24 @@ def calibration_examples(
 
 @jax.jit
 def _calibration_examples(
-    model: UnknownModel,
+    model: AnyModel,
     probs: jax.Array,
     embeddings: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
     unseen: Any,
 ) -> Examples:
-    near = cosines(model.centres, embeddings.astype(jnp.float32))
-    present = model.counts[:, None] > 0
-    is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
-    parts = [
-        with_classes(model, probs, near, classes, hierarchy, unseen)[0]
-        for classes in (present, present & ~is_own)
-    ]
-    hidden = jnp.where(is_own.any(0), jnp.asarray(known_ancestors(hierarchy))[labels], labels)
+    if isinstance(model, GivenUnknown):
+        parts, hidden = [embeddings] * 2, jnp.full_like(labels, hierarchy.root)
+    else:
+        near = cosines(model.centres, embeddings.astype(jnp.float32))
+        present = model.counts[:, None] > 0
+        is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
+        parts = [
+            with_classes(model, probs, near, classes, hierarchy, unseen)[0]
+            for classes in (present, present & ~is_own)
+        ]
+        hidden = jnp.where(is_own.any(0), jnp.asarray(known_ancestors(hierarchy))[labels], labels)
     counted = labels >= 0
     return Examples(
         jnp.concatenate(parts),

@@ -1,5 +1,6 @@
 """From class probabilities and embeddings to probabilities over `hierarchy.with_unknown()`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.unknown.evidence import Centres, cosines, kinds_of_nodes, node_features
 
+_PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
 # How much the odds of the root's unknown class, and of the others, are raised. At the same rate
 # of errors, that trades some exact answers for more that place a new class or reject an input.
@@ -51,8 +53,33 @@ class UnknownModel(NamedTuple):
         return Centres(*self[: len(Centres._fields)])
 
 
+class GivenUnknown(NamedTuple):
+    """Stands in for the model where a method has probabilities of its own for unknown classes.
+
+    Those, [N, K + I], take the place of the embeddings. No class can be hidden from such a method,
+    so an input of an unseen class counts as wrong unless it is answered with the root.
+    """
+
+    unseen: Any = 0.0
+
+
+AnyModel = UnknownModel | GivenUnknown
+
+
+def as_arrays(model: AnyModel | None) -> dict[str, np.ndarray]:
+    """A fitted model as arrays that can be stored among others."""
+    fields = model._asdict() if isinstance(model, UnknownModel) else {}
+    return {_PREFIX + name: np.asarray(array) for name, array in fields.items()}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray]) -> UnknownModel | None:
+    """The inverse of `as_arrays`."""
+    keys = [_PREFIX + name for name in UnknownModel._fields]
+    return UnknownModel._make(arrays[key] for key in keys) if keys[0] in arrays else None
+
+
 def unknown_probabilities(
-    model: UnknownModel,
+    model: AnyModel,
     probs: ArrayLike,
     embeddings: ArrayLike,
     hierarchy: Hierarchy,
@@ -76,18 +103,21 @@ def unknown_probabilities(
         scores from 0 to 1, which do not depend on `unseen`.
     """
     probs, embeddings, unseen = checked_inputs(model, probs, embeddings, hierarchy, unseen)
+    if isinstance(model, GivenUnknown):
+        return jnp.asarray(embeddings), jnp.sum(embeddings[:, hierarchy.num_classes :], axis=1)
     return _unknown_probabilities(model, probs, embeddings, hierarchy, unseen)
 
 
 def checked_inputs(
-    model: UnknownModel, probs: Any, embeddings: Any, hierarchy: Hierarchy, unseen: Any
+    model: AnyModel, probs: Any, embeddings: Any, hierarchy: Hierarchy, unseen: Any
 ) -> tuple[Any, Any, Any]:
     checks.check_hierarchy(hierarchy)
-    if not isinstance(model, UnknownModel):
+    if not isinstance(model, AnyModel):
         raise InputError(f"model must come from fit_unknown, but is a {type(model).__name__}.")
     probs = checks.check_probabilities(probs, hierarchy)
     embeddings = checks.as_array(embeddings, "embeddings")
-    _, count, width = model.points.shape
+    is_fitted = isinstance(model, UnknownModel)
+    count, width = model.points.shape[1:] if is_fitted else (probs.shape[-1], hierarchy.num_nodes)
     if count != hierarchy.num_classes:
         raise InputError(f"The model has {count} classes, and the hierarchy {probs.shape[-1]}.")
     if probs.ndim != 2 or embeddings.shape != (probs.shape[0], width):

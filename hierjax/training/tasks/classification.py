@@ -26,7 +26,7 @@ from hierjax.evaluation.results import Evaluator
 from hierjax.evaluation.segmentation import SegmentationEvaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.models.backbones import transformer_spec
-from hierjax.models.classifier import Separate, call_model
+from hierjax.models.classifier import Classifier, Separate, call_model
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.settings.data import ImageDataSettings
 from hierjax.settings.loss import ClassificationLossConfig
@@ -37,6 +37,7 @@ from hierjax.training.tasks.custom_loss import Terms, example_axes, gather_outpu
 from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
 
 _ROWS_TO_SCALE_BY = 50_000
+_MAX_OUTPUT_WIDTH = 4096
 _MIXUP_STREAM = 2**30  # Beyond any that config.augment splits off.
 _LOSS_STREAM = 2**30 + 1
 
@@ -115,12 +116,39 @@ class ClassificationTask:
         return losses.mean(), terms
 
     def predict(self, model: Any, batch: Batch) -> Batch:
-        return {"probs": self.probabilities(model, batch["inputs"]), "labels": batch["labels"]}
+        probs, embeddings = self.probabilities_and_embeddings(model, batch["inputs"])
+        return {"probs": probs, "labels": batch["labels"], "embeddings": embeddings}
 
     def probabilities(self, model: Any, inputs: Any) -> jax.Array:
-        outputs = self._outputs(model, inputs)
+        return self.probabilities_and_embeddings(model, inputs)[0]
+
+    def probabilities_and_embeddings(self, model: Any, inputs: Any) -> tuple[jax.Array, Any]:
+        """The embeddings [n, D] are what tells unseen classes. Without one label each, it is None.
+
+        They are the built-in head's features. For another model they are its inputs if those are
+        vectors, and else its outputs. With `config.unknown`, they are what that gives.
+        """
+        if type(model) is Classifier:
+            embeddings = model.embed(inputs)
+            outputs = model.classify(embeddings)
+        else:
+            outputs = self._outputs(model, inputs)
+            embeddings = inputs if _are_vectors(inputs) else _as_vectors(outputs)
         self._output_shapes = jax.eval_shape(lambda: outputs)
-        return self._probabilities(outputs)
+        probs = self._probabilities(outputs)
+        if self.signature.kind != "classification" or probs.ndim != 2:
+            return probs, None
+        if self.config.unknown is not None:
+            embeddings = call_part("unknown", self.config.unknown, outputs, self.hierarchy)
+            part_checks.check_unknown(embeddings, self.hierarchy)
+        return probs, None if embeddings is None else embeddings.astype(jnp.float32)
+
+    @property
+    def learns_embeddings(self) -> bool:
+        """Whether training changes the embeddings, as it does unless the backbone is frozen."""
+        spec = self.signature.inputs or {}
+        are_vectors = "" in spec and len(spec[""]["shape"]) == 1 and "float" in spec[""]["dtype"]
+        return self.extractor is None and not are_vectors
 
     def _settle_scores(self) -> str:
         """The kind of scores. Those of `config.probabilities` show once the model is traced."""
@@ -331,15 +359,15 @@ class ClassificationTask:
 
     def batches_of_probabilities(
         self, apply: Apply, inputs: NewInputs
-    ) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        """The names of a user's inputs, and their probabilities with some rows of padding."""
+    ) -> Iterator[tuple[Sequence[str], np.ndarray, Any]]:
+        """The names of a user's inputs, and their padded probabilities and embeddings."""
         spec = self.signature.inputs
         named = inputs.crops(self.crops) if spec is None else inputs.like(spec)
         for names, batch in in_batches(named):
             features = batch if self.extractor is None else self.extractor(batch)
-            probs = np.asarray(apply(self.probabilities, features))
+            probs, embeddings = jax.device_get(apply(self.probabilities_and_embeddings, features))
             part_checks.check_values(probs, self._settle_scores())
-            yield names, probs
+            yield names, probs, embeddings
 
     @property
     def crops(self) -> ImageDataSettings:
@@ -360,6 +388,19 @@ def _with_backbone_crops(config: ClassificationConfig) -> Any:
         eval_crop=data.eval_crop or spec.eval_crop,
         stretch=data.stretch or (spec.stretch and not data.eval_crop),
     )
+
+
+def _are_vectors(values: Any) -> bool:
+    is_float = hasattr(values, "dtype") and jnp.issubdtype(values.dtype, jnp.floating)
+    return is_float and values.ndim == 2
+
+
+def _as_vectors(outputs: Any) -> jax.Array | None:
+    """The outputs that are vectors, side by side, unless they are too wide to keep."""
+    vectors = list(filter(_are_vectors, jax.tree.leaves(outputs)))
+    if not 0 < sum(x.shape[1] for x in vectors) <= _MAX_OUTPUT_WIDTH:
+        return None
+    return jnp.nan_to_num(jnp.concatenate(vectors, axis=1), neginf=0)
 
 
 def _mixup(batch: Batch, alpha: float, key: jax.Array) -> Batch:

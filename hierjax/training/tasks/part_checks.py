@@ -74,6 +74,14 @@ def check_probabilities(probs: Any, hierarchy: Hierarchy) -> None:
         )
 
 
+def check_unknown(probs: Any, hierarchy: Hierarchy) -> None:
+    if not isinstance(probs, jax.Array) or probs.shape[1:] != (hierarchy.num_nodes,):
+        raise InputError(
+            f"config.unknown must give a probability for each of the {hierarchy.num_nodes} classes "
+            f"of hierarchy.with_unknown(), but gives {shape_of(probs)}."
+        )
+
+
 def check_labels_fit(
     probs: jax.Array, labels: Any, scores: str, config: ClassificationConfig
 ) -> None:

@@ -16,12 +16,17 @@ from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.class_means import add_class_means
-from hierjax.evaluation.estimator_metrics import classifier_results, hcoc_results
+from hierjax.evaluation.estimator_metrics import (
+    classifier_results,
+    hcoc_results,
+    multilabel_results,
+)
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.taxonomies.revision import Revision
+from hierjax.io.taxonomies.unseen import FOREIGN, is_foreign, place_labels
 from hierjax.training.eval_loop import with_partition
 
 _SCORED = "The evaluation data"
@@ -56,10 +61,12 @@ class TableTask:
         if self.estimator is HCOCClassifier:
             if train.separator:
                 raise InputError("HCOC takes one label per row. For several, use --config table.")
-            if not divided.is_held_out:  # Refuse now, and not after training.
-                nodes_of(test.names, Hierarchy.flat(train.names), _SCORED)
         else:
             model.set_params(y_format="lists" if train.separator else "names")
+        if not train.separator and (taxonomy := self.data.taxonomy):  # Refuse before training.
+            taxonomy.for_labels(
+                [x for x in sorted({*train.names, *test.names}) if not is_foreign(x)]
+            )
         rows, labels, weights = self._examples()
         groups = KnownGroups(divided.training_groups[rows], divided.training_keys[rows])
         # HCOC's results list the nodes that are not weak.
@@ -89,30 +96,30 @@ class TableTask:
     def _examples(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Indices into the training rows, their labels, and their weights.
 
-        A row without weight makes a class of a label that only the evaluation data have.
+        Among several labels per row, one that only the evaluation data have becomes a class, by a
+        row without weight.
         """
         train, test, _ = self.data.splits
         count, known = len(train.labels), index_of(Hierarchy.flat(train.names))
-        unseen = [name for name in test.names if not known.has_name(name)]
-        spare = np.fromiter(zip(unseen, strict=True), object) if train.separator else unseen
+        unseen = [name for name in test.names if train.separator and not known.has_name(name)]
+        spare = np.fromiter(zip(unseen, strict=True), object)
         rows = np.append(np.arange(count), np.zeros(len(unseen), int))
         labels = np.concatenate([train.labels, spare]) if unseen else train.labels
         return rows, labels, np.append(train.weights, np.zeros(len(unseen)))
 
     def evaluate(self, model: Any, revision: Revision | None = None) -> Results:
         train, test, divided = self.data.splits
-        if isinstance(model, HCOCClassifier):
-            ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED, only_classes=True)
-            results = hcoc_results(model, test.features, ids, revision)
-        elif test.separator:
+        if test.separator:
             labels = test.labels
-            results = classifier_results(model, test.features, labels, divided.groups, revision)
+            results = multilabel_results(model, test.features, labels, divided.groups, revision)
         else:
-            ids = nodes_of(test.labels.tolist(), model.hierarchy_, _SCORED)
-            results = classifier_results(model, test.features, ids, divided.groups, revision)
-            index, classes = index_of(model.hierarchy_), model.hierarchy_.classes
-            trained = {node for name in train.names for node in index.candidates(name)}
-            if unseen := sorted(classes[x] for x in {*ids.tolist()} - trained if x < len(classes)):
+            ids, is_unseen = self._evaluation_labels(model.hierarchy_)
+            score = classifier_results
+            if isinstance(model, HCOCClassifier):
+                score, known = hcoc_results, test.labels[~is_unseen].tolist()
+                nodes_of(known, model.hierarchy_, _SCORED, only_classes=True)
+            results = score(model, test.features, ids, is_unseen, revision)
+            if unseen := np.unique(test.labels[is_unseen]).tolist():
                 results.notes.append(f"No training row has the label {listing(unseen)}.")
         if not (test.separator or divided.training_changes.in_words):
             labels = train.labels[divided.was_trained & (train.weights > 0)]
@@ -126,4 +133,16 @@ class TableTask:
             results.notes.append(
                 "The classes are flat. --config.hierarchy.source names a taxonomy."
             )
-        return with_partition(results, divided)
+        return with_partition(results, divided, model.unknown_)
+
+    def _evaluation_labels(self, hierarchy: Hierarchy) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's node, and whether its class is unseen. Without a taxonomy, that is foreign."""
+        names, rows = np.unique(self.data.splits[1].labels, return_inverse=True)
+        labels, settings = names.tolist(), self.config.hierarchy
+        if not (settings.source or settings.columns) and self.data.taxonomy is None:
+            labels = [name if index_of(hierarchy).knows(name) else FOREIGN for name in labels]
+        try:
+            nodes, is_unseen = place_labels(labels, hierarchy, lambda: self.data.taxonomy)
+        except InputError as error:
+            raise InputError(f"{_SCORED}: {error}") from None
+        return nodes[rows], is_unseen[rows]
