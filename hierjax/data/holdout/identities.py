@@ -54,6 +54,8 @@ def of_images(source: ImageSource, root: str) -> tuple[np.ndarray, np.ndarray]:
             map(hash_of, source.images), names, of_label[source.labels]
         ), source.labels
     records: Any = source
+    if hasattr(source, "contents"):  # Shards are digested when they are indexed.
+        return identities(records.contents, None, of_label[records.labels]), records.labels
 
     def read_all() -> dict[str, np.ndarray]:
         contents = _hash_each(lambda index: records.encoded(index), range(len(source)))

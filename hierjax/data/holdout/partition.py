@@ -53,11 +53,13 @@ class Past(NamedTuple):
       donor: For a new run, the record of the run that it starts from.
       is_unrecorded: Whether the run was trained without keeping a record. Its hold-out is then
         drawn as it was at the time, without regard to groups.
+      scan: For a run that goes on training, the `scan` of its earlier partition.
     """
 
     record: SplitRecord | None = None
     donor: SplitRecord | None = None
     is_unrecorded: bool = False
+    scan: bytes = b""
 
 
 NEW_RUN = Past()
@@ -83,6 +85,8 @@ class Partition:
       former_hold_out: Indices into the training data that the run held out. They are among `train`
         when it is scored on another split.
       notes: What a reader of the results must know.
+      all_groups: Those of the training data and then the evaluation data, whole.
+      scan: What spares a restart from reading large custom sources again, if it is new.
     """
 
     train: np.ndarray
@@ -100,6 +104,8 @@ class Partition:
     evaluation_changes: Changes = dataclasses.field(default_factory=Changes)
     former_hold_out: np.ndarray = dataclasses.field(default_factory=lambda: np.arange(0))
     notes: tuple[str, ...] = ()
+    all_groups: Groups | None = None
+    scan: bytes = b""
 
     @classmethod
     def for_scoring(cls, count: int) -> "Partition":
@@ -126,7 +132,11 @@ class Partition:
 
 
 def partition(
-    train: Split, evaluation: Split | None, rules: Rules, past: Past = NEW_RUN
+    train: Split,
+    evaluation: Split | None,
+    rules: Rules,
+    past: Past = NEW_RUN,
+    groups: Groups | None = None,
 ) -> Partition:
     """Divides the examples.
 
@@ -135,9 +145,10 @@ def partition(
       evaluation: The evaluation data. None draws a hold-out, and `train` itself scores that.
       rules: How to draw, and whether to score the copies in a given split.
       past: What the run has seen so far.
+      groups: The `all_groups` of an earlier partition of the very same data, to save time.
     """
     pool = train if evaluation is None or evaluation is train else train.joined(evaluation)
-    groups = find_groups(pool)
+    groups = find_groups(pool) if groups is None else groups
     _log.info("%s", groups.description)
     before = past.record or _NOTHING
     inherited = before.take(before.roles == INHERITED)
@@ -189,6 +200,7 @@ def partition(
         history.changes(TRAINED, trained) if past.record else Changes(),
         history.changes(HELD_OUT, held) if past.record and evaluation is not train else Changes(),
         np.setdiff1d(kept, trained),
+        all_groups=groups,
     )
     return dataclasses.replace(divided, notes=_notes(divided, evaluation is train))
 
