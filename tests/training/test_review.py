@@ -117,7 +117,7 @@ def test_embeddings(flipped, capsys):
     assert {*found[:3]} == {("1", "pine", "sparrow"), ("2", "crow", "oak"), ("6", "bird", "oak")}
     assert {*found[3:5]} == {("0", "sparrow", "crow"), ("3", "oak", "pine")}
     assert found[5:] == [("4", "bird", "crow"), ("5", "", "sparrow")]
-    assert "Of 96 examples, 5 are probably labelled wrongly" in capsys.readouterr().out
+    assert "Of 96 examples, the label is probably wrong for 5," in capsys.readouterr().out
     assert "Probably wrong (5)" in page
     assert review(flipped / "run") == (rows, page)
 

@@ -3,11 +3,15 @@
 import collections
 import dataclasses
 import io
+import os
+
+import numpy as np
 
 from hierjax.io import PathLike, write_csv, write_text, write_xlsx
-from hierjax.paths import relative_path, suffix_of
+from hierjax.io.images.image_files import load_image
+from hierjax.paths import suffix_of
 from hierjax.report.blocks import Gallery, Listing, Row, Sentences, TextTable
-from hierjax.report.formatting import capitalised, count_of, percent
+from hierjax.report.formatting import capitalised, count_of
 from hierjax.report.html import render_sections
 from hierjax.training.review.examples import Reviewed
 from hierjax.training.review.folds import Folds
@@ -26,6 +30,7 @@ PAGE_SIGNATURE = b"<footer>Review by hierjax"
 _COLUMNS = "input", "label", "suggestion", "reason", "probability", "label_probability", "distance"
 _SHOWN_PER_REASON = 200
 _SHOWN_CHARACTERS = 400
+_PICTURE_SIDE = 240
 _EXPLANATIONS = {
     WRONG: "These labels are more likely wrong than right. Those that are farthest from the "
     "suggestion in the hierarchy come first.",
@@ -54,10 +59,9 @@ class Review:
         distinct = {(examples.inputs[x.example], x.reason): x for x in ranking.findings}
         counts = collections.Counter(reason for _, reason in distinct)
         summary = [
-            f"Of {count_of(len(labels), 'example')}, {counts[WRONG]:,} are probably labelled "
-            f"wrongly, and {counts[DOUBTFUL]:,} more are doubtful.",
-            f"Models that never saw an example agree with {percent(ranking.agreement)} of the "
-            "labels.",
+            f"Of {count_of(len(labels), 'example')}, the label is probably wrong for "
+            f"{counts[WRONG]:,}, and doubtful for {counts[DOUBTFUL]:,} more.",
+            f"Models that never saw an example agree with {ranking.agreement:.0%} of the labels.",
         ]
         if counts[COARSE] or counts[MISSING]:
             summary.append(
@@ -107,13 +111,15 @@ class Review:
 
     def _block(self, findings: list[Finding]) -> Gallery | Listing:
         examples, names = self.examples, [*self.examples.hierarchy.display_names, "no label"]
+        # A page gets shared, so it shows only the part of a path that lies within the data.
+        top = len(os.path.commonprefix([*examples.inputs]).rpartition(os.sep)[0])
         pictures, rows = [], []
         for x in findings:
             label, suggestion = names[examples.labels[x.example]], names[x.suggestion]
-            place, chance = relative_path(examples.inputs[x.example]), f"{x.probability:.0%}"
+            place, chance = examples.inputs[x.example][top:].lstrip(os.sep), f"{x.probability:.0%}"
             if examples.picture:
                 caption = f"{label} → {suggestion} ({chance})"
-                pictures.append((examples.picture(x.example), caption, place))
+                pictures.append((_thumbnail(examples.picture(x.example)), caption, place))
             text = [_shortened(examples.text(x.example))] if examples.text else []
             rows.append([*text, label, suggestion, place, chance, str(x.distance)])
         if pictures:
@@ -121,6 +127,12 @@ class Review:
         header = ["Text", "Label", "Suggestion", "Input", "Probability", "Distance"]
         header = header[-len(rows[0]) :]
         return Listing(TextTable("", header, rows, text_columns=len(header) - 2), style="wide")
+
+
+def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    image = load_image(pixels)
+    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    return np.asarray(image)
 
 
 def _shortened(text: str) -> str:
