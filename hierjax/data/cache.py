@@ -21,8 +21,8 @@ from hierjax.io import cache_directory
 LIMIT_VARIABLE = "HIERJAX_CACHE_GB"
 
 _DEFAULT_GIGABYTES = 50
-_KINDS = ("features", "groups", "identities", "sketches")
-_OWN_FILE = re.compile(r"[0-9a-f]{16,}\.(npy|npz|tmp)")  # Nothing else is ever deleted.
+_KINDS = ("features", "groups", "identities", "shards", "sketches")
+_OWN_FILE = re.compile(r"[0-9a-f]{16,}\.(bin|npy|npz|tmp)")  # Nothing else is ever deleted.
 
 
 def cached(kind: str, key: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
