@@ -112,7 +112,8 @@ class Review:
     def _block(self, findings: list[Finding]) -> Gallery | Listing:
         examples, names = self.examples, [*self.examples.hierarchy.display_names, "no label"]
         # A page gets shared, so it shows only the part of a path that lies within the data.
-        top = len(os.path.commonprefix([*examples.inputs]).rpartition(os.sep)[0])
+        shared = os.path.commonprefix([*examples.inputs])  # noqa: RUF071
+        top = len(shared.rpartition(os.sep)[0])
         pictures, rows = [], []
         for x in findings:
             label, suggestion = names[examples.labels[x.example]], names[x.suggestion]
