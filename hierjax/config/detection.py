@@ -1,13 +1,17 @@
 """The settings of an object detector. The defaults make a RetinaNet-50."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from hierjax.config.common import GradientConfig
 from hierjax.errors import InputError
+from hierjax.hierarchy import Hierarchy
 from hierjax.settings.data import BoxDataConfig
 from hierjax.settings.loss import LossConfig
-from hierjax.settings.models import AnchorConfig, DetectorConfig, RegionConfig
+from hierjax.settings.models import AnchorConfig, DetectorSettings, RegionConfig
 from hierjax.settings.parts import part
 from hierjax.settings.schema import setting
 
@@ -19,6 +23,82 @@ __all__ = [
     "InferenceConfig",
     "RegionConfig",
 ]
+
+
+@dataclass(slots=True, kw_only=True)
+class DetectorConfig(DetectorSettings):
+    """The built-in detectors, as a part."""
+
+    def __call__(
+        self,
+        hierarchy: Hierarchy,
+        rngs: Any,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        pretrained: bool = True,
+        padding: str = "ignored",
+    ) -> Any:
+        """The NNX module. `padding` is `config.data.padding`."""
+        from hierjax.models.backbones import create_backbone  # A config is read without Flax.
+
+        if self.detector == "detr":
+            return self.module_class(self, hierarchy, pretrained=pretrained, dtype=dtype, rngs=rngs)
+        backbone = create_backbone(
+            self.backbone,
+            weights=self.weights if pretrained and not self.is_from_detectron2 else "",
+            widths=self.widths,
+            depth=self.depth,
+            frozen_norm=self.frozen_norm,
+            frozen_stages=self.frozen_stages,
+            stride_first=self.weights_format == "detectron2",
+            hierarchy=hierarchy,
+            dtype=dtype,
+            rngs=rngs,
+        )
+        return self.module_class(
+            self, backbone, hierarchy.num_classes, padding=padding, dtype=dtype, rngs=rngs
+        )
+
+    @property
+    def module_class(self) -> Any:
+        from hierjax.models.detection import detr, faster_rcnn, retinanet
+
+        return {
+            "retinanet": retinanet.RetinaNet,
+            "faster_rcnn": faster_rcnn.FasterRCNN,
+            "detr": detr.Detr,
+        }[self.detector]
+
+    def validate(self) -> None:
+        anchors = self.anchors
+        required = {
+            "model.widths": self.widths,
+            "model.pyramid": self.pyramid,
+            "model.anchors.scales": anchors.scales,
+            "model.anchors.ratios": anchors.ratios,
+        }
+        for name, values in required.items():
+            if not values:
+                raise InputError(f"config.{name} needs at least one value.")
+        first, last = self.pyramid[0], self.pyramid[-1]
+        if self.pyramid != tuple(range(first, last + 1)):
+            raise InputError(f"config.model.pyramid is {self.pyramid}, but must count up by one.")
+        if anchors.negative_below > anchors.positive_from:
+            raise InputError("config.model.anchors.negative_below must not exceed positive_from.")
+        is_random = self.backbone == "small_cnn" or not (self.weights or callable(self.backbone))
+        if is_random and (self.frozen_norm or self.frozen_stages):
+            raise InputError(
+                "A backbone without pretrained weights cannot be frozen. Set "
+                "--config.model.frozen_norm=False --config.model.frozen_stages=0."
+            )
+        if self.weights_format != "timm" and self.backbone not in ("resnet50", "resnet101"):
+            raise InputError("Detectron2's weights need the backbone resnet50 or resnet101.")
+        is_described = self.weights not in ("", "imagenet") and not self.is_from_detectron2
+        if self.detector == "detr" and not (is_described and self.backbone == "resnet50"):
+            raise InputError(
+                "A DETR takes its architecture from config.model.weights, such as "
+                "facebook/detr-resnet-50. Do not set model.backbone or model.weights_format."
+            )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,42 +122,22 @@ class DetectionConfig(GradientConfig):
 
     task: ClassVar[str] = "detection"
 
+    # Updates of the weights. The run of a detector that was scored without training has 0.
+    steps: int = setting(1000, minimum=0, on_resume="adjustable")
     data: BoxDataConfig = field(default_factory=BoxDataConfig)
-    model: DetectorConfig = field(default_factory=DetectorConfig)
+    model: DetectorConfig = part(DetectorConfig)
     loss: LossConfig = part(LossConfig)
     inference: InferenceConfig = field(default_factory=InferenceConfig)
 
     def validate(self) -> None:
         GradientConfig.validate(self)
-        if not isinstance(self.model, DetectorConfig) or not isinstance(self.data, BoxDataConfig):
+        if not isinstance(self.data, BoxDataConfig):
             raise InputError(
-                "The parts of a detector that may be custom are config.model.backbone, "
+                "The parts of a detector that may be custom are config.model, its backbone, "
                 "config.loss and config.optimizer."
             )
-        model, anchors = self.model, self.model.anchors
-        required = {
-            "data.short_sides": self.data.short_sides,
-            "model.widths": model.widths,
-            "model.pyramid": model.pyramid,
-            "model.anchors.scales": anchors.scales,
-            "model.anchors.ratios": anchors.ratios,
-        }
-        for name, values in required.items():
-            if not values:
-                raise InputError(f"config.{name} needs at least one value.")
-        first, last = model.pyramid[0], model.pyramid[-1]
-        if model.pyramid != tuple(range(first, last + 1)):
-            raise InputError(f"config.model.pyramid is {model.pyramid}, but must count up by one.")
-        if anchors.negative_below > anchors.positive_from:
-            raise InputError("config.model.anchors.negative_below must not exceed positive_from.")
-        is_random = model.backbone == "small_cnn" or not (model.weights or callable(model.backbone))
-        if is_random and (model.frozen_norm or model.frozen_stages):
-            raise InputError(
-                "A backbone without pretrained weights cannot be frozen. Set "
-                "--config.model.frozen_norm=False --config.model.frozen_stages=0."
-            )
-        if model.weights_format != "timm" and model.backbone not in ("resnet50", "resnet101"):
-            raise InputError("Detectron2's weights need the backbone resnet50 or resnet101.")
+        if not self.data.short_sides:
+            raise InputError("config.data.short_sides needs at least one value.")
 
     def follow_detectron2(self) -> None:
         """Matches Detectron2's behaviour wherever the defaults differ from it."""

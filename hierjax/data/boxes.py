@@ -1,7 +1,7 @@
 """Batches of resized images with their boxes, padded to a few fixed shapes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -29,14 +29,21 @@ class BoxExamples:
 
     Images of like shape are batched together, and a batch is padded to the largest of its groups.
     It has `images`, their `sizes` (width, height) before padding and the `scales` that led to them.
-    In training it also has `boxes`, `labels` (node ids, with -1 for padding) and `crowd`.
+    In training it also has `boxes`, `labels` (node ids, with -1 for padding) and `crowd`,
+    and whatever `extras` makes of its images.
     """
 
     def __init__(
-        self, annotations: Annotations, nodes: np.ndarray, config: BoxDataConfig, *, training: bool
+        self,
+        annotations: Annotations,
+        nodes: np.ndarray,
+        config: BoxDataConfig,
+        *,
+        training: bool,
+        extras: Callable[[Batch], Batch] = lambda batch: {},
     ) -> None:
         self.annotations, self.nodes = annotations, nodes
-        self._config, self._training = config, training
+        self._config, self._training, self._extras = config, training, extras
         self._short_sides = np.array(config.short_sides if training else [config.eval_short_side])
         largest = resized(annotations.sizes, self._short_sides.max(), config.max_long_side)
         largest = _rounded_up(largest, config)
@@ -68,7 +75,9 @@ class BoxExamples:
         images = [self._image(*example) for example in zip(indices, sizes, flips, strict=True)]
         canvas = self._canvases[self.groups[request.all_indices]].max(axis=0)
         batch = _padded(images, originals, canvas)
-        return batch | self._targets(indices, batch, flips) if self._training else batch
+        if not self._training:
+            return batch
+        return batch | self._extras(batch) | self._targets(indices, batch, flips)
 
     def _image(self, index: int, size: np.ndarray, flip: bool) -> Image.Image:
         picture = self.annotations.pictures[index]

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from hierjax.data.batches import Batch
 from hierjax.data.boxes import BoxExamples, partition_boxes
+from hierjax.data.frozen_features import FrozenFeatures
 from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
@@ -27,12 +29,15 @@ class DetectionData:
       past: What the run has seen before. None is for scoring alone, which needs no training split
         and holds nothing out.
       stored_hierarchy: A restored run's hierarchy. Without it, one is fitted to the categories.
+        A pretrained detector that has no data takes the whole taxonomy.
+      features: Once it is set, training batches have these `features` too.
     """
 
     config: BoxDataConfig
     settings: HierarchyConfig
     past: Past | None
     stored_hierarchy: Hierarchy | None = None
+    features: FrozenFeatures | None = None
     evaluation_files: Sequence[str] = ()
 
     @cached_property
@@ -52,6 +57,8 @@ class DetectionData:
         if self.stored_hierarchy is not None:
             return self.stored_hierarchy
         settings = self.settings
+        if self.past is None and not (self.config.path or self.config.dataset):
+            return open_taxonomy(settings, "coco").load("file", cut=settings.cut or None)
         categories: dict[str, dict[str, Any]] = {}
         for split in filter(None, self._splits):
             for category in split.categories:
@@ -78,4 +85,7 @@ class DetectionData:
     def _examples(self, source: Annotations, rows: np.ndarray, *, training: bool) -> BoxExamples:
         split = source.of_images(np.sort(rows))
         nodes = index_of(self.hierarchy).nodes(split.names)
-        return BoxExamples(split, nodes, self.config, training=training)
+        return BoxExamples(split, nodes, self.config, training=training, extras=self._extras)
+
+    def _extras(self, batch: Batch) -> Batch:
+        return {} if self.features is None else {"features": self.features(batch)}

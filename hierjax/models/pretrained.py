@@ -23,11 +23,11 @@ def load_timm_weights(model: nnx.Module, backbone: str, source: str) -> None:
     tensors = read_timm_file(backbone, source)
     weights = {}
     for name, initial in weights_of(model).items():
-        tensor = tensors.pop(_timm_name(name), None)
+        tensor = tensors.pop(timm_name(name), None)
         if tensor is not None and tensor.ndim == 4:
             tensor = tensor.transpose(2, 3, 1, 0)
         if tensor is None or tensor.shape != initial.shape:
-            message = f"{source} holds no timm {backbone}: {_timm_name(name)} does not fit."
+            message = f"{source} holds no timm {backbone}: {timm_name(name)} does not fit."
             if any(key.endswith("cls_token") for key in tensors):
                 message += " For a transformer, use the variant vit or config.model.backbone=vit."
             raise InputError(message)
@@ -42,7 +42,7 @@ def load_timm_weights(model: nnx.Module, backbone: str, source: str) -> None:
 def as_timm_tensors(weights: Weights) -> dict[str, np.ndarray]:
     """A ResNet's weights under timm's names and in PyTorch's layout."""
     return {
-        _timm_name(name): array.transpose(3, 2, 0, 1) if array.ndim == 4 else array
+        timm_name(name): array.transpose(3, 2, 0, 1) if array.ndim == 4 else array
         for name, array in weights.items()
     }
 
@@ -58,7 +58,7 @@ def weights_source(backbone: str, source: str) -> str:
     return repository if source == "imagenet" else source
 
 
-def _timm_name(name: str) -> str:
+def timm_name(name: str) -> str:
     *path, layer, array = name.split(".")
     is_conv = layer == "conv"
     match path:

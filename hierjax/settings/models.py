@@ -7,6 +7,7 @@ from hierjax.errors import InputError
 from hierjax.settings.schema import setting
 
 BACKBONES = ("small_cnn", "resnet18", "resnet34", "resnet50", "resnet101")
+PICKLES = (".pkl", ".pth")  # As Detectron2 saves them.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -63,11 +64,11 @@ class RegionConfig:
 
 
 @dataclass(slots=True, kw_only=True)
-class DetectorConfig:
-    """A backbone, a feature pyramid and the heads on it."""
+class DetectorSettings:
+    """A backbone, a feature pyramid and the heads on it. Or a DETR, which has no pyramid."""
 
-    # One stage with sigmoids, or two with a softmax.
-    detector: str = setting("retinanet", choices=("retinanet", "faster_rcnn"))
+    # One stage with sigmoids, two with a softmax, or the DETR that `weights` describes.
+    detector: str = setting("retinanet", choices=("retinanet", "faster_rcnn", "detr"))
     # A name, or a function that builds a custom backbone.
     backbone: str = setting("resnet50", choices=BACKBONES, or_else=Callable)
     widths: tuple[int, ...] = setting((16, 32, 64, 96, 128), minimum=1)  # The small CNN's stages.
@@ -77,7 +78,8 @@ class DetectorConfig:
     # Detectron2's own ResNets take BGR and stride in the 1 x 1 convolution; torchvision's do not.
     weights_format: str = setting("timm", choices=("timm", "detectron2", "detectron2_torchvision"))
     frozen_norm: bool = True  # Whether batch norms stay as they were pretrained.
-    frozen_stages: int = setting(1, minimum=0)  # Stages that do too. The stem goes with the first.
+    # Stages that do too. The stem goes with the first, and DETR's encoder is the fifth.
+    frozen_stages: int = setting(1, minimum=0)
     pyramid: tuple[int, ...] = setting((3, 4, 5, 6, 7), minimum=1)  # Map l has stride 2 ** l.
     pyramid_width: int = setting(256, minimum=1)  # The channels of each map.
     head_depth: int = setting(4, minimum=0)  # The convolutions before RetinaNet's outputs.
@@ -85,3 +87,9 @@ class DetectorConfig:
     initial_positives: float = setting(0.0, minimum=0)
     anchors: AnchorConfig = field(default_factory=AnchorConfig)
     regions: RegionConfig = field(default_factory=RegionConfig)
+
+    @property
+    def is_from_detectron2(self) -> bool:
+        return self.weights_format != "timm" or (
+            self.detector != "detr" and self.weights.endswith(PICKLES)
+        )

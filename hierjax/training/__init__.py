@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hierjax.config.parsing import load_config
+    from hierjax.training.pretrained import load_pretrained
     from hierjax.training.run import load_run
     from hierjax.training.sweeps import sweep
     from hierjax.training.trainer import train
 
-__all__ = ["load_config", "load_run", "sweep", "train"]
+__all__ = ["load_config", "load_pretrained", "load_run", "sweep", "train"]
 
 # Each is imported on first use, so that answering one image does not wait for the trainer.
 _HOMES = {
     "load_config": "config.parsing",
+    "load_pretrained": "training.pretrained",
     "load_run": "training.run",
     "sweep": "training.sweeps",
     "train": "training.trainer",

@@ -15,9 +15,9 @@ from hierjax.data.batches import BatchRequest
 from hierjax.detection.anchors import sample_matches
 from hierjax.models.detection import faster_rcnn, targets
 from hierjax.models.weights import ModelDef
-from hierjax.training import load_config
+from hierjax.training import load_config, load_pretrained
 from hierjax.training.preemption import StopRequest
-from hierjax.training.tasks.detection import DetectionTask, evaluate_weights
+from hierjax.training.tasks.detection import DetectionTask
 from hierjax.training.train_step import create_train_state, make_train_step
 from tests.compare import detector_case as case
 
@@ -108,13 +108,13 @@ def create_task(folder, detector, size, weights="model"):
 
 def stages(task, weights, batch, proposals):
     """The region head is run on Detectron2's `proposals`, as rounding may reorder ours."""
-    config, detector = task.config, task.detector
+    config = task.config
 
     def compute(weights, batch):
         model = model_def.merge(weights)
-        maps = model.features(targets.pixels(batch, config.data.padding))
+        maps = model.features(batch["images"], batch["sizes"])
         found = {f"pyramid/{index}": x for index, x in enumerate(maps)}
-        logits, deltas = model.score_anchors(maps) if proposals else model(maps)
+        logits, deltas = model.score_anchors(maps)
         rules = config.model.anchors
         anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, rules)
         found |= {"heads/deltas": deltas, "anchors/all": anchors}
@@ -127,9 +127,9 @@ def stages(task, weights, batch, proposals):
             if proposals:
                 count = config.model.regions.eval_candidates
                 given = anchors, sections, count, logits[index], deltas[index], size
-                found[f"proposals/{index}"] = detector._propose(*given)[0]
+                found[f"proposals/{index}"] = model._propose(*given)[0]
         if proposals:
-            logits, deltas = model(maps, np.stack(proposals))
+            logits, deltas = model.score_regions(maps, np.stack(proposals))
             found["heads/region_logits"] = logits[..., [*order, 80]].reshape(-1, 81)
             found["heads/region_deltas"] = deltas[:, :, order].reshape(-1, 320)
         return found
@@ -200,7 +200,7 @@ def _rate(optimizer, state, step):
 
 def detections(task, folder):
     """What `hierjax eval` writes, as rows of a class in Detectron2's order, a score and a box."""
-    evaluate_weights(task.config).save(folder / "evaluation")
+    load_pretrained(task.config).evaluate().save(folder / "evaluation")
     rows = json.loads((folder / "evaluation/detections/level0_results.json").read_text())
     truth = json.loads((folder / "data/train/boxes.json").read_text())
     ids = sorted(category["id"] for category in truth["categories"])

@@ -15,6 +15,7 @@ from hierjax.config.detection import DetectionConfig
 from hierjax.config.parsing import load_config
 from hierjax.data.batches import BatchRequest
 from hierjax.evaluation import evaluate_detections
+from hierjax.models.detection.retinanet import RetinaNet
 from hierjax.models.detection.targets import Objects, match_objects, pyramid_anchors, usable_anchors
 from hierjax.models.weights import ModelDef, initial_weights, weights_of
 from hierjax.training import load_run, train
@@ -108,17 +109,18 @@ def test_padding_and_crowds_are_neither_object_nor_background():
     assert (matches.positive.tolist(), matches.negative.tolist()) == (positive, negative)
 
 
-class FixedOutputs:
+class FixedOutputs(RetinaNet):
     """Stands in for a RetinaNet, so that its loss can be checked on known logits."""
 
-    def __init__(self, logits, mean_positives):
+    def __init__(self, config, logits, mean_positives):
+        self.config, self.padding = config.model, config.data.padding
         self.logits, self.mean_positives = logits, nnx.BatchStat(jnp.asarray(mean_positives))
         self.pyramid = types.SimpleNamespace(strides=(8,))
 
-    def features(self, images):
+    def features(self, images, sizes):
         return [images[:, ::8, ::8]]
 
-    def __call__(self, maps):
+    def score_anchors(self, maps):
         return self.logits, jnp.zeros((*self.logits.shape[:2], 4))
 
 
@@ -144,7 +146,7 @@ def test_the_flat_retinanet_loss_equals_its_definition(boxes, previous):
     divisor = 2 * (0.9 * previous + 0.1 * positives / 2) if previous else positives
 
     def terms(logits):
-        return task.loss(FixedOutputs(logits, previous), batch, None)[1]
+        return task.loss(FixedOutputs(task.config, logits, previous), batch, None)[1]
 
     found = jax.jit(jax.vmap(terms, axis_name=devices.AXIS))(logits[None])
     assert found["class_loss"].item() == pytest.approx(float(focal / divisor), rel=1e-5)
@@ -161,7 +163,9 @@ def test_bfloat16_keeps_losses_and_weights_in_float32_even_on_empty_images(boxes
 
     def loss(weights):
         model = model_def.merge(weights, key=jax.random.key(0), axis_name=devices.AXIS)
-        assert {x.dtype.name for x in model.features(batch["images"])} == {"bfloat16"}
+        assert {x.dtype.name for x in model.features(batch["images"], batch["sizes"])} == {
+            "bfloat16"
+        }
         value, terms = task.loss(model, batch, jax.random.split(jax.random.key(0), 2))
         return value, (terms, weights_of(model))
 
@@ -188,7 +192,6 @@ def test_the_full_size_detectors_have_the_parameters_of_detectron2(name, million
     assert round(sum(sizes.values()) / 1e6, 1) == millions
     frozen = set(sizes) - model_def.trained - {"mean_positives"}
     assert frozen == {n for n in sizes if n.startswith(("backbone.stem.", "backbone.stages.0."))}
-    assert any(name.startswith(task.detector.class_layers) for name in sizes)
 
 
 @pytest.mark.parametrize(

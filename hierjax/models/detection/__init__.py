@@ -1,1 +1,1 @@
-"""RetinaNet and Faster R-CNN, each with its losses and candidate boxes."""
+"""RetinaNet, Faster R-CNN and DETR, each with its losses and candidate boxes."""

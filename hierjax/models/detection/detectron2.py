@@ -16,9 +16,7 @@ from hierjax.models.backbones import IMAGENET_STD
 from hierjax.models.detection.retinanet import PRIOR_LOGIT
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import Weights
-from hierjax.settings.models import DetectorConfig
-
-PICKLES = (".pkl", ".pth")
+from hierjax.settings.models import PICKLES, DetectorSettings
 
 _CONVERSION = """\
 python - {source} {target} <<'END'
@@ -65,7 +63,7 @@ _log = logging.getLogger("hierjax")
 
 
 def read_detectron2_weights(
-    config: DetectorConfig, shapes: Mapping[str, jax.ShapeDtypeStruct], classes: Sequence[str]
+    config: DetectorSettings, shapes: Mapping[str, jax.ShapeDtypeStruct], classes: Sequence[str]
 ) -> Weights:
     """The weights in `config.weights`, for a model of these shapes and classes.
 
@@ -104,7 +102,7 @@ def read_detectron2_weights(
     return {name: np.ascontiguousarray(array) for name, array in weights.items()}
 
 
-def detectron2_name(name: str, config: DetectorConfig) -> str:
+def detectron2_name(name: str, config: DetectorSettings) -> str:
     """What Detectron2 calls one of our weights, without the prefix of its ResNet."""
     module, _, array = name.rpartition(".")
     suffix = _ARRAYS.get(array, array)
@@ -127,7 +125,7 @@ def detectron2_name(name: str, config: DetectorConfig) -> str:
     return f"{module}.{suffix}"
 
 
-def in_our_layout(name: str, tensor: np.ndarray, config: DetectorConfig) -> np.ndarray:
+def in_our_layout(name: str, tensor: np.ndarray, config: DetectorSettings) -> np.ndarray:
     """A tensor of Detectron2's as our weight `name`."""
     if name == "backbone.stem.conv.kernel" and config.weights_format == "detectron2":
         # Its pixels are BGR and only centred, so the first kernel is rescaled to match.
@@ -144,7 +142,7 @@ def _renamed(name: str) -> str:
     return name
 
 
-def _check_origin(config: DetectorConfig, tensors: Mapping[str, np.ndarray]) -> None:
+def _check_origin(config: DetectorSettings, tensors: Mapping[str, np.ndarray]) -> None:
     """Both kinds of ResNet have the same names and shapes, but only torchvision's has means."""
     has_means = np.any(tensors.get("stem.conv1.norm.running_mean", 0))
     if "stem.conv1.weight" in tensors and has_means != (config.weights_format != "detectron2"):
@@ -156,21 +154,21 @@ def _check_origin(config: DetectorConfig, tensors: Mapping[str, np.ndarray]) -> 
         )
 
 
-def _fits(name: str, found: Sequence[int], wanted: Sequence[int], config: DetectorConfig) -> bool:
+def _fits(name: str, found: Sequence[int], wanted: Sequence[int], config: DetectorSettings) -> bool:
     by_class = name.startswith("logits.") or (
         name.startswith("deltas.") and config.detector == "faster_rcnn"
     )
     return found[:-1] == wanted[:-1] if by_class else found == wanted
 
 
-def _mismatch(config: DetectorConfig, how: str) -> str:
+def _mismatch(config: DetectorSettings, how: str) -> str:
     return (
         f"{config.weights} is neither Detectron2's {config.backbone} nor its {config.detector} on "
         f"one, as this config describes them: {how}."
     )
 
 
-def _class_layers(weights: Weights, config: DetectorConfig, classes: Sequence[str]) -> Weights:
+def _class_layers(weights: Weights, config: DetectorSettings, classes: Sequence[str]) -> Weights:
     """The layers with outputs for each class, in the order of `classes`."""
     coco = load_hierarchy("coco").classes
     is_retinanet = config.detector == "retinanet"

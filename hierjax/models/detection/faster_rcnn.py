@@ -1,7 +1,7 @@
 """Faster R-CNN (Ren et al. 2015) on a feature pyramid: the network, its losses and its boxes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import chex
 import jax
@@ -10,65 +10,69 @@ import optax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from hierjax import aggregate_sum
 from hierjax.data.batches import Batch
 from hierjax.detection import decode_boxes, nms, roi_align
 from hierjax.detection.anchors import Matches, sample_matches
 from hierjax.detection.geometry import box_areas, clip_boxes
 from hierjax.detection.multilevel import top_of_sections
-from hierjax.hierarchy import Level
 from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
-from hierjax.models.detection.pyramid import (
-    FAN_IN_UNIFORM,
-    Detector,
-    FeaturePyramid,
-    PerAnchor,
-    Tower,
-)
-from hierjax.models.detection.targets import Candidates, ClassLoss, Objects
-from hierjax.settings.models import DetectorConfig
+from hierjax.models.detection.interface import Candidates, ClassLoss
+from hierjax.models.detection.pyramid import FAN_IN_UNIFORM, PerAnchor, PyramidDetector, Tower
+from hierjax.models.detection.targets import Objects
+from hierjax.settings.models import DetectorSettings
 
 _BOX_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
 
-class FasterRCNN(Detector):
+class FasterRCNN(PyramidDetector):
     """A network that scores anchors as proposals, and a head that classifies pooled regions."""
+
+    scores = "softmax"
+    class_layers = ("logits", "deltas")
+    pool_extra = True
 
     def __init__(
         self,
+        config: DetectorSettings,
         backbone: Backbone,
-        pyramid: FeaturePyramid,
         num_classes: int,
-        anchors_per_cell: int,
         *,
-        pool_size: int = 7,
-        pool_samples: int = 2,
-        width: int = 1024,
+        padding: str = "ignored",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        self.backbone, self.pyramid = backbone, pyramid
-        self.pool_size, self.pool_samples = pool_size, pool_samples
+        super().__init__(config, backbone, padding, dtype, rngs)
+        channels, width = config.pyramid_width, config.regions.width
         output = functools.partial(
-            PerAnchor, pyramid.width, anchors_per_cell, size=1, dtype=dtype, rngs=rngs
+            PerAnchor, channels, self.anchors_per_cell, size=1, dtype=dtype, rngs=rngs
         )
-        self.proposal_tower = Tower(pyramid.width, 1, dtype=dtype, rngs=rngs)
+        self.proposal_tower = Tower(channels, 1, dtype=dtype, rngs=rngs)
         self.objectness, self.proposal_deltas = output(1), output(4)
         linear = functools.partial(nnx.Linear, dtype=dtype, rngs=rngs)
         self.hidden = nnx.List(
             linear(in_width, width, kernel_init=FAN_IN_UNIFORM)
-            for in_width in (pool_size**2 * pyramid.width, width)
+            for in_width in (config.regions.pool_size**2 * channels, width)
         )
         self.logits = linear(width, num_classes + 1, kernel_init=nnx.initializers.normal(0.01))
         self.deltas = linear(width, num_classes * 4, kernel_init=nnx.initializers.normal(0.001))
+
+    def __call__(self, images: jax.Array, sizes: jax.Array) -> Candidates:
+        maps = self.features(images, sizes)
+        per_map = self.config.regions.eval_candidates
+        propose = functools.partial(self._propose, *self.anchors(maps), per_map)
+        regions, valid = jax.vmap(propose)(*self.score_anchors(maps), sizes)
+        logits, deltas = self.score_regions(maps, regions)
+        boxes = decode_boxes(deltas, regions[:, :, None], weights=_BOX_WEIGHTS)
+        background = jnp.full_like(logits, -jnp.inf).at[..., -1].set(0)
+        return Candidates(boxes, jnp.where(valid[..., None], logits, background))
 
     def score_anchors(self, maps: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         """Objectness logits `[batch, anchors]` and box deltas `[batch, anchors, 4]`."""
         hidden = self.proposal_tower(maps)
         return self.objectness(hidden)[..., 0], self.proposal_deltas(hidden)
 
-    def __call__(
+    def score_regions(
         self, maps: Sequence[jax.Array], regions: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Classifies the boxes `regions`, `[batch, R, 4]`.
@@ -81,8 +85,8 @@ class FasterRCNN(Detector):
         pool = functools.partial(
             roi_align,
             strides=self.pyramid.strides[:count],
-            size=self.pool_size,
-            samples=self.pool_samples,
+            size=self.config.regions.pool_size,
+            samples=self.config.regions.pool_samples,
         )
         # Under vmap, each box would be pooled from every map.
         x = jax.lax.map(lambda image: pool(*image), (maps[:count], regions))
@@ -92,52 +96,11 @@ class FasterRCNN(Detector):
         deltas = self.deltas(x).reshape(*regions.shape[:2], -1, 4)
         return self.logits(x).astype(jnp.float32), deltas.astype(jnp.float32)
 
-
-class TwoStage:
-    """Builds a Faster R-CNN, and computes its losses and candidate boxes."""
-
-    scores = "softmax"
-    class_layers: tuple[str, ...] = ("logits.", "deltas.")
-
-    def __init__(
-        self,
-        config: DetectorConfig,
-        num_classes: int,
-        class_loss: ClassLoss,
-        *,
-        padding: str,
-        clip_first: bool,
-    ) -> None:
-        self._config, self._num_classes, self._class_loss = config, num_classes, class_loss
-        self._anchors, self._regions = config.anchors, config.regions
-        self._padding, self._clip_first = padding, clip_first
-
-    def aggregator(self, loss: object) -> Callable[[jax.Array, Level], jax.Array]:
-        """Group probabilities from class probabilities. A softmax's are sums, whatever the loss."""
-        return aggregate_sum
-
-    def create_model(self, backbone: Backbone, dtype: DTypeLike, rngs: nnx.Rngs) -> FasterRCNN:
-        config = self._config
-        pyramid = FeaturePyramid(
-            backbone, config.pyramid, config.pyramid_width, pool_extra=True, dtype=dtype, rngs=rngs
-        )
-        return FasterRCNN(
-            backbone,
-            pyramid,
-            self._num_classes,
-            len(config.anchors.scales) * len(config.anchors.ratios),
-            pool_size=self._regions.pool_size,
-            pool_samples=self._regions.pool_samples,
-            width=self._regions.width,
-            dtype=dtype,
-            rngs=rngs,
-        )
-
-    def losses(self, model: FasterRCNN, batch: Batch, keys: jax.Array) -> dict[str, jax.Array]:
+    def losses(self, batch: Batch, class_loss: ClassLoss, keys: jax.Array) -> dict[str, jax.Array]:
         """The terms of the loss, each a mean over an image's samples and then over images."""
-        maps = model.features(targets.pixels(batch, self._padding))
-        objectness, deltas = model.score_anchors(maps)
-        anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, self._anchors)
+        maps = self.features(batch["images"], batch["sizes"])
+        objectness, deltas = self.score_anchors(maps)
+        anchors, sections = self.anchors(maps)
         objects = Objects.of(batch)
 
         def first_stage(
@@ -147,29 +110,17 @@ class TwoStage:
             losses = self._anchor_losses(anchor_key, anchors, scores, deltas, size, objects)
             scores, deltas = jax.lax.stop_gradient((scores, deltas))
             proposals, valid = self._propose(
-                anchors, sections, self._regions.train_candidates, scores, deltas, size
+                anchors, sections, self.config.regions.train_candidates, scores, deltas, size
             )
             return losses, *self._sample_regions(region_key, proposals, valid, objects)
 
         losses, regions, matches = jax.vmap(first_stage)(
             keys, objectness, deltas, batch["sizes"], objects
         )
-        logits, refinements = model(maps, regions)
-        losses |= jax.vmap(self._region_losses)(logits, refinements, regions, matches, objects)
+        logits, refinements = self.score_regions(maps, regions)
+        region_losses = functools.partial(self._region_losses, class_loss)
+        losses |= jax.vmap(region_losses)(logits, refinements, regions, matches, objects)
         return jax.tree.map(jnp.mean, losses)
-
-    def candidates(self, model: FasterRCNN, batch: Batch) -> Candidates:
-        maps = model.features(targets.pixels(batch, self._padding))
-        anchors, sections = targets.pyramid_anchors(maps, model.pyramid.strides, self._anchors)
-        propose = functools.partial(self._propose, anchors, sections, self._regions.eval_candidates)
-        objectness, anchor_deltas = model.score_anchors(maps)
-        regions, valid = jax.vmap(propose)(objectness, anchor_deltas, batch["sizes"])
-        logits, deltas = model(maps, regions)
-        boxes = decode_boxes(deltas, regions[:, :, None], weights=_BOX_WEIGHTS)
-        probs = jax.nn.softmax(logits)[..., :-1] * valid[..., None]
-        if self._clip_first:
-            boxes = targets.clip_to_images(boxes, batch)
-        return Candidates(boxes, probs, None)
 
     def _anchor_losses(
         self,
@@ -181,9 +132,9 @@ class TwoStage:
         objects: Objects,
     ) -> dict[str, jax.Array]:
         chex.assert_shape([scores, deltas], [(len(anchors),), (len(anchors), 4)])
-        count = self._regions.anchor_samples
-        usable = targets.usable_anchors(anchors, size, self._padding)
-        matches = targets.match_objects(anchors, usable, objects, self._anchors)
+        count = self.config.regions.anchor_samples
+        usable = targets.usable_anchors(anchors, size, self.padding)
+        matches = targets.match_objects(anchors, usable, objects, self.config.anchors)
         rows, (matched, positive, negative) = sample_matches(key, matches, count, 0.5)
         errors = optax.sigmoid_binary_cross_entropy(scores[rows], positive)
         regression = targets.box_loss(deltas[rows], anchors[rows], objects.boxes[matched], positive)
@@ -202,7 +153,7 @@ class TwoStage:
         size: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
         """One image's proposals and which of them are not padding. Each map has its own NMS."""
-        scores = jnp.where(targets.usable_anchors(anchors, size, self._padding), scores, -jnp.inf)
+        scores = jnp.where(targets.usable_anchors(anchors, size, self.padding), scores, -jnp.inf)
         best = [start + top for start, _, top in top_of_sections(scores, sections, per_map)]
         rows = jnp.concatenate(best)
         boxes = clip_boxes(decode_boxes(deltas[rows], anchors[rows]), size)
@@ -210,8 +161,8 @@ class TwoStage:
             boxes,
             jnp.where(box_areas(boxes) > 0, scores[rows], -jnp.inf),
             jnp.concatenate([jnp.full(len(part), index) for index, part in enumerate(best)]),
-            iou_threshold=self._regions.iou_threshold,
-            max_detections=self._regions.proposals,
+            iou_threshold=self.config.regions.iou_threshold,
+            max_detections=self.config.regions.proposals,
         )
         return jnp.where(valid[:, None], boxes[kept], 0), valid
 
@@ -222,28 +173,26 @@ class TwoStage:
         regions = jnp.concatenate([proposals, objects.boxes])
         usable = jnp.concatenate([valid, objects.is_target])
         matches = targets.match_objects(regions, usable, objects, None)
-        rows, matches = sample_matches(key, matches, self._regions.samples, 0.25)
+        rows, matches = sample_matches(key, matches, self.config.regions.samples, 0.25)
         return regions[rows], matches
 
     def _region_losses(
         self,
+        class_loss: ClassLoss,
         logits: jax.Array,
         deltas: jax.Array,
         regions: jax.Array,
         matches: Matches,
         objects: Objects,
     ) -> dict[str, jax.Array]:
-        chex.assert_shape(logits, (len(regions), self._num_classes + 1))
-        chex.assert_shape(deltas, (len(regions), self._num_classes, 4))
-        background = self._num_classes
+        num_classes = deltas.shape[1]
+        chex.assert_shape(logits, (len(regions), num_classes + 1))
         nodes, boxes = objects.labels[matches.objects], objects.boxes[matches.objects]
-        is_class = nodes < background  # Inner nodes' ids shift by one, past the background's.
-        labels = jnp.where(matches.negative, background, -1)
-        labels = jnp.where(matches.positive, nodes + ~is_class, labels)
+        counted = matches.positive | matches.negative
+        count = jnp.maximum(counted.sum(), 1)
+        errors = class_loss(logits, jnp.where(matches.positive, nodes, -1))
         # A coarse label names no class whose box could be refined.
-        class_deltas = deltas[jnp.arange(len(nodes)), jnp.clip(nodes, 0, background - 1)]
-        refined = matches.positive & is_class
-        count = jnp.maximum((labels >= 0).sum(), 1)
-        class_loss = self._class_loss(logits, labels).sum() / count
+        class_deltas = deltas[jnp.arange(len(nodes)), jnp.clip(nodes, 0, num_classes - 1)]
+        refined = matches.positive & (nodes < num_classes)
         box_loss = targets.box_loss(class_deltas, regions, boxes, refined, _BOX_WEIGHTS) / count
-        return {"class_loss": class_loss, "box_loss": box_loss}
+        return {"class_loss": jnp.where(counted, errors, 0).sum() / count, "box_loss": box_loss}

@@ -11,6 +11,8 @@ from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
 from hierjax.models.backbones import Backbone, normalise_pixels
+from hierjax.models.detection import targets
+from hierjax.settings.models import DetectorSettings
 
 FAN_IN_UNIFORM = nnx.initializers.variance_scaling(1.0, "fan_in", "uniform")
 
@@ -77,15 +79,40 @@ class FeaturePyramid(nnx.Module):
         return maps
 
 
-class Detector(nnx.Module):
-    """The backbone and the pyramid that both detectors put their heads on."""
+class PyramidDetector(nnx.Module):
+    """The backbone and the pyramid that RetinaNet and Faster R-CNN put their heads on.
 
-    backbone: Backbone
-    pyramid: FeaturePyramid
+    `padding` is `config.data.padding`.
+    """
 
-    def features(self, images: jax.Array) -> list[jax.Array]:
+    pool_extra = False
+
+    def __init__(
+        self,
+        config: DetectorSettings,
+        backbone: Backbone,
+        padding: str,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.config, self.backbone, self.padding = config, backbone, padding
+        self.anchors_per_cell = len(config.anchors.scales) * len(config.anchors.ratios)
+        self.pyramid = FeaturePyramid(
+            backbone,
+            config.pyramid,
+            config.pyramid_width,
+            pool_extra=self.pool_extra,
+            dtype=dtype,
+            rngs=rngs,
+        )
+
+    def features(self, images: jax.Array, sizes: jax.Array) -> list[jax.Array]:
         """The pyramid's maps for uint8 images `[batch, height, width, 3]`."""
-        return self.pyramid(self.backbone(normalise_pixels(images)))
+        pixels = targets.pixels(images, sizes, self.padding)
+        return self.pyramid(self.backbone(normalise_pixels(pixels)))
+
+    def anchors(self, maps: Sequence[jax.Array]) -> tuple[jax.Array, tuple[int, ...]]:
+        return targets.pyramid_anchors(maps, self.pyramid.strides, self.config.anchors)
 
 
 class Tower(nnx.Module):

@@ -1,6 +1,6 @@
-"""Anchors, their matching to objects and the box loss, which both detectors share."""
+"""Anchors, their matching to objects and the box loss, which the detectors share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -10,14 +10,11 @@ import jax.numpy as jnp
 from hierjax.data.batches import Batch
 from hierjax.detection import encode_boxes, grid_anchors, match_anchors
 from hierjax.detection.anchors import Matches
-from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, clip_boxes, intersections
+from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, intersections
 from hierjax.models.backbones import IMAGENET_MEAN
 from hierjax.settings.models import AnchorConfig
 
 _CROWD_COVER = 0.5  # A box with more than this share of its area in a crowd is not background.
-
-# From logits and labels to one loss per anchor or region.
-ClassLoss = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Objects(NamedTuple):
@@ -37,14 +34,6 @@ class Objects(NamedTuple):
         return (self.labels >= 0) & ~self.crowd
 
 
-class Candidates(NamedTuple):
-    """A detector's boxes and class probabilities, before any threshold."""
-
-    boxes: jax.Array  # [batch, N, 4], or [batch, N, K, 4]
-    probs: jax.Array  # [batch, N, K]
-    sections: tuple[int, ...] | None
-
-
 def pyramid_anchors(
     maps: Sequence[jax.Array], strides: Sequence[int], config: AnchorConfig
 ) -> tuple[jax.Array, tuple[int, ...]]:
@@ -61,13 +50,12 @@ def pyramid_anchors(
     return jnp.concatenate(anchors), tuple(map(len, anchors))
 
 
-def pixels(batch: Batch, padding: str) -> jax.Array:
+def pixels(images: jax.Array, sizes: jax.Array, padding: str) -> jax.Array:
     """The images. Padding that counts as background is exactly zero to the network."""
-    images = batch["images"]
     if padding == "ignored":
         return images
     _, rows, columns, _ = jnp.indices((1, *images.shape[1:3], 1))
-    width, height = batch["sizes"].T.reshape(2, -1, 1, 1, 1)
+    width, height = sizes.T.reshape(2, -1, 1, 1, 1)
     mean = 255 * jnp.array(IMAGENET_MEAN).reshape(1, 1, 1, 3)
     return jnp.where((rows < height) & (columns < width), images, mean)
 
@@ -77,10 +65,6 @@ def usable_anchors(anchors: jax.Array, size: jax.Array, padding: str) -> jax.Arr
     # Centres are whole numbers up to rounding, so the half pixel decides the border.
     on_image = (box_centres(anchors) < size[None] - 0.5).all(axis=1)
     return on_image | (padding == "background")
-
-
-def clip_to_images(boxes: jax.Array, batch: Batch) -> jax.Array:
-    return jax.vmap(clip_boxes)(boxes, batch["sizes"])
 
 
 def match_objects(
@@ -99,9 +83,13 @@ def match_objects(
         keep_best=anchors is not None,
         tie_tolerance=rules.tie_tolerance,
     )
+    return matches._replace(negative=matches.negative & usable & ~in_crowd(boxes, objects))
+
+
+def in_crowd(boxes: jax.Array, objects: Objects) -> jax.Array:
+    """Which boxes lie mostly within a crowd."""
     covered = jnp.where(objects.crowd[:, None], intersections(objects.boxes, boxes), 0).max(axis=0)
-    in_crowd = covered > _CROWD_COVER * box_areas(boxes)
-    return matches._replace(negative=matches.negative & usable & ~in_crowd)
+    return covered > _CROWD_COVER * box_areas(boxes)
 
 
 def box_loss(

@@ -10,128 +10,176 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from hierjax import devices
-from hierjax.config.common import RunConfig
+from hierjax import aggregate_sum, aggregate_union
 from hierjax.config.detection import DetectionConfig
-from hierjax.data.batches import Batch
+from hierjax.data.batches import Batch, BatchRequest
 from hierjax.data.boxes import single_image_batch
 from hierjax.data.detection import DetectionData
+from hierjax.data.frozen_features import FrozenFeatures
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.new_inputs import NewInputs
 from hierjax.detection import Detections, multilevel_nms, nms
 from hierjax.detection.geometry import box_areas, clip_boxes
-from hierjax.errors import InputError
+from hierjax.errors import InputError, listing
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
-from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
-from hierjax.models.backbones import create_backbone
-from hierjax.models.detection.detectron2 import PICKLES, read_detectron2_weights
-from hierjax.models.detection.faster_rcnn import TwoStage
-from hierjax.models.detection.retinanet import OneStage
+from hierjax.models.detection.detectron2 import read_detectron2_weights
+from hierjax.models.detection.detr import RESNET_STAGES
+from hierjax.models.detection.interface import Candidates
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.settings.loss import LossConfig
-from hierjax.settings.parts import Part, call_part, is_custom
+from hierjax.settings.parts import Part, call_part, is_custom, running
 from hierjax.training.answers import Answer, Decision, answers_from
-from hierjax.training.eval_loop import EvalLoop
-from hierjax.training.preemption import StopRequest
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
 from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
 
-_DETECTORS: dict[str, Any] = {"retinanet": OneStage, "faster_rcnn": TwoStage}
-
 
 class DetectionTask:
-    """RetinaNet or Faster R-CNN as a `Task`."""
+    """A `Detector` as a `Task`. With `config.steps` at 0, it is one that was trained elsewhere."""
 
     def __init__(
         self,
         config: DetectionConfig,
         hierarchy: Hierarchy | None = None,
-        past: Past | None = NEW_RUN,
+        past: Past = NEW_RUN,
     ) -> None:
         self.config = config
-        self.data = DetectionData(config.data, config.hierarchy, past, hierarchy)
+        self._built_in = None if is_custom(config.model) else config.model
+        self.data = DetectionData(
+            config.data, config.hierarchy, past if config.steps else None, hierarchy
+        )
         self.hierarchy = self.data.hierarchy
         if config.inference.levels > len(self.hierarchy.levels):
             raise InputError(
                 f"config.inference.levels is {config.inference.levels}, but the hierarchy has "
                 f"{len(self.hierarchy.levels)}. Set it to 0 to evaluate them all."
             )
-        kind = _DETECTORS[config.model.detector]
-        self.signature = Signature("detection", kind.scores)
-        self._class_loss = _ClassLoss(config.loss, self.hierarchy, kind.scores)
-        self.detector = kind(
-            config.model,
-            self.hierarchy.num_classes,
-            self._class_loss,
-            padding=config.data.padding,
-            clip_first=config.inference.clip_first,
+        detector = self._built_in.module_class if self._built_in else self._traced_detector()
+        self._scores, self._class_layers = (
+            detector.scores,
+            getattr(detector, "class_layers", ("logits",)),
         )
+        self.signature = Signature("detection", self._scores)
+        self._class_loss = _ClassLoss(config.loss, self.hierarchy, self._scores)
+
+    def _traced_detector(self) -> Any:
+        model_def = ModelDef(self.create_model)
+        detector = model_def.merge(model_def.shapes)
+        has_scores = getattr(detector, "scores", None) in ("softmax", "sigmoid")
+        if not (has_scores and callable(getattr(detector, "losses", None))):
+            raise InputError(
+                'The detector of config.model needs an attribute `scores`, which is "softmax" or '
+                '"sigmoid", and a method `losses(batch, class_loss, keys)`.'
+            )
+        return detector
 
     def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:
-        config, dtype = self.config.model, jnp.dtype(self.config.compute_dtype)
-        backbone = create_backbone(
-            config.backbone,
-            weights=config.weights if pretrained and not self._is_detectron2 else "",
-            widths=config.widths,
-            depth=config.depth,
-            frozen_norm=config.frozen_norm,
-            frozen_stages=config.frozen_stages,
-            stride_first=config.weights_format == "detectron2",
-            hierarchy=self.hierarchy,
-            dtype=dtype,
-            rngs=rngs,
+        config = self.config
+        offered = {"dtype": jnp.dtype(config.compute_dtype), "padding": config.data.padding}
+        made = call_part(
+            "model", config.model, self.hierarchy, rngs, pretrained=pretrained, **offered
         )
-        return self.detector.create_model(backbone, dtype, rngs)
+        return part_checks.checked_module(made, "model")
 
     def check(self, model_def: ModelDef) -> None:
+        if not self.config.steps:
+            raise InputError(
+                "config.steps must be at least 1. `hierjax eval --config` scores a pretrained "
+                "detector without training."
+            )
         if isinstance(self.config.loss, LossConfig):
             self.config.loss.check(self.hierarchy)
         self._class_loss.check(self.data.train.nodes)
-
-    @property
-    def _is_detectron2(self) -> bool:
-        model = self.config.model
-        return model.weights_format != "timm" or model.weights.endswith(PICKLES)
+        if not self._built_in:  # Or a fault in its outputs would show only after the last step.
+            batch = self.data.evaluation.load(BatchRequest(np.zeros(1, int)))
+            jax.eval_shape(lambda x: self._candidates(model_def.merge(x), batch), model_def.shapes)
 
     def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
         """The first are Detectron2's weights, whose class layers depend on the data's classes."""
-        model, offered = self.config.model, {}
+        model, offered = self._built_in, {}
         if donor is not None:
             theirs = donor.model.get("weights_format", "timm")
-            if (theirs == "detectron2") != (model.weights_format == "detectron2"):
+            if model and (theirs == "detectron2") != (model.weights_format == "detectron2"):
                 raise InputError(
                     "The ResNet of config.init_from strides in another layer. Set "
                     f"--config.model.weights_format={theirs} and that run's config.model.weights."
                 )
-            tied = () if donor.classes == self.hierarchy.classes else self.detector.class_layers
-            offered = {name: x for name, x in donor.weights.items() if not name.startswith(tied)}
-        if not (self._is_detectron2 and model.weights):
+            tied = () if donor.classes == self.hierarchy.classes else self._class_layers
+            prefixes = tuple(f"{layer}." for layer in tied)
+            offered = {k: x for k, x in donor.weights.items() if not k.startswith(prefixes)}
+        if not (model and model.is_from_detectron2 and model.weights):
             return {}, offered
         shapes = ModelDef(self.create_model).shapes
         return read_detectron2_weights(model, shapes, self.hierarchy.classes), offered
+
+    def pretrained_weights(self) -> Weights:
+        """All weights of a detector that needs no training."""
+        model_def = ModelDef(functools.partial(self.create_model, pretrained=True))
+        weights = model_def.loaded | self.starting_weights()[0]
+        if missing := sorted({x.partition(".")[0] for x in model_def.trained - weights.keys()}):
+            raise InputError(
+                f"This detector has no pretrained weights for {listing(missing)}, with the classes "
+                f"{listing(self.hierarchy.classes)}. Run `hierjax train` first, and give its "
+                "--workdir. DETR needs no training for COCO's classes (--config detr), and nor "
+                "does a whole detector that Detectron2 trained (--config.model.weights=FILE "
+                "--config.model.weights_format=detectron2)."
+            )
+        return model_def.zeros() | weights
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
         return batch
 
     def check_restored(self, weights: Weights) -> None:
-        """Nothing here depends on weights that a run does not store."""
+        """Nothing is refused. Frozen layers with these weights need to see each image only once."""
+        model = self._built_in
+        is_frozen = model and model.frozen_norm and model.frozen_stages >= RESNET_STAGES
+        if model and model.detector == "detr" and is_frozen and jax.process_count() == 1:
+            self.data.features = FrozenFeatures(self.create_model, weights)
 
     def loss(
         self, model: Any, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
     ) -> tuple[jax.Array, dict[str, Any]]:
-        terms = self.detector.losses(model, batch, keys)
+        with running("model", self.config.model):
+            terms = model.losses(batch, self._class_loss, keys)
+        if not isinstance(terms, dict) or {jnp.ndim(x) for x in terms.values()} != {0}:
+            raise InputError("The `losses` of config.model must give a dict of scalars, by name.")
         return jnp.stack(list(terms.values())).sum(), terms
+
+    def _candidates(self, model: Any, batch: Batch) -> tuple[jax.Array, jax.Array, Any]:
+        """The detector's boxes, their class probabilities without background, and its sections."""
+        with running("model", self.config.model):
+            outputs = model(batch["images"], batch["sizes"])
+        boxes, logits, sections = self._checked(outputs)
+        if self.config.inference.clip_first:
+            boxes = jax.vmap(clip_boxes)(boxes, batch["sizes"])
+        logits, is_softmax = logits.astype(jnp.float32), self._scores == "softmax"
+        probs = jax.nn.softmax(logits)[..., :-1] if is_softmax else jax.nn.sigmoid(logits)
+        return boxes, probs, sections
+
+    def _checked(self, outputs: Any) -> Candidates:
+        classes = self.hierarchy.num_classes
+        width = classes + (self._scores == "softmax")
+        given = outputs if isinstance(outputs, tuple | list) else [outputs]
+        match [getattr(x, "shape", None) for x in given[:2]]:
+            case [(*rows, 4), (count, boxes, found)] if found == width and len(given) <= 3:
+                if rows in ([count, boxes], [count, boxes, classes]):
+                    return Candidates(*given)
+        raise InputError(
+            f"config.model must give boxes [batch, N, 4] and {self._scores} logits [batch, N, "
+            f"{width}], but gives {' and '.join(map(part_checks.shape_of, given))}."
+        )
 
     def predict(self, model: Any, batch: Batch) -> tuple[Detections, ...]:
         """Each level's detections, in the pixels of the original images."""
         config = self.config.inference
-        boxes, probs, sections = self.detector.candidates(model, batch)
+        boxes, probs, sections = self._candidates(model, batch)
+        loss = self.config.loss if isinstance(self.config.loss, LossConfig) else LossConfig()
+        union = functools.partial(aggregate_union, method=loss.union)
         decode = functools.partial(
             multilevel_nms,
             hierarchy=self.hierarchy,
-            aggregate=self.detector.aggregator(self.config.loss),
+            aggregate=aggregate_sum if self._scores == "softmax" else union,
             score_threshold=config.score_threshold,
             iou_threshold=config.iou_threshold,
             max_candidates=config.max_candidates,
@@ -152,7 +200,7 @@ class DetectionTask:
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         """One answer for each box that holds some object with a probability above the threshold."""
-        scores = self.detector.scores
+        scores = self._scores
         for name, image in inputs.images(self.config.data.white_level):
             batch = single_image_batch(image, self.config.data)
             boxes, probs = (np.asarray(rows)[0] for rows in apply(self._find_objects, batch))
@@ -168,7 +216,7 @@ class DetectionTask:
 
     def _find_objects(self, model: Any, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Boxes and their class probabilities after NMS at the root, where all classes are one."""
-        config, is_sigmoid = self.config.inference, self.detector.scores == "sigmoid"
+        config, is_sigmoid = self.config.inference, self._scores == "sigmoid"
 
         def select(boxes: jax.Array, probs: jax.Array) -> tuple[jax.Array, jax.Array]:
             anything = 1 - jnp.prod(1 - probs, axis=1) if is_sigmoid else probs.sum(axis=1)
@@ -185,7 +233,7 @@ class DetectionTask:
             )
             return boxes[kept], probs[kept] * valid[:, None]
 
-        boxes, probs = jax.vmap(select)(*self.detector.candidates(model, batch)[:2])
+        boxes, probs = jax.vmap(select)(*self._candidates(model, batch)[:2])
         boxes = _in_original_pixels(boxes, batch)
         return boxes, probs * (box_areas(boxes) > 0)[..., None]
 
@@ -195,29 +243,29 @@ def _in_original_pixels(boxes: jax.Array, batch: Batch) -> jax.Array:
 
 
 class _ClassLoss:
-    """One loss per anchor or region, from `config.loss`.
-
-    To sigmoids, label -1 is background. A softmax has background as its last class, and there -1
-    is padding, which the part never sees.
-    """
+    """`config.loss` as a `ClassLoss`. For a softmax, the part sees background as the last class."""
 
     def __init__(self, part: Part, hierarchy: Hierarchy, scores: str) -> None:
         self._part, self._scores, self._classes = part, scores, hierarchy.num_classes
         self._hierarchy = hierarchy.with_background() if scores == "softmax" else hierarchy
 
     def __call__(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
-        given = jnp.maximum(labels, 0) if self._scores == "softmax" else labels
+        if self._scores == "softmax":  # Inner nodes' ids shift by one, past the background's.
+            labels = jnp.where(labels < 0, self._classes, labels + (labels >= self._classes))
+        return self._of_part(logits, labels)
+
+    def _of_part(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         losses = call_part(
             "loss",
             self._part,
             logits,
-            given,
+            labels,
             self._hierarchy,
             coarse_labels=True,
             scores=self._scores,
         )
         part_checks.check_losses(losses, labels)
-        return jnp.where(labels == given, losses, 0)
+        return losses
 
     def check(self, nodes: np.ndarray) -> None:
         """Refuses a loss of the wrong shape, or one that cannot train on these nodes."""
@@ -226,23 +274,4 @@ class _ClassLoss:
         jax.eval_shape(self, logits, labels)
         coarse = nodes[nodes >= self._classes] + (count - self._classes)
         if coarse.size and is_custom(self._part):
-            part_checks.check_coarse_labels(self, logits, labels, coarse, self._hierarchy)
-
-
-def evaluate_weights(config: RunConfig) -> Results:
-    """Scores a detector that Detectron2 trained, named by `config.model.weights`, with no run."""
-    config.validate()
-    weights: Weights = {}
-    if isinstance(config, DetectionConfig):
-        task = DetectionTask(config, past=None)
-        weights, _ = task.starting_weights()
-    if not any(name.startswith("logits.") for name in weights):
-        raise InputError(
-            "Without --workdir, the config must name a whole detector that Detectron2 trained: "
-            "--config.model.weights=FILE --config.model.weights_format=detectron2."
-        )
-    model_def = ModelDef(task.create_model)
-    evaluate = EvalLoop(task, model_def, task.config)
-    results = evaluate(devices.replicate(model_def.zeros() | weights), StopRequest())
-    assert results is not None
-    return results
+            part_checks.check_coarse_labels(self._of_part, logits, labels, coarse, self._hierarchy)
