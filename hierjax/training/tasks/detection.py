@@ -1,6 +1,5 @@
 """Ties box data, a detector and mAP together."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +28,7 @@ from hierjax.models.detection.interface import Candidates
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.settings.loss import LossConfig
 from hierjax.settings.parts import Part, call_part, is_custom, running
-from hierjax.training.answers import Answer, Decision, answers_from
+from hierjax.training.answers import Answer, Decision
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
 from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
@@ -199,20 +198,12 @@ class DetectionTask:
         return DetectionEvaluator(examples.annotations, examples.nodes, self.hierarchy, cap)
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        """One answer for each box that holds some object with a probability above the threshold."""
+        """One answer for each box that probably holds an object."""
         scores = self._scores
         for name, image in inputs.images(self.config.data.white_level):
             batch = single_image_batch(image, self.config.data)
             boxes, probs = (np.asarray(rows)[0] for rows in apply(self._find_objects, batch))
-            found = answers_from(
-                [name] * len(boxes), probs, self.hierarchy, decision, scores=scores
-            )
-            # The root means "some object" here, so it too must pass the threshold.
-            yield from [
-                dataclasses.replace(answer, box=tuple(box))
-                for answer, box in zip(found, boxes.tolist(), strict=True)
-                if answer.node_probability > decision.threshold
-            ]
+            yield from decision.answers_for_boxes(name, boxes, probs, scores)
 
     def _find_objects(self, model: Any, batch: Batch) -> tuple[jax.Array, jax.Array]:
         """Boxes and their class probabilities after NMS at the root, where all classes are one."""
