@@ -13,11 +13,10 @@ from hierjax.data.holdout.identities import hash_of
 from hierjax.io.bert import read_encoder_spec
 from hierjax.io.hub import find_model_file
 from hierjax.io.images.labelled_images import digest, stamp
-from hierjax.models.text_encoder import Tokenizer, create_text_encoder, padded, padded_length
+from hierjax.models.text_encoder import Tokenizer, create_text_encoder, in_padded_batches
 from hierjax.models.weights import ModelDef, Weights
 
 _VERSION = 1  # Raise it when the same files come to give other embeddings.
-_TOKENS_IN_CPU_CACHE, _TOKENS_PER_ACCELERATOR = 384, 8192
 
 
 class TextExtractor:
@@ -45,19 +44,10 @@ class TextExtractor:
             return self._model_def.merge(weights)(ids, mask)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """`[texts, width]`. Texts of similar length share a batch, so that little is padding."""
-        tokens, spec = self.tokenizer(texts), self.tokenizer.spec
-        lengths = np.array([padded_length(len(ids), spec) for ids in tokens], int)
-        budget = _TOKENS_IN_CPU_CACHE if jax.default_backend() == "cpu" else _TOKENS_PER_ACCELERATOR
-        budget *= len(texts) > 1  # A lone text should not wait for a batch of its own copies.
-        pending = []
-        for length in np.unique(lengths).tolist():
-            rows = np.flatnonzero(lengths == length)
-            size = max(budget // length, 1) * jax.local_device_count()
-            for some in np.split(rows, range(size, len(rows), size)):
-                ids = padded([tokens[row] for row in np.resize(some, size)], length)
-                pending.append((some, self._forward(self._weights_on_devices, ids)))
-        embeddings = np.empty((len(texts), spec.width), np.float32)
+        """`[texts, width]`. All calls are under way before the first result is fetched."""
+        batches = in_padded_batches(self.tokenizer, texts, jax.local_device_count())
+        pending = [(some, self._forward(self._weights_on_devices, ids)) for some, ids in batches]
+        embeddings = np.empty((len(texts), self.tokenizer.spec.width), np.float32)
         for some, result in pending:
             embeddings[some] = np.asarray(result)[: len(some)]
         return embeddings

@@ -32,6 +32,10 @@ _TOKEN = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u3
 
 def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
     """A CSR matrix, or an array of floats or of cells. With `reset`, its columns are noted."""
+    if isinstance(X, str):
+        raise InputError("X is one string. Give a list of them, as in [text].")
+    if _is_list_of_texts(X) and (reset or model.n_features_in_ == 1):
+        X = np.fromiter(X, object)[:, None]
     if reset and _has_custom_numbering(X):  # scikit-learn notes only names that are text.
         X = X.rename(columns=str)
     cells = X = X if reset else _in_fitted_order(model, X)
@@ -54,6 +58,12 @@ def checked_table(model: Any, X: Any, *, reset: bool) -> Any:
         fitted = model._encoding.names or range(model.n_features_in_)
         raise InputError(f"{error} {_first_odd_column(table.shape[1], fitted)}") from None
     return table
+
+
+def _is_list_of_texts(X: Any) -> bool:
+    """Whether `X` has one dimension and strings in it. Some may be missing."""
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
+    return is_flat and not sparse.issparse(X) and any(isinstance(cell, str) for cell in X)
 
 
 def _has_custom_numbering(X: Any) -> bool:
@@ -88,8 +98,9 @@ def _first_odd_column(given: int, fitted: Sequence[Any]) -> str:
 def kinds_of_columns(X: Any, table: Any, column_kinds: Mapping[Any, str] | None) -> list[str]:
     """Each column's kind or notation: as the user says, as a frame's types say, or as it looks."""
     names, count = list(getattr(X, "columns", ())), table.shape[1]
-    types = enumerate(getattr(X, "dtypes", ()))
+    types = enumerate(X.dtypes if names else ())
     kinds = {index: "category" for index, kind in types if str(kind).lower().startswith("categor")}
+    kinds |= {0: "text"} if _is_list_of_texts(X) else {}
     for key, kind in (column_kinds or {}).items():
         check_choice(kind, dict.fromkeys((*KINDS, *NOTATIONS)), f"column_kinds[{key!r}]")
         if key not in names and key not in range(count):

@@ -159,10 +159,10 @@ def distinct_labels(
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
         y = np.array(y, object)  # Or NumPy would turn a NaN among words into the word "nan".
     y = column_or_1d(np.asarray(y), warn=True)
-    _check_length(len(y), count)
+    check_length(len(y), count)
     values = y.tolist()
     for label in dict.fromkeys(values):
-        if _is_missing(label):
+        if is_missing(label):
             row = next(row for row, value in enumerate(values) if value is label)
             raise InputError(f"y has no label in row {row}, but {label!r}. Drop such rows.")
         if isinstance(label, float | complex) and label != round(label.real):
@@ -181,11 +181,11 @@ def rows_of_names(y: Any, count: int) -> list[tuple[str, ...]]:
     if hasattr(y, "toarray"):
         raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
     rows = list(np.asarray(y, object) if hasattr(y, "shape") else y)
-    _check_length(len(rows), count)
+    check_length(len(rows), count)
     for index, row in enumerate(rows):
         if not isinstance(row, _CONTAINERS):
             raise InputError(f"Each row of y must be a list of names, but row {index} is {row!r}.")
-    named = [tuple(str(name) for name in row if not _is_missing(name)) for row in rows]
+    named = [tuple(str(name) for name in row if not is_missing(name)) for row in rows]
     distinct = list({name for row in named for name in row})
     if len({*map(len, named)}) == 1 and len(named[0]) > 2 and {*map(whole, distinct)} == {"0", "1"}:
         raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
@@ -312,12 +312,12 @@ def class_weights(class_weight: Any, labels: Sequence[Any], mass: np.ndarray) ->
     return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
 
 
-def _check_length(labels: int, count: int) -> None:
+def check_length(labels: int, count: int) -> None:
     if labels != count:
         raise InputError(f"X has {count:,} rows, but y has {labels:,} labels.")
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     if isinstance(label, str):
         return not label.strip()
     if isinstance(label, float):

@@ -22,6 +22,7 @@ from hierjax.models.backbones import (
     transformer_spec,
 )
 from hierjax.models.convnets import feature_width
+from hierjax.models.text_encoder import TextEncoder
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import Frozen
 from hierjax.settings.models import ClassifierSettings
@@ -35,30 +36,33 @@ def pooled_features(backbone: Backbone | VisionTransformer, images: jax.Array) -
 
 
 class Classifier(nnx.Module):
-    """Logits from images or, without a backbone, from features, which it standardises."""
+    """Logits from images, token ids or features. It standardises all but an image's features."""
 
     def __init__(
         self,
-        backbone: Backbone | VisionTransformer | None,
+        backbone: Backbone | VisionTransformer | TextEncoder | None,
         width: int,
         outputs: int,
         *,
         dropout: float,
         hidden: Sequence[int] = (),
-        bias: float = 0.0,
+        scores: str = "softmax",
         is_last: bool = True,
         rngs: nnx.Rngs,
     ) -> None:
         self.backbone, self.width, self.dropout = backbone, width, dropout
-        if backbone is None:
+        if backbone is None or isinstance(backbone, TextEncoder):
             self.feature_mean = Frozen(jnp.zeros(width))
             self.feature_std = Frozen(jnp.ones(width))
+        if backbone is None:
             self.backbone_checksum = Frozen(jnp.zeros(32, jnp.uint8))  # Of the frozen backbone.
         widths = (width, *hidden)
         self.hidden = nnx.List(nnx.Linear(*pair, rngs=rngs) for pair in itertools.pairwise(widths))
         # A single linear layer is convex and can start at zero. In a deeper network, zeros block
         # the gradients, or make them explode under a batch norm.
-        is_linear = backbone is None and not hidden and is_last
+        is_linear = isinstance(backbone, TextEncoder | None) and not hidden and is_last
+        # Each sigmoid starts at its class's prior, as in RetinaNet.
+        bias = -math.log(max(outputs - 1, 1)) if scores == "sigmoid" else 0.0
         self.head = nnx.Linear(
             widths[-1],
             outputs,
@@ -73,10 +77,12 @@ class Classifier(nnx.Module):
 
     def embed(self, inputs: jax.Array) -> jax.Array:
         """The features that the head takes."""
-        if self.backbone is not None:
+        if isinstance(self.backbone, TextEncoder):
+            features = self._standardised(self.backbone(inputs))
+        elif self.backbone is not None:
             features = pooled_features(self.backbone, inputs)
         elif inputs.shape[1:] == (self.width,):
-            features = (inputs - self.feature_mean[None]) / self.feature_std[None]
+            features = self._standardised(inputs)
         else:
             raise InputError(
                 f"This config.model is only the head, and takes {self.width} features per "
@@ -90,6 +96,9 @@ class Classifier(nnx.Module):
             features = nnx.relu(layer(self._dropout(features, keys)))
             keys = _fold_in(keys, 0)
         return self.head(self._dropout(features, keys))
+
+    def _standardised(self, features: jax.Array) -> jax.Array:
+        return (features - self.feature_mean[None]) / self.feature_std[None]
 
     def _dropout(self, features: jax.Array, keys: jax.Array | None) -> jax.Array:
         if keys is None or not self.dropout:
@@ -174,15 +183,13 @@ def create_classifier(
             rngs=rngs,
         )
         width = backbone.widths[-1]
-    # Each sigmoid starts at its class's prior, as in RetinaNet.
-    bias = -math.log(max(outputs - 1, 1)) if scores == "sigmoid" else 0.0
     return Classifier(
         backbone,
         width,
         outputs,
         dropout=config.dropout,
         hidden=config.hidden,
-        bias=bias,
+        scores=scores,
         is_last=is_last,
         rngs=rngs,
     )

@@ -1,7 +1,7 @@
 """Sentence encoders (Reimers and Gurevych, 2019): BERT or its kin, and a pooling of the tokens."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import chex
 import jax
@@ -16,6 +16,7 @@ from hierjax.models.transformer import Block, layer_norm
 from hierjax.models.weights import set_weights, weights_of
 
 _TEXTS_PER_CALL = 4096
+_TOKENS_IN_CPU_CACHE, _TOKENS_PER_ACCELERATOR = 384, 8192
 _FARTHEST_OFFSET = 128  # MPNet tells no greater distances apart.
 
 
@@ -99,6 +100,23 @@ class Tokenizer:
         if any(ids.max(initial=0) >= self.spec.vocabulary for ids in found):
             raise InputError(f"The tokenizer of {self._source} has tokens that its weights lack.")
         return found
+
+
+def in_padded_batches(
+    tokenizer: Tokenizer, texts: Sequence[str], devices: int = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Indices into the texts, and their ids. Texts of similar length share a batch.
+
+    Batches have few shapes, so the last one of each length has more rows than indices.
+    """
+    tokens = tokenizer(texts)
+    lengths = np.array([padded_length(len(ids), tokenizer.spec) for ids in tokens], int)
+    budget = _TOKENS_IN_CPU_CACHE if jax.default_backend() == "cpu" else _TOKENS_PER_ACCELERATOR
+    budget *= len(texts) > 1  # A lone text should not wait for a batch of its own copies.
+    for length in np.unique(lengths).tolist():
+        rows, size = np.flatnonzero(lengths == length), max(budget // length, 1) * devices
+        for some in np.split(rows, range(size, len(rows), size)):
+            yield some, padded([tokens[row] for row in np.resize(some, size)], length)
 
 
 def padded(tokens: Sequence[np.ndarray], length: int) -> np.ndarray:

@@ -1,0 +1,89 @@
+"""Texts in a table or in the lines of a file, and which of a table's columns hold them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from hierjax.errors import InputError, as_flag, listing, suggest
+from hierjax.hierarchy.matching import NO_LABEL
+from hierjax.io.cells import column_key
+from hierjax.io.column_kinds import kind_of
+from hierjax.io.labelled_rows import LabelledRows, Layout
+from hierjax.io.table import TABLE_SUFFIXES, GivenHeader, Grid
+from hierjax.io.table_cells import Cells
+from hierjax.io.text import filled_lines
+from hierjax.paths import PathLike, suffix_of
+
+TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".txt")
+
+_USUAL_HEADING = "text"
+_SAMPLE_ROWS = 1000
+
+
+def has_one_column(path: PathLike) -> bool:
+    """Whether a file can hold nothing but texts. A .txt file has one on each line."""
+    if suffix_of(path) == ".txt":
+        return True
+    grid = Grid.open(path)
+    return grid.table(grid.headers()[0]).width == 1
+
+
+def read_unlabelled(
+    path: PathLike, columns: Sequence[str] = (), header: GivenHeader = "auto"
+) -> LabelledRows:
+    """Every row of a file, without a label. The `columns` help to find its header."""
+    if suffix_of(path) == ".txt":
+        numbered = filled_lines(path)
+        names, lines = [_USUAL_HEADING], [line for line, _ in numbered]
+        features = np.array([text for _, text in numbered], object)[:, None]
+    else:
+        grid, keys = Grid.open(path), set(map(column_key, columns or [_USUAL_HEADING]))
+        headers = grid.headers(header, lambda cells: keys <= set(map(column_key, cells)))
+        table = grid.table(headers[0])
+        # A heading is a word or two, so a longer cell above a lone column is its first text.
+        if headers[1:] and table.width == 1 and len(table.headings[0].split()) > 2:
+            table = grid.table(None)
+        cells = Cells(table)
+        names, lines = cells.headings, cells.lines
+        features = np.array([*map(cells.column, names)], object).T
+    if not lines:
+        raise InputError(f"{path} is empty.")
+    rows = LabelledRows.of(features, names, np.full(len(lines), NO_LABEL))
+    layout = Layout(tuple(names), dict.fromkeys(names, "text"), is_text=True)
+    places = np.array([f"{path}:{line}" for line in lines], object)
+    return dataclasses.replace(rows, layout=layout, places=places)
+
+
+def text_columns(rows: LabelledRows, stated: Sequence[str], path: object) -> list[str]:
+    """The `stated` columns, or else the one that holds the texts. A lone column always does."""
+    by_key = {column_key(name): name for name in rows.columns}
+    if len(rows.columns) == 1 and not (stated and rows.layout.label):
+        return [*rows.columns]
+    if lacking := [name for name in stated if column_key(name) not in by_key]:
+        hint = (
+            suggest(lacking[0], rows.columns) or f" It has {listing([*map(repr, rows.columns)])}."
+        )
+        raise InputError(
+            f"{path} has no column {lacking[0]!r} of texts.{hint} --config.data.text names another."
+        )
+    if stated or _USUAL_HEADING in by_key:
+        return [by_key[column_key(name)] for name in stated or [_USUAL_HEADING]]
+    prose = [x for x in rows.columns if kind_of([*rows.column(x)[:_SAMPLE_ROWS]]) == "text"]
+    if len(prose) != 1:
+        names = prose or [*rows.columns]
+        raise InputError(
+            f"{path}: the texts may be in {listing([*map(repr, names)])}. Name their column, as in "
+            f"{as_flag('data.text', names[:1])}, or several to join, as in "
+            f"{as_flag('data.text', names[:2])}."
+        )
+    return prose
+
+
+def joined_texts(cells: np.ndarray) -> list[str]:
+    """Each row's cells as one text, with a line for each that holds some."""
+    return ["\n".join(x for x in row if isinstance(x, str) and x) for row in cells.tolist()]
+
+
+def texts_in(rows: LabelledRows, columns: Sequence[str]) -> list[str]:
+    return joined_texts(np.stack([*map(rows.column, columns)], axis=1))
