@@ -5,18 +5,10 @@ from typing import Any, ClassVar
 
 from hierjax.config.common import RunConfig
 from hierjax.errors import InputError
-from hierjax.settings.data import HCOCDataConfig
+from hierjax.settings.data import TableDataConfig
 from hierjax.settings.estimators import ClassifierParameters, EstimatorSection
 from hierjax.settings.loss import WEIGHTINGS
 from hierjax.settings.schema import setting
-
-
-@dataclass(slots=True, kw_only=True)
-class TableDataConfig(HCOCDataConfig):
-    """A table in any format, a folder of splits, or a frozen backbone's image features."""
-
-    label_separator: str = ""  # Between several labels in a cell. Empty asks the taxonomy.
-    train_on_validation: bool = True  # Whether a val table is trained on, beside a test table.
 
 
 @dataclass(slots=True, kw_only=True)

@@ -16,9 +16,10 @@ from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
 from hierjax.io.images.image_files import SUFFIXES, ImageLike, files_under, is_companion, load_image
-from hierjax.io.labelled_rows import Layout, read_features
+from hierjax.io.labelled_rows import LabelledRows, Layout, read_features
 from hierjax.io.resolve import report_reading
 from hierjax.io.table_cells import Spelling
+from hierjax.io.texts import TEXT_SUFFIXES, joined_texts, read_unlabelled, text_columns, texts_in
 from hierjax.paths import suffix_of
 from hierjax.settings.data import ImageDataSettings
 
@@ -94,6 +95,35 @@ class NewInputs:
         for name, image in self._decoded(named_images(path)):
             pixels = np.asarray(image if shape[2:] == [3] else image.convert("L"))
             yield from _examples_in(pixels[..., None] if shape[2:] == [1] else pixels, spec, name)
+
+    def texts(self, columns: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The names and the texts of files, of a data frame or of strings.
+
+        A string in a list is always a text. Alone, it is a file if it ends like one.
+        """
+        inputs = self._inputs
+        if hasattr(inputs, "columns"):
+            rows = LabelledRows.of(np.asarray(inputs, object), [*map(str, inputs)], inputs.index)
+            cells = np.stack([*map(rows.column, text_columns(rows, columns, "The frame"))], axis=1)
+            return [*map(str, inputs.index)], joined_texts(cells)
+        if isinstance(inputs, str | os.PathLike):
+            inputs = [Path(inputs) if suffix_of(inputs) in TEXT_SUFFIXES else inputs]
+        names, texts = [], []
+        for position, item in enumerate(inputs):
+            if isinstance(item, os.PathLike):
+                rows = read_unlabelled(item, columns)
+                chosen = text_columns(rows, columns, item)
+                report_reading(
+                    item, f"{len(rows.places):,} texts in {' and '.join(map(repr, chosen))}"
+                )
+                names += rows.places.tolist()
+                texts += texts_in(rows, chosen)
+            elif isinstance(item, str):
+                names.append(str(position))
+                texts.append(item)
+            else:
+                raise InputError(f"This run takes texts, and input {position} is {item!r:.60}.")
+        return names, texts
 
     def row_batches(self, layout: Layout, spelling: Spelling) -> Iterator[tuple[Any, np.ndarray]]:
         """Names and features of the rows of table files, of a data frame or of an array."""

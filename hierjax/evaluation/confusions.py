@@ -1,5 +1,6 @@
 """Where a classifier's mistakes fall: between which classes, and between which groups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from hierjax.hierarchy import Hierarchy
 MAX_GROUPS = 36
 """The most groups that a confusion matrix can label legibly."""
 PICTURES_PER_CONFUSION = 4
+
+_TEXTS_PER_CONFUSION, _QUOTED_CHARACTERS = 3, 200
 
 
 class ConfusedPair(NamedTuple):
@@ -43,6 +46,15 @@ def costliest_confusions(results: Results, *, count: int = 10) -> list[ConfusedP
         distance = int(arrays["distance@1"][examples[0]])
         confusions.append(ConfusedPair(*divmod(int(pairs[pair]), nodes), distance, examples))
     return confusions
+
+
+def add_texts(results: Results, texts: Sequence[str]) -> None:
+    """Keeps the start of the costliest confusions' most confident texts, for the report."""
+    rows = [row for x in costliest_confusions(results) for row in x.rows[:_TEXTS_PER_CONFUSION]]
+    whole = (" ".join(texts[index].split()) for index in results.arrays["indices"][rows])
+    quoted = [x if len(x) <= _QUOTED_CHARACTERS else f"{x[:_QUOTED_CHARACTERS]}…" for x in whole]
+    if rows:
+        results.arrays |= {"thumbnail_rows": np.array(rows), "thumbnail_texts": np.array(quoted)}
 
 
 def readable_level(hierarchy: Hierarchy) -> int:

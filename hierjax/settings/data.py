@@ -79,6 +79,33 @@ class ImageDataSettings:
 
 
 @dataclass(slots=True, kw_only=True)
+class TextDataSettings:
+    """Where texts and their labels are, and what else tells what the classes mean."""
+
+    # A table, or a folder with train.csv and val.csv. Empty starts from the classes' names alone.
+    path: str = setting("", path=True, on_resume="adjustable")
+    # "val", "test", "holdout" or a table. Empty takes a val or test table, or else a hold-out.
+    eval_split: str = setting("", path=True, on_resume="adjustable")
+    text: tuple[str, ...] = ()  # The columns of text, which are joined. Empty finds the one.
+    label: str = ""  # The label's column, one per level as in a,b,c, or "none". Empty finds it.
+    label_separator: str = ""  # Between several labels in a cell. Empty asks the taxonomy.
+    # The row of the header, counted from 0, or "none". Empty if it is to be recognised.
+    header: int | str = ""
+    # The class list that numbers count through, or "none". Empty is labels.txt or classes.txt.
+    classes: str = setting("", path=True)
+    first_number: str = setting("", choices=("", "0", "1"))  # Of that list's classes.
+    # Train on the classes' names and on unlabelled texts too. No class then needs examples.
+    use_names: bool = True
+    # A table or a JSON file that describes classes. Empty takes the taxonomy's descriptions.
+    descriptions: str = setting("", path=True)
+    holdout: float = setting(0.2, minimum=0.001, maximum=0.9)  # Of each class's labelled texts.
+    holdout_seed: int = setting(0, minimum=0)  # Apart from `seed`, so that runs can be compared.
+    group: str = ""  # A column. Texts of one group stay on one side.
+    # Score a given table as it is, with any copies of training texts, as benchmarks do.
+    keep_copies: bool = setting(False, on_resume="adjustable")
+
+
+@dataclass(slots=True, kw_only=True)
 class BoxDataConfig:
     """Where images and their boxes are, and how they are resized."""
 
@@ -167,3 +194,11 @@ class HCOCDataConfig:
         ):
             if getattr(self, name) not in ("", (), []) and (self.images.backbone or not self.path):
                 raise InputError(f"config.data.{name} is set, so config.data.path must be a table.")
+
+
+@dataclass(slots=True, kw_only=True)
+class TableDataConfig(HCOCDataConfig):
+    """A table in any format, a folder of splits, or a frozen backbone's image features."""
+
+    label_separator: str = ""  # Between several labels in a cell. Empty asks the taxonomy.
+    train_on_validation: bool = True  # Whether a val table is trained on, beside a test table.

@@ -60,12 +60,11 @@ class ClassificationTask:
         self.head = config.loss if is_built_in else ClassificationLossConfig(weighting="flat")
         self._is_custom_loss = not is_built_in
         self._example_axes: Any = None  # Of a custom loss's inputs, once `check` has found them.
-        self.data = ClassificationData(
-            _with_backbone_crops(config),
-            config.hierarchy,
-            past,
-            hierarchy,
-            lambda: self.extractor,
+        self.data = self._open_data(
+            settings=config.hierarchy,
+            past=past,
+            stored_hierarchy=hierarchy,
+            extractor=lambda: self.extractor,
             node_classes=self.head.name == "multilabel" and self.head.node_classes,
             balance_classes=config.balance_classes,
             balance_coarse=config.balance_coarse,
@@ -78,6 +77,9 @@ class ClassificationTask:
         scores = config.scores or (signature.scores if config.probabilities else self.head.scores)
         self.signature = dataclasses.replace(signature, scores=scores)
         self._output_shapes: Any = None  # Known once the model has been traced.
+
+    def _open_data(self, **arguments: Any) -> ClassificationData:
+        return ClassificationData(_with_backbone_crops(self.config), **arguments)
 
     # The step
 
@@ -289,26 +291,27 @@ class ClassificationTask:
         return self._feature_constants(), offered
 
     def _feature_constants(self) -> Weights:
-        """What standardises the features of a head without a trained backbone."""
-        model = self.config.model
-        if self.extractor is not None:
-            checksum = np.frombuffer(bytes.fromhex(self.extractor.checksum), np.uint8)
-            constants = feature_scale(self.data.unweighted.features) | {
-                "backbone_checksum": checksum
-            }
-        elif isinstance(model, ClassifierConfig) and model.backbone == "none":
-            examples = self.data.unweighted
-            rows = np.linspace(0, len(examples) - 1, min(len(examples), _ROWS_TO_SCALE_BY))
-            constants = feature_scale(
-                examples.load(BatchRequest(rows.round().astype(int)))["inputs"]
-            )
-        else:
+        """What a head standardises its features by, and which frozen backbone gave them."""
+        if not (constants := self._feature_scale()):
             return {}
+        if self.extractor is not None:
+            checksum = bytes.fromhex(self.extractor.checksum)
+            constants["backbone_checksum"] = np.frombuffer(checksum, np.uint8)
         # A model of the user's may hold the built-in head anywhere, and more than once.
         model_def = ModelDef(self.create_model)
         names = model_def.shapes.keys() - model_def.loaded.keys()  # A trained one keeps its own.
         ends = {name: name.rpartition(".")[2] for name in names}
         return {name: constants[end] for name, end in ends.items() if end in constants}
+
+    def _feature_scale(self) -> Weights:
+        model = self.config.model
+        if self.extractor is not None:
+            return feature_scale(self.data.unweighted.rows)
+        if not (isinstance(model, ClassifierConfig) and model.backbone == "none"):
+            return {}
+        examples = self.data.unweighted
+        rows = np.linspace(0, len(examples) - 1, min(len(examples), _ROWS_TO_SCALE_BY))
+        return feature_scale(examples.load(BatchRequest(rows.round().astype(int)))["inputs"])
 
     def check_restored(self, weights: Weights) -> None:
         if self.extractor is not None and not self.extractor.is_behind(weights):

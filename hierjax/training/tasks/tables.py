@@ -16,6 +16,7 @@ from hierjax.estimators import HierarchicalClassifier
 from hierjax.estimators.labels import nodes_of, read_targets, select
 from hierjax.estimators.related import KnownGroups
 from hierjax.evaluation.class_means import add_class_means
+from hierjax.evaluation.confusions import add_texts
 from hierjax.evaluation.estimator_metrics import (
     classifier_results,
     hcoc_results,
@@ -27,6 +28,7 @@ from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.io.taxonomies.unseen import FOREIGN, is_foreign, place_labels
+from hierjax.io.texts import joined_texts
 from hierjax.training.eval_loop import with_partition
 
 _SCORED = "The evaluation data"
@@ -119,6 +121,8 @@ class TableTask:
                 score, known = hcoc_results, test.labels[~is_unseen].tolist()
                 nodes_of(known, model.hierarchy_, _SCORED, only_classes=True)
             results = score(model, test.features, ids, is_unseen, revision)
+            if places := [k for k, x in enumerate(test.columns) if test.kinds.get(x) == "text"]:
+                add_texts(results, joined_texts(test.features[:, places]))
             if unseen := np.unique(test.labels[is_unseen]).tolist():
                 results.notes.append(f"No training row has the label {listing(unseen)}.")
         if not (test.separator or divided.training_changes.in_words):
