@@ -109,7 +109,7 @@ def _host_share(batch_size: int) -> slice:
     return slice(jax.process_index() * size, (jax.process_index() + 1) * size)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     """Slurm and containers may grant a process few of the machine's cores."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -119,7 +119,7 @@ def _prefetch(load: Callable[[int], Any], keys: range, threads: int) -> Iterator
     import grain  # Answering one image does without it.
 
     # Threads suffice: Pillow and NumPy release the interpreter lock, and start at once.
-    threads = threads or min(_usable_cores(), _MAX_THREADS)
+    threads = threads or min(usable_cores(), _MAX_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
     dataset = grain.MapDataset.range(keys.start, keys.stop, keys.step).map(load)
     with contextlib.closing(iter(dataset.to_iter_dataset(options))) as batches:

@@ -14,10 +14,13 @@ from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
 from hierjax.data.rand_augment import rand_augment
+from hierjax.data.sharded import ShardedImages, read_sharded
 from hierjax.data.sources import InputSpec, spec_of
 from hierjax.errors import InputError
-from hierjax.io.images.labelled_images import ArrayImages, ImageSource, digest, vector_width
+from hierjax.io.images.labelled_images import ArrayImages, ImageSource, digest
 from hierjax.io.images.layouts import read_image_splits
+from hierjax.io.images.shard_layout import is_sharded
+from hierjax.io.specs import called_by
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.settings.data import ImageDataSettings
 
@@ -61,7 +64,7 @@ class ImageExamples:
 
     @property
     def has_pictures(self) -> bool:
-        return not vector_width(self.source)
+        return not self.source.width
 
     @property
     def spec(self) -> InputSpec | None:
@@ -91,8 +94,8 @@ class ImageExamples:
 
     def _load_view(self, request: BatchRequest) -> Batch:
         source, indices = self.source, self.indices[request.indices]
-        if isinstance(source, ArrayImages) and vector_width(source):
-            images, labels = source.images[indices], source.labels[indices]
+        if isinstance(source, ArrayImages | ShardedImages) and source.width:
+            images, labels = source.vectors(indices), source.labels[indices]
         elif isinstance(source, ArrayImages) and self._needs_no_crop(source, request.training):
             images, labels = source.images[indices], source.labels[indices]
             if images.ndim == 3:
@@ -135,8 +138,10 @@ def read_images(
     config: ImageDataSettings, taxonomy: TaxonomySource | None = None
 ) -> tuple[ImageExamples, ImageExamples | None]:
     """All images of the training data, and those of the evaluation data if there are any."""
-    train, evaluation = read_image_splits(config, taxonomy)
-    if evaluation is not None and len(widths := {*map(vector_width, (train, evaluation))}) > 1:
+    read = read_sharded if is_sharded(config) else read_image_splits
+    with called_by("setting"):
+        train, evaluation = read(config, taxonomy)
+    if evaluation is not None and len(widths := {train.width, evaluation.width}) > 1:
         kinds = (f"embeddings of {n} numbers" if n else "images" for n in sorted(widths))
         raise InputError(f"The splits of config.data differ: {' and '.join(kinds)}.")
     whole = ImageExamples.whole(train, config)
@@ -166,6 +171,8 @@ def _split_of(source: ImageSource, config: ImageDataSettings) -> Split:
         return source.read(index, pictures.DRAFT_SIDE, config.white_level)[0]
 
     def sketches() -> np.ndarray:
+        if isinstance(source, ShardedImages):
+            return source.sketches
         key = digest([pictures.VERSION, config.white_level, source.fingerprint()])
         return cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(source))})["x"]
 
@@ -173,8 +180,8 @@ def _split_of(source: ImageSource, config: ImageDataSettings) -> Split:
     names = identities.relative_names(files, config.path)
     keys = configured_groups(config.group, source.columns, names)
     inputs: Rows | pictures.Pictures = pictures.Pictures(sketches, str(config.white_level))
-    if isinstance(source, ArrayImages) and vector_width(source):
-        inputs = Rows.of(source.images)
+    if source.width:
+        inputs = Rows.of(source.images if isinstance(source, ArrayImages) else sketches())
     found, labels = identities.of_images(source, config.path)
     return Split(found, inputs, keys, labels)
 

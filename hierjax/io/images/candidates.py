@@ -30,7 +30,7 @@ _SPLIT_SUFFIXES = (".npz", ".json", ".txt", *TABLE_SUFFIXES)
 _PLAIN_WORDS = ("list", "set", "split", "data", "files", "images", "labels", "annotations")
 _FILE_NAME = re.compile(r"(.+\.[a-z]\w{1,4})(\s\S+)?", re.IGNORECASE)
 _IMAGE_HEADINGS = ("filename", "file", "filepath", "path", "image", "imagepath", "imagename")
-_LABEL_HEADINGS = (
+LABEL_HEADINGS = (
     *("label", "labels", "class", "category", "target"),
     *("labelname", "classname", "categoryname"),
     *("labelid", "classid", "categoryid", "labelindex", "classindex", "labelidx", "classidx"),
@@ -193,7 +193,7 @@ def _list_specs(
 def _is_data(cells: Sequence[str], image_column: int, data: ImageFolder) -> bool:
     """Whether a row above the first image is an example all the same, and no header or title."""
     cell = cells[image_column] if image_column < len(cells) else ""
-    if any(column_key(text) in (*_IMAGE_HEADINGS, *_LABEL_HEADINGS) for text in cells):
+    if any(column_key(text) in (*_IMAGE_HEADINGS, *LABEL_HEADINGS) for text in cells):
         return False
     file = _FILE_NAME.fullmatch(cell)
     return not is_companion(Path(file[1])) if file else not cell and any(map(data.knows, cells))
@@ -217,7 +217,7 @@ def _label_columns(
         return ambiguous(f"{spec.path} {cause}", list(zip(specs, previews, strict=True)))
 
     has_ranks = data.taxonomy and any(column_key(name) in _RANKS_BELOW_CLASS for name in cells)
-    named = [name for name in cells if column_key(name) in _LABEL_HEADINGS]
+    named = [name for name in cells if column_key(name) in LABEL_HEADINGS]
     named = [name for name in named if not (has_ranks and column_key(name) == "class")]
     known = [name for name in cells if any(map(data.knows, cells[name]))]
     paths = [known, known[::-1]] if len(known) > 1 else []

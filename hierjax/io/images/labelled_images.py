@@ -26,6 +26,10 @@ class ImageSource(Protocol):
     def columns(self) -> Mapping[str, Sequence[Any]]:
         """What else the data say of each image, such as its site, by name."""
 
+    @property
+    def width(self) -> int:
+        """How many numbers each embedding has, or 0 if these are images."""
+
     def __len__(self) -> int: ...
 
     def read(
@@ -47,6 +51,7 @@ class FileImages:
     labels: np.ndarray
     names: Sequence[str]
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    width = 0
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -81,8 +86,15 @@ class ArrayImages:
     columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     places: Sequence[str] = ()
 
+    @property
+    def width(self) -> int:
+        return self.images.shape[1] if self.images.ndim == 2 else 0
+
     def __len__(self) -> int:
         return len(self.images)
+
+    def vectors(self, indices: np.ndarray) -> np.ndarray:
+        return self.images[indices]
 
     def take(self, rows: np.ndarray) -> "ArrayImages":
         columns = _rows_of(self.columns, rows)
@@ -103,6 +115,8 @@ class ArrayImages:
 
 class TfdsImages:
     """A split of a TFDS classification set."""
+
+    width = 0
 
     def __init__(self, builder: Any, split: str) -> None:
         keys: Sequence[Any] = builder.info.supervised_keys or ("image", "label")
@@ -142,13 +156,6 @@ class TfdsImages:
 
 def _rows_of(columns: Mapping[str, Sequence[Any]], rows: np.ndarray) -> dict[str, list[Any]]:
     return {name: [cells[row] for row in rows] for name, cells in columns.items()}
-
-
-def vector_width(source: ImageSource) -> int:
-    """How many numbers each embedding has, or 0 if these are images."""
-    return (
-        source.images.shape[1] if isinstance(source, ArrayImages) and source.images.ndim == 2 else 0
-    )
 
 
 def digest(parts: Iterable[object]) -> str:

@@ -20,9 +20,10 @@ from hierjax.io.images.labelled_images import (
     ImageSource,
     TfdsImages,
     digest,
-    vector_width,
 )
 from hierjax.io.images.readers import LAYOUTS, ImageSpec, Reading
+from hierjax.io.images.shard_files import FORMATS
+from hierjax.io.images.shard_layout import is_sharded
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import argument, called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
@@ -107,7 +108,9 @@ def read_image_labels(
 
 def challenge_file(config: ImageDataSettings) -> str | None:
     """The training split, if it is a JSON file, whose categories may be a taxonomy."""
-    layouts = _FolderSplits(config, None).locate(config.train_split, True) if config.path else []
+    if not config.path or is_sharded(config):
+        return None
+    layouts = _FolderSplits(config, None).locate(config.train_split, True)
     return layouts[0].path if layouts and layouts[0].format == "inaturalist" else None
 
 
@@ -138,7 +141,7 @@ class _FolderSplits:
         if not os.path.exists(file_of(self._place)):
             raise InputError(f"config.data.path must be a local folder or file, not {config.path}.")
         if config.format:
-            check_choice(config.format, LAYOUTS, "config.data.format")
+            check_choice(config.format, (*LAYOUTS, *FORMATS), "config.data.format")
         self._data = ImageFolder(
             self._place if self._place.is_dir() else self._place.parent, taxonomy
         )
@@ -301,7 +304,7 @@ def _joined(
 def _counted(images: ImageSource, split: str) -> str:
     if not len(images):
         raise InputError(f"The split {split!r} holds no images.")
-    noun = "embeddings" if vector_width(images) else "images"
+    noun = "embeddings" if images.width else "images"
     return f"{len(images):,} {noun} of {len(images.names):,} classes"
 
 
