@@ -26,6 +26,7 @@ from hierjax.config.stored import (
     to_dict,
 )
 from hierjax.config.table import TableConfig
+from hierjax.config.text import TextConfig
 from hierjax.data.holdout.partition import Partition
 from hierjax.errors import InputError, as_flag, listing
 from hierjax.hierarchy import Hierarchy
@@ -35,7 +36,9 @@ from hierjax.storage.code_digests import digest_of_version_2
 from hierjax.storage.formats import RUN
 from hierjax.training.signature import Signature
 
-CONFIGS = {x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig)}
+CONFIGS = {
+    x.task: x for x in (ClassificationConfig, DetectionConfig, HCOCConfig, TableConfig, TextConfig)
+}
 _SCORING = ("scores", "probabilities", "unknown")
 
 _log = logging.getLogger("hierjax")
