@@ -53,8 +53,8 @@ class LabelReading(NamedTuple):
 class LabelReader:
     """Reads labels with any spec. Each class list is read once."""
 
-    def __init__(self, taxonomy: TaxonomySource | None) -> None:
-        self.taxonomy = taxonomy
+    def __init__(self, taxonomy: TaxonomySource | None, *, allow_blank: bool = False) -> None:
+        self.taxonomy, self._allow_blank = taxonomy, allow_blank
         self.knows: Knows = functools.cache(self._knows)
         self._class_list = functools.cache(
             functools.partial(read_names, is_value=self.knows if taxonomy else None)
@@ -77,7 +77,9 @@ class LabelReader:
 
     def read(self, cells: Cells, spec: DataSpec) -> LabelReading:
         columns = [*spec.levels, spec.label]
-        written = written_labels(cells, columns, spec.separator, self.is_name)
+        written = written_labels(
+            cells, columns, spec.separator, self.is_name, allow_blank=self._allow_blank
+        )
         rows = [row if isinstance(row, tuple) else (row,) for row in written]
         labels = [x for x in dict.fromkeys(itertools.chain(*rows)) if whole(x) != NO_LABEL]
 

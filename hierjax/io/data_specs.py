@@ -40,6 +40,7 @@ class Given:
     Attributes:
       kinds: "number", "category" or "text" for columns whose cells should not decide.
       ranks: The taxonomy's columns, which a table with a column per level has too.
+      is_text: Whether the table is read for a text encoder, as `Layout` describes.
     """
 
     header: GivenHeader = "auto"
@@ -53,13 +54,15 @@ class Given:
     kinds: Mapping[str, str] = dataclasses.field(default_factory=dict)
     ranks: Sequence[str] = ()
     spelling: Spelling = dataclasses.field(default_factory=Spelling)
+    is_text: bool = False
 
 
 def read_labelled(
     path: PathLike, given: Given | None = None, taxonomy: TaxonomySource | None = None
 ) -> LabelledRows:
     """Reads a training table, or refuses with the settings for each of its readings."""
-    given, reader = given or Given(), LabelReader(taxonomy)
+    given = given or Given()
+    reader = LabelReader(taxonomy, allow_blank=given.is_text)
     grid, declared = open_grid(path)
     # A number may name a column by its place, so it is no sign of a header.
     named = {column_key(x) for x in (given.label, given.group, *given.drop) if not is_numeric(x)}
@@ -246,6 +249,7 @@ class _Candidate:
             separator=spec.separator,
             names=labels.name,
             width=len(self.cells.headings) if self.header is None else 0,
+            is_text=self.given.is_text,
         )
         spelling = self.given.spelling
         return read_rows(self.cells, layout, stated, labels.written, spelling, is_new=True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -74,6 +75,8 @@ def fields_of(records: Sequence[Any]) -> dict[str, list[Any]]:
 def _plain(data: Any) -> Any:
     if hasattr(data, "__array__"):
         data = np.asarray(data).tolist()
+    if isinstance(data, os.PathLike):
+        return os.fspath(data)
     if isinstance(data, float):
         return data if math.isfinite(data) else None
     if isinstance(data, Mapping):

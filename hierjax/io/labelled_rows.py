@@ -33,6 +33,8 @@ class Layout:
       separator: What stands between several labels. Empty if there is one per row.
       names: The name for each label that is written as a path, or as a number into a class list.
       width: The number of columns of a table without a header, and else 0.
+      is_text: Whether it is read for a text encoder. Cells then stay as they are written, a label
+        may be left blank, and such rows stay among the others with `NO_LABEL`.
     """
 
     columns: Sequence[str]
@@ -43,6 +45,7 @@ class Layout:
     separator: str = ""
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     width: int = 0
+    is_text: bool = False
 
     @property
     def stated(self) -> dict[str, str]:
@@ -128,7 +131,8 @@ def read_like(
     cells = _open_like(path, layout, [layout.label])
     if not set(map(column_key, layout.levels)) <= set(map(column_key, cells.headings)):
         layout = dataclasses.replace(layout, levels=())  # Names that repeat are refused later.
-    labels = written_labels(cells, [*layout.levels, layout.label], layout.separator, is_name)
+    columns = [*layout.levels, layout.label]
+    labels = written_labels(cells, columns, layout.separator, is_name, allow_blank=layout.is_text)
     return read_rows(cells, layout, layout.stated, labels, spelling or Spelling(), names=names)
 
 
@@ -142,7 +146,9 @@ def read_features(
     return features, cells.lines
 
 
-def written_labels(cells: Cells, columns: Sequence[str], separator: str, is_name: Knows) -> Labels:
+def written_labels(
+    cells: Cells, columns: Sequence[str], separator: str, is_name: Knows, *, allow_blank: bool
+) -> Labels:
     """Each row's labels as text. Several columns give a path, which may end early."""
     written = cells.column(columns[-1])
     if separator:
@@ -150,6 +156,9 @@ def written_labels(cells: Cells, columns: Sequence[str], separator: str, is_name
     if columns[1:]:
         as_path = functools.cache(lambda steps: _as_path(steps, is_name))
         written = list(map(as_path, zip(*map(cells.column, columns), strict=True)))
+    if allow_blank:
+        is_blank = functools.cache(lambda x: x.lower() in MISSING and not (x and is_name(x)))
+        return [NO_LABEL if is_blank(label) else label for label in written]
     if "" in written:
         raise InputError(f"{cells.where(columns[-1], written.index(''))}: no label.")
     return written
@@ -166,7 +175,11 @@ def read_rows(
     is_new: bool = False,
 ) -> LabelledRows:
     """The rows that have a label. A new table's layout gains its kinds and notations here."""
-    features, kinds, notations = cells.features(stated, spelling, is_new=is_new)
+    if layout.is_text:
+        features = np.array([cells.column(name) for name in stated], object).T
+        kinds, notations = dict.fromkeys(stated, "text"), dict[str, str]()
+    else:
+        features, kinds, notations = cells.features(stated, spelling, is_new=is_new)
     if is_new:
         layout = dataclasses.replace(layout, kinds=kinds, notations=notations)
 
@@ -180,6 +193,8 @@ def read_rows(
     weights = cells.column(WEIGHT) if WEIGHT in cells.headings else np.ones(len(found))
     places = np.fromiter((f"{cells.path}:{line}" for line in cells.lines), object)
     rows = LabelledRows(features, found, layout, np.array(weights, float), places)
+    if layout.is_text:
+        return rows
     labelled = np.flatnonzero([label not in (NO_LABEL, (NO_LABEL,)) for label in found.tolist()])
     if not len(labelled):
         raise InputError(f"{cells.path} has no row with a label.")

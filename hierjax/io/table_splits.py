@@ -23,6 +23,7 @@ def find_splits(
     eval_split: str = "",
     *,
     train_on_validation: bool = False,
+    usual: tuple[str, str] = ("test", "val"),
     suffixes: tuple[str, ...] = TABLE_FILES,
 ) -> tuple[list[Any], list[Any], list[Any]]:
     """The files of the training table, of a val table that joins it, and of the one to score.
@@ -30,9 +31,9 @@ def find_splits(
     Args:
       path: A table; a folder with train.csv, val.csv and test.csv, whose names may all start alike,
         as in yeast.train.arff; or such a folder and that start, as in data/yeast.
-      eval_split: "val", "test", "train", "holdout" or a table. Empty is the test table, or else the
-        val table.
+      eval_split: "val", "test", "train", "holdout" or a table. Empty is the first `usual` one.
       train_on_validation: Whether the val table joins the training one, if another is evaluated.
+      usual: The roles of the tables to score by default, in order.
       suffixes: The endings of the files in a folder that count as tables.
     """
     place, role = as_path(path), ROLES.get(eval_split.lower())
@@ -43,7 +44,7 @@ def find_splits(
         files = [file for file in files if file.name.lower().endswith(suffixes)]
         splits = _splits_among(files, start, path)
         files = files if start is None else [*itertools.chain(*splits.values())]
-    evaluation = splits.get("test") or splits.get("val", [])
+    evaluation = splits.get(usual[0]) or splits.get(usual[1], [])
     if eval_split:
         evaluation = splits.get(role, []) if role else [as_path(eval_split)]
         evaluation = [] if eval_split == "holdout" else evaluation

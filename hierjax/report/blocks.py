@@ -43,14 +43,14 @@ class Plot:
 
 @dataclass(frozen=True)
 class Listing:
-    """A table, perhaps with pictures beside each row. A "tree" or a "long" one scrolls.
+    """A table, perhaps with pictures or texts beside each row. A "tree" or a "long" one scrolls.
 
     `abridged` gives a shorter table for a terminal of the given width.
     """
 
     template: ClassVar[str] = "table"
     table: TextTable
-    pictures: Sequence[Sequence[np.ndarray]] = ()
+    pictures: Sequence[Sequence[np.ndarray | str]] = ()
     style: str = "table"
     abridged: Callable[[int], TextTable] | None = None
 

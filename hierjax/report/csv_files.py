@@ -23,6 +23,8 @@ _PLAIN_BYTES, _FILE_BYTES, _FILE_ROWS = 100_000, 600_000, 200_000
 
 def csv_columns(results: Results) -> dict[str, Columns]:
     """The columns of each file that these results can fill."""
+    if not results.num_examples:
+        return {}
     files = {"classes.csv": _class_columns(results), "examples.csv": _example_columns(results)}
     return {name: columns for name, columns in files.items() if columns}
 

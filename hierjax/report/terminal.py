@@ -37,7 +37,8 @@ def print_results(named: Results | Mapping[str, Results]) -> None:
                 console.print(Text(printable(paragraph.title), "bold"))
             for sentence in paragraph.sentences:
                 console.print(Text(printable(sentence)), width=min(console.width, 100))
-        console.print(Text("Ranges in brackets are 95% intervals.", "dim"))
+        if family.baseline.num_examples:
+            console.print(Text("Ranges in brackets are 95% intervals.", "dim"))
         for note in family.notes():
             console.print(Text(printable(note)))
         for listing in (block for block in blocks if isinstance(block, Listing)):
