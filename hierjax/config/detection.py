@@ -136,6 +136,8 @@ class DetectionConfig(GradientConfig):
                 "The parts of a detector that may be custom are config.model, its backbone, "
                 "config.loss and config.optimizer."
             )
+        if self.hierarchy.withhold:
+            raise InputError("config.hierarchy.withhold is for classifiers.")
         if not self.data.short_sides:
             raise InputError("config.data.short_sides needs at least one value.")
 

@@ -1,10 +1,9 @@
-"""Runs beside PyTorch: what DETR gives in `transformers`, and how long that takes.
+"""Runs beside PyTorch: what DETR gives in `transformers`.
 
-python -m tests.compare.detr_side SOURCE BATCH.npz RESULTS.npz [REPEATS]
+python -m tests.compare.detr_side SOURCE BATCH.npz RESULTS.npz
 """
 
 import sys
-import time
 
 import numpy as np
 import torch
@@ -36,7 +35,7 @@ def layer_loss(model, hidden, labels):
 
 
 @torch.no_grad()
-def main(source, batch_file, results_file, repeats="0"):
+def main(source, batch_file, results_file):
     hf.logging.set_verbosity_error()
     batch = dict(np.load(batch_file))
     model = hf.DetrForObjectDetection.from_pretrained(source, use_pretrained_backbone=False).eval()
@@ -47,12 +46,7 @@ def main(source, batch_file, results_file, repeats="0"):
     )
     terms = {name: outputs.loss_dict[name] for name in ("loss_ce", "loss_bbox", "loss_giou")}
     found = {"logits": outputs.logits, "boxes": outputs.pred_boxes, "loss": loss, **terms}
-    seconds = []
-    for _ in range(int(repeats)):
-        start = time.perf_counter()
-        model(**inputs)
-        seconds.append(time.perf_counter() - start)
-    np.savez(results_file, seconds=seconds, **{name: x.numpy() for name, x in found.items()})
+    np.savez(results_file, **{name: x.numpy() for name, x in found.items()})
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ BATCHES = {"small": case.small_batch, "photos": lambda: case.photo_batch((640, 4
 def test_a_padded_batch_gives_the_same_outputs_and_losses(name, tmp_path):
     batch = BATCHES[name]()
     theirs = case.their_results(os.environ["PEERS_ENV"], batch, tmp_path)
-    del theirs["seconds"]
     if name == "small" and os.environ.get("STORE_RESULTS"):
         some = {key: x[:, case.STORED_QUERIES] if x.ndim else x for key, x in theirs.items()}
         np.savez_compressed(case.STORED, **some)

@@ -77,11 +77,11 @@ def our_results(batch):
     }
 
 
-def their_results(peers, batch, folder, repeats=0):
+def their_results(peers, batch, folder):
     files = folder / "batch.npz", folder / "results.npz"
     np.savez(files[0], **batch)
     command = [Path(peers).resolve() / "bin/python", "-m", "tests.compare.detr_side", PUBLISHED]
-    subprocess.run([*command, *files, str(repeats)], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([*command, *files], cwd=Path(__file__).parents[2], check=True)
     return dict(np.load(files[1]))
 
 
