@@ -3,6 +3,7 @@
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.common import GradientConfig
 from hierjax.config.detection import DetectionConfig
+from hierjax.config.text import TextConfig
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.hierarchy import Hierarchy
 from hierjax.training.signature import Signature
@@ -25,6 +26,10 @@ def create_task(
         from hierjax.training.tasks.detection import DetectionTask
 
         return DetectionTask(config, hierarchy, past)
+    if isinstance(config, TextConfig):
+        from hierjax.training.tasks.text import TextTask
+
+        return TextTask(config, hierarchy, past, signature)
     from hierjax.training.tasks.classification import ClassificationTask
 
     assert isinstance(config, ClassificationConfig)
