@@ -11,9 +11,10 @@ import numpy as np
 from hierjax.data.balance import DrawnExamples, balance_classes, balance_coarse
 from hierjax.data.batches import Examples, relabel
 from hierjax.data.features import FeatureExtractor
-from hierjax.data.holdout.partition import Partition, Past, Rules, partition
+from hierjax.data.holdout.partition import Partition, Past, Rules
 from hierjax.data.images import ImageExamples, partition_images, read_images
-from hierjax.data.sources import InputSpec, checked_sources
+from hierjax.data.source_scans import SourcePair
+from hierjax.data.sources import InputSpec
 from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
@@ -65,7 +66,9 @@ class Sources(NamedTuple):
     taxonomy: Callable[[], Any] = lambda: None
 
 
-def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> Sources:
+def open_sources(
+    part: Part, taxonomy: Callable[[], TaxonomySource | None], scan: bytes = b""
+) -> Sources:
     """Calls the `data` part. The `taxonomy` helps to settle how a folder of images is read."""
     if isinstance(part, ImageDataSettings) and not is_custom(part):
         # Called, it would draw its hold-out as for a new run.
@@ -77,10 +80,8 @@ def open_sources(part: Part, taxonomy: Callable[[], TaxonomySource | None]) -> S
         train, evaluation = pair
         is_part = evaluation.source is train.source and len(evaluation) < len(train.source)
         return _image_sources(train, evaluation, is_drawn=is_part or evaluation is train)
-    first, second = checked_sources(pair)
-    return Sources(
-        first, second, functools.partial(partition, first.split, second.split, Rules.of(part))
-    )
+    both = SourcePair(pair, scan)
+    return Sources(both.train, both.evaluation, functools.partial(both.divide, Rules.of(part)))
 
 
 def _has_test_source(sources: object) -> bool:
@@ -138,7 +139,7 @@ class ClassificationData:
 
     @functools.cached_property
     def sources(self) -> Sources:
-        return open_sources(self.part, lambda: self._taxonomy)
+        return open_sources(self.part, lambda: self._taxonomy, self.past.scan)
 
     @functools.cached_property
     def partition(self) -> Partition:

@@ -90,31 +90,21 @@ class FeatureExtractor:
         return all(np.asarray(x).tobytes().hex() == self.checksum for x in stored)
 
     def examples(self, images: Any) -> FeatureExamples:
-        """The features of these examples. Those of the built-in data are cached by content."""
-        if not isinstance(images, ImageExamples):
+        """The features of these examples, which are cached by content where that is known."""
+        source = images.source
+        if isinstance(images, ImageExamples):
+            context = _preprocessing(images)
+            found, labels = identities.of_images(source, images.config.path)
+        elif source.is_steady and source.labels is not None:
+            context, found, labels = [source.spec], source.split.identities, source.labels
+        else:
             return self._uncached(images)
-        if not images.has_pictures:
-            raise InputError(
-                "config.data holds embeddings, which need no backbone. Use the config "
-                "`embeddings`, or set --config.model.backbone=none."
-            )
-        source, config = images.source, images.config
-        preprocessing = (
-            config.image_size,
-            float(config.eval_crop),
-            config.stretch,
-            PIL.__version__,
-            float(config.white_level),
-        )
-        # The digest of an array's content does not tell its shape.
-        layout = isinstance(source, ArrayImages) and (source.images.shape[1:], source.images.dtype)
-        encoder = digest([_VERSION, self.checksum, preprocessing, layout])
-        found, labels = identities.of_images(source, config.path)
 
         def compute(rows: np.ndarray) -> Iterator[np.ndarray]:
             some = dataclasses.replace(images, indices=images.indices[rows])
             return (features for features, _ in self._batches(some))
 
+        encoder = digest([_VERSION, self.checksum, *context])
         keys = found[images.indices, identities.CONTENT]
         features = cached_features(encoder, keys, compute, "image")
         return FeatureExamples(features, relabel(labels[images.indices], images.node_ids))
@@ -151,6 +141,20 @@ class FeatureExtractor:
                 batches.append(batch)
                 bar.update(len(batch[0]))
         return FeatureExamples(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def _preprocessing(images: ImageExamples) -> list[Any]:
+    """All that turns the content of a built-in image into the backbone's input."""
+    if not images.has_pictures:
+        raise InputError(
+            "config.data holds embeddings, which need no backbone. Use the config "
+            "`embeddings`, or set --config.model.backbone=none."
+        )
+    source, config = images.source, images.config
+    crop = config.image_size, float(config.eval_crop), config.stretch
+    # The digest of an array's content does not tell its shape.
+    layout = isinstance(source, ArrayImages) and (source.images.shape[1:], source.images.dtype)
+    return [(*crop, PIL.__version__, float(config.white_level)), layout]
 
 
 def shared_extractor(backbone: str, weights: str) -> FeatureExtractor:

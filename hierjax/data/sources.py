@@ -13,17 +13,20 @@ from hierjax.data.batches import Batch, BatchRequest, relabel
 from hierjax.data.holdout import pictures
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, group_keys
-from hierjax.data.holdout.identities import hash_of, identities
+from hierjax.data.holdout.identities import CONTENT, LABEL, hash_of, identities
 from hierjax.errors import InputError
+from hierjax.io.images.labelled_images import digest
 from hierjax.io.progress import progress
 from hierjax.settings.parts import running
 
 # For each array of an input, by its path in the input, the shape and the type.
 InputSpec = dict[str, dict[str, Any]]
 
+SAMPLE = 500  # The examples of each source that a restart reads.
+
 _STEADY_SAMPLE = 20  # Enough for a random flip to show.
 _COMPARED_VALUES = 256  # Of an input that is no picture.
-_NO_LABEL = (-1, -100)
+_ALSO_NO_LABEL = -100  # Beside -1, as in PyTorch.
 _FORMS = {"name": "a name", "names": "a list of names", "number": "a number"}
 
 
@@ -50,17 +53,19 @@ def shapes_of(spec: InputSpec) -> str:
 
 
 class CheckedSource:
-    """A checked source, whose labels become indices into `classes`.
+    """A checked source, whose labels become indices into `classes`. Call `scan` or `recall` first.
 
     Attributes:
       classes: The source's own `classes`, or else the names that its labels use, sorted.
       label_form: "name", "names" for a list of them, or "number", which may be an array.
       spec: What every input is like.
+      is_steady: Whether an input is the same each time it is read.
       split: Its examples as a hold-out sees them.
       labels: The index into `classes` of each example's label, unless it has several.
     """
 
     files: Sequence[str] = ()
+    labels: np.ndarray | None
 
     def __init__(self, source: Any, purpose: str) -> None:
         self._source, self._where = source, f"The {purpose} source of config.data"
@@ -79,7 +84,14 @@ class CheckedSource:
         self.classes = [] if listed is None else [str(name) for name in listed]
         self.names_are_numbers = listed is None and self.label_form == "number"
         twice = [_hash(self._pair(i // 2 % len(source))[0]) for i in range(2 * _STEADY_SAMPLE)]
-        self._scan(is_steady=twice[::2] == twice[1::2])
+        self.is_steady, self._is_recalled = twice[::2] == twice[1::2], False
+        labels = self._listed_labels if self.kind == "classification" else None
+        labels = labels.tolist() if hasattr(labels, "tolist") else labels
+        # A digest of what the source tells without being read.
+        told = len(self), self.spec, self.label_form, self.classes, self.is_steady
+        self._outline = digest(
+            [told, self._group_keys, isinstance(labels, list | tuple) and labels]
+        )
 
     def __len__(self) -> int:
         return len(self._source)
@@ -104,6 +116,11 @@ class CheckedSource:
     def read(self, index: int) -> tuple[Any, np.ndarray]:
         """An input, and the positions of its label in `classes`, with -1 for no label."""
         inputs, label = self._checked(index)
+        if self._is_recalled and not self._is_as(self.split.identities[index], inputs, label):
+            raise InputError(
+                f"{self._where} has changed at [{index}] since the run began. Restore it, or add "
+                "--accept-changes, which reads all the examples again and goes on with them."
+            )
         return inputs, self._class_indices(label)
 
     def _class_indices(self, label: Any) -> np.ndarray:
@@ -122,25 +139,23 @@ class CheckedSource:
     def _numbers(self) -> np.ndarray:
         return np.array(self.classes, np.int64)
 
-    def _scan(self, *, is_steady: bool) -> None:
+    def scan(self) -> None:
         """Checks every label before training, and finds the classes."""
         used: set[Any] = set()
         contents, labels, singles, samples = [], [], [], []
-        axis = _channel_axis(self.spec)
-        listed = getattr(self._source, "labels", None)
-        is_listed = hasattr(listed, "__len__") and len(listed) == len(self)  # type: ignore[arg-type]
+        axis, listed = _channel_axis(self.spec), self._listed_labels
         for index in progress(
             "Checking the data", len(self), "example", is_aside=True, iterable=range(len(self))
         ):
-            if is_listed and not is_steady:
-                label = self._label(listed[index], index)  # type: ignore[index]
+            if listed is not None and not self.is_steady:
+                label = self._label(listed[index], index)
             else:
                 inputs, label = self._checked(index)
                 contents.append(_hash(inputs))
                 samples.append(_values(inputs) if axis is None else _sketch(inputs, axis))
             is_number = self.label_form == "number"
             used.update(np.unique(label[label >= 0]).tolist() if is_number else label)
-            labels.append(hash_of(label if is_number else repr(sorted(label))))
+            labels.append(_label_hash(label))
             if self.label_form != "names" and not self._label_shape:
                 singles.append(label)
         if not used:
@@ -151,14 +166,43 @@ class CheckedSource:
         if samples:
             stacked = np.stack(samples)
             compared = Rows.of(stacked) if axis is None else pictures.Pictures(lambda: stacked)
-        self.split = Split(
-            identities(contents if is_steady else range(len(self)), None, labels),
-            compared,
-            self._group_keys(),
-            kinds=np.zeros(len(self), np.uint64) if self._label_shape else None,
-            is_steady=is_steady,
-        )
+        found = identities(contents if self.is_steady else range(len(self)), None, labels)
+        self.split = self._split(found, compared)
 
+    def found(self) -> dict[str, np.ndarray]:
+        """What `scan` found, for a later start to `recall`."""
+        return {
+            "outline": np.array(self._outline),
+            "identities": self.split.identities,
+            "classes": np.array(self.classes),
+        } | ({} if self.labels is None else {"labels": self.labels})
+
+    def agrees_with(self, found: Mapping[str, np.ndarray]) -> bool:
+        """Whether a sample of the examples, and all that is known without reading, is the same."""
+        if found["outline"] != self._outline:
+            return False
+        sample = np.unique(np.linspace(0, len(self) - 1, SAMPLE).astype(int)).tolist()
+        return all(self._is_as(found["identities"][i], *self._checked(i)) for i in sample)
+
+    def recall(self, found: Mapping[str, np.ndarray]) -> None:
+        """Takes the place of `scan`."""
+        self.classes, self.labels = found["classes"].tolist(), found.get("labels")
+        self.split, self._is_recalled = self._split(found["identities"], None), True
+
+    def _is_as(self, identity: np.ndarray, inputs: Any, label: Any) -> bool:
+        is_same_input = not self.is_steady or _hash(inputs) == int(identity[CONTENT])
+        return is_same_input and _label_hash(label) == int(identity[LABEL])
+
+    def _split(self, found: np.ndarray, compared: Any) -> Split:
+        kinds = np.zeros(len(self), np.uint64) if self._label_shape else None
+        return Split(found, compared, self._group_keys, kinds=kinds, is_steady=self.is_steady)
+
+    @property
+    def _listed_labels(self) -> Any:
+        listed: Any = getattr(self._source, "labels", None)
+        return listed if hasattr(listed, "__len__") and len(listed) == len(self) else None
+
+    @functools.cached_property
     def _group_keys(self) -> np.ndarray | None:
         if (groups := getattr(self._source, "groups", None)) is None:
             return None
@@ -199,7 +243,7 @@ class CheckedSource:
             raise InputError(f"{has}. A label is a name, a list of names, or whole numbers.")
         if numbers.shape != self._label_shape:
             raise InputError(f"{has}, where [0] has one of shape {self._label_shape}.")
-        numbers = np.where(np.isin(numbers, _NO_LABEL), -1, numbers.astype(np.int64))
+        numbers = np.where(numbers == _ALSO_NO_LABEL, -1, numbers.astype(np.int64))
         count = np.inf if self.names_are_numbers else len(self.classes)
         if (outside := numbers[(numbers < -1) | (numbers >= count)]).size:
             raise InputError(
@@ -207,36 +251,6 @@ class CheckedSource:
                 "its `classes`. They count from 0, and -1 is no label."
             )
         return numbers
-
-
-def checked_sources(sources: Any) -> tuple[CheckedSource, CheckedSource]:
-    """What `config.data` gave, checked."""
-    if not isinstance(sources, tuple | list) or len(sources) != 2:
-        raise InputError(
-            "config.data must give two sources, one to train on and one to evaluate on, but "
-            f"gives {sources!r:.80}."
-        )
-    train = CheckedSource(sources[0], "training")
-    evaluation = train if sources[1] is sources[0] else CheckedSource(sources[1], "evaluation")
-    if not evaluation.split.is_steady:
-        raise InputError(
-            "The evaluation source of config.data gives another input each time it is read, so "
-            "its examples cannot be recognised again, or told from those trained on. Make it "
-            "deterministic, and do what is random in config.augment."
-        )
-    if (train.label_form == "names") != (evaluation.label_form == "names"):
-        raise InputError("One source of config.data gives lists of labels, and the other does not.")
-    if (
-        evaluation.names_are_numbers
-        and train.label_form == "number"
-        and not train.names_are_numbers
-    ):
-        raise InputError(
-            "The evaluation source of config.data needs `classes`, as the training one has."
-        )
-    if train.spec.keys() != evaluation.spec.keys():
-        raise InputError("The two sources of config.data give inputs of different kinds.")
-    return train, evaluation
 
 
 def _form_of(label: Any) -> str:
@@ -271,6 +285,10 @@ def _values(inputs: Any) -> np.ndarray:
     """Evenly spaced values of an input, as a row."""
     row = np.concatenate([np.ravel(leaf).astype(np.float32) for leaf in jax.tree.leaves(inputs)])
     return row[:: -(-len(row) // _COMPARED_VALUES)].copy()
+
+
+def _label_hash(label: Any) -> int:
+    return hash_of(repr(sorted(label)) if isinstance(label, list) else label)
 
 
 def _hash(inputs: Any) -> int:

@@ -13,8 +13,10 @@ from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
+from hierjax.io import write_bytes
 from hierjax.models.weights import ModelDef, Weights, check_shapes, initial_weights
 from hierjax.storage.checkpoints import Tree
+from hierjax.storage.formats import SCAN
 from hierjax.storage.migrations import with_schedule_state
 from hierjax.training.logs import out_of_patience, read_log
 from hierjax.training.run_folder import RunFolder
@@ -89,9 +91,10 @@ def starting_point(
             weights = _starting_weights(config, task, model_def)
             state = jax.device_get(create_train_state(model_def, weights, config))
         task.check_restored(state.weights)
-        with folder.describing(
-            stored, task.hierarchy, task.data.partition.record if steps_left else None
-        ):
+        record = task.data.partition.record if steps_left else None
+        with folder.describing(stored, task.hierarchy, record) as aside:
+            if steps_left and task.data.partition.scan:
+                write_bytes(aside / SCAN, task.data.partition.scan)
             folder.checkpoints.tidy(step)
         return json.loads(checkpoint["unlogged"].tobytes()) if checkpoint else {}
 

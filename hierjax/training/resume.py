@@ -6,11 +6,14 @@ import logging
 import math
 import os
 
+import numpy as np
+
 from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.data.holdout.partition import NEW_RUN, NOTHING_KNOWN, Partition, Past
 from hierjax.errors import warn
 from hierjax.io.resolve import recording
+from hierjax.storage.formats import SCAN
 from hierjax.training.restore import has_steps_left
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import (
@@ -79,6 +82,8 @@ def _resume(
     refuse_unless_accepted(name, changes, accept_changes)
 
     stored, past = StoredRun.of(config), folder.read_past()
+    if steps_left and not accept_changes:
+        past = past._replace(scan=_read_scan(folder))
     task = create_task(folder.with_readable_taxonomy(config), past=past)
     refuse(name, list(hierarchy_differences(folder.read_hierarchy(), task.hierarchy)))
     is_stopped = step < before.config["steps"]
@@ -96,6 +101,16 @@ def _resume(
         sources=before.sources | sources,
         accepted_changes=before.accepted_changes + accepted,
     )
+
+
+def _read_scan(folder: RunFolder) -> bytes:
+    """What the run found when it last read its custom sources in full, on every host."""
+    path = folder.path / SCAN
+    scan = path.read_bytes() if devices.is_main_host() and path.exists() else b""
+    if not (size := devices.ask_main_host(lambda: len(scan))):
+        return b""
+    received = devices.copy_from_main_host(np.frombuffer(scan.ljust(size), np.uint8))
+    return received.astype(np.uint8).tobytes()
 
 
 def _other_data(
