@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class TableData:
     trained_hierarchy: Hierarchy | None = None
     _split_column: str = ""
 
+    _SCORED: ClassVar[tuple[str, str]] = ("test", "val")  # The first of these that is there.
+    _IS_TEXT: ClassVar[bool] = False
+
     @functools.cached_property
     def splits(self) -> Splits:
         """The rows to train on and to evaluate on, and how they were divided."""
@@ -66,9 +69,9 @@ class TableData:
         return train.take(kept), test, divided.narrowed(kept, np.arange(len(test.labels)))
 
     def _table_splits(self) -> Splits:
-        first, second = self._tables() if self.config.path else (_digits(), None)
-        train, split = self._without_group(first)
-        test, other = (train, split) if second in (first, None) else self._without_group(second)
+        first, second = self.tables() if self.config.path else (_digits(), None)
+        train, split = self.without_group(first)
+        test, other = (train, split) if second in (first, None) else self.without_group(second)
         divided = partition(
             split, None if second is None else other, Rules.of(self.config), self.past
         )
@@ -101,7 +104,7 @@ class TableData:
         data = self.config
         return Spelling(decimal=data.decimal, date_order=data.date_order, missing=data.missing)
 
-    def _without_group(self, rows: Any) -> tuple[LabelledRows, Split]:
+    def without_group(self, rows: Any) -> tuple[LabelledRows, Split]:
         """The rows without their column of groups, and the same as a hold-out sees them."""
         keys = None
         if group := self.config.group:
@@ -140,6 +143,7 @@ class TableData:
             self.config.path,
             self.config.eval_split,
             train_on_validation=getattr(self.config, "train_on_validation", False),
+            usual=self._SCORED,
             suffixes=_TABLES_BEFORE_NOTATIONS if is_old else TABLE_FILES,
         )
 
@@ -148,7 +152,7 @@ class TableData:
             return index_of(self.trained_hierarchy).has_name(text)
         return self.taxonomy is not None and self.taxonomy.knows((text,))
 
-    def _tables(self) -> tuple[LabelledRows, LabelledRows | None]:
+    def tables(self) -> tuple[LabelledRows, LabelledRows | None]:
         """The training rows, and the evaluation rows unless they are to be held out."""
         (first, *parts), val_files, test_files = self._files
         whole = self._first_table(first)
@@ -165,7 +169,7 @@ class TableData:
                 "config.data.eval_split."
             )
         elif marked and self.config.eval_split != "holdout":
-            test = marked.pop(role or ("test" if "test" in marked else "val"))
+            test = marked.pop(role or next(x for x in self._SCORED if x in marked))
         train = self._joined([train], val_files, train)
         if test and "val" in marked and getattr(self.config, "train_on_validation", False):
             train = LabelledRows.joined([train, marked["val"]])
@@ -199,6 +203,7 @@ class TableData:
             kinds=dict.fromkeys(data.categories, "category") | dict.fromkeys(data.text, "text"),
             ranks=self.hierarchy.columns,
             spelling=self.spelling,
+            is_text=self._IS_TEXT,
         )
         if not self.trained_on:
             return read_labelled(path, given, self.taxonomy)
