@@ -14,7 +14,8 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 DEFAULT_ACCURACY = 0.95
-_RESAMPLES = 4000
+_RESAMPLES, _MIN_RESAMPLES = 4000, 200
+_RESAMPLED_STEPS = 10**7  # Groups are resampled fewer times if they have many steps.
 
 
 class Steps(NamedTuple):
@@ -173,8 +174,16 @@ class Answers:
 
     def resampled_shares(self, accuracy: float, sample: CalibrationSet) -> dict[str, np.ndarray]:
         """The held-out shares, on other draws of both the calibrating and the scored examples."""
-        safe, random = np.sort(self.safe_thresholds), np.random.default_rng(0)
-        count = sample.size // 2
+        random = np.random.default_rng(0)
+        draw = self._drawn_singly if sample.size == len(sample.groups) else self._drawn_in_groups
+        halves = draw(accuracy, sample, random)
+        return _named(halves.reshape(2, -1, halves.shape[1]).mean(axis=0).T)
+
+    def _drawn_singly(
+        self, accuracy: float, sample: CalibrationSet, random: np.random.Generator
+    ) -> np.ndarray:
+        """The shares [draws, kinds] in a resampled half, at another half's threshold."""
+        safe, count = np.sort(self.safe_thresholds), sample.size // 2
         rank = calibration.safe_rank(count, accuracy, unseen=sample.unseen)
         thresholds = np.ones(2 * _RESAMPLES)
         if rank <= count:
@@ -182,8 +191,24 @@ class Answers:
             quantiles = random.beta(rank, count + 1 - rank, 2 * _RESAMPLES)
             thresholds = safe[np.minimum(quantiles * len(safe), len(safe) - 1).astype(int)]
         shares = self.steps.means(self._kinds, thresholds).clip(0, 1)
-        drawn = random.multinomial(count, shares) / count
-        return _named(drawn.reshape(2, _RESAMPLES, -1).mean(axis=0).T)
+        return random.multinomial(count, shares) / count
+
+    def _drawn_in_groups(
+        self, accuracy: float, sample: CalibrationSet, random: np.random.Generator
+    ) -> np.ndarray:
+        """The same, with each group of related examples drawn as a whole."""
+        safe, count, shares = self.safe_thresholds, sample.size // 2, []
+        resamples = np.clip(_RESAMPLED_STEPS // len(self.holds), _MIN_RESAMPLES, _RESAMPLES // 4)
+        for _ in range(2 * resamples):
+            calibrating, scored = (
+                np.bincount(drawn, minlength=sample.size)[sample.groups]
+                for drawn in random.integers(sample.size, size=(2, count))
+            )
+            threshold = calibration.conformal_quantile(
+                safe.repeat(calibrating), accuracy, count, sample.unseen
+            )
+            shares.append(scored @ self._kinds[self.steps.at(threshold)] / scored.sum())
+        return np.array(shares)
 
 
 def _named(shares: np.ndarray) -> dict[str, np.ndarray]:
@@ -228,11 +253,11 @@ def check_scores(results: Results) -> None:
     """Refuses results that no accuracy can be calibrated on."""
     if "steps/rows" not in results.arrays:
         lack = {
-            "detection": "these are boxes",
+            "detection": "these boxes have one class each. Give the detector's raw scores",
             "multilabel": "these examples have several labels",
             "segmentation": "these examples have a label per pixel",
         }.get(results.kind, "every label is coarse" if "confidence" in results.arrays else "")
         raise InputError(
-            "A guaranteed accuracy is calibrated on a classifier's scores for all classes and one "
+            "A guaranteed accuracy is calibrated on a model's scores for all classes and one "
             f"true label per example, but {lack or 'these predictions have no such scores'}."
         )
