@@ -97,3 +97,37 @@ def tiny_config(detector, folder, *flags):
 def detection_results(ground_truth, results, hierarchy=None):
     """`evaluate_detections` as reports take it."""
     return compare_detectors(ground_truth, [results], hierarchy, BoxOptions())[0]
+
+
+def raw_problem(images, scores="softmax", seed=0):
+    """Ground truth with six objects in each image, and a detector's boxes and probabilities.
+
+    It confuses siblings, and some images are hard as a whole, so their mistakes come together.
+    """
+    rng, parents = np.random.default_rng(seed), ["pet", "pet", "car", "car"]
+    names = zip(["cat", "dog", "van", "bus"], parents, strict=True)
+    truth = {
+        "images": [{"id": image, "width": 400, "height": 400} for image in range(images)],
+        "categories": [
+            {"id": i, "name": x, "supercategory": y} for i, (x, y) in enumerate(names, 1)
+        ],
+        "annotations": [],
+    }
+    outputs = []
+    for image in range(images):
+        labels, sides = rng.integers(4, size=6), rng.integers(20, 110, (6, 2))
+        starts = 130 * np.stack(np.divmod(np.arange(6), 3), axis=1) + rng.integers(8, 16, (6, 2))
+        for label, bbox in zip(labels.tolist(), np.c_[starts, sides].tolist(), strict=True):
+            record = {"image_id": image, "category_id": label + 1, "bbox": bbox, "iscrowd": 0}
+            number = len(truth["annotations"]) + 1
+            truth["annotations"].append(record | {"id": number, "area": bbox[2] * bbox[3]})
+        # Three boxes for each object, and two around nothing.
+        boxes = np.c_[starts, starts + sides].repeat(3, axis=0) + rng.integers(-6, 7, (18, 4))
+        boxes = np.r_[boxes, [[300, 10, 380, 90], [300, 200, 380, 290]]].astype(float)
+        true = np.r_[labels, 0].repeat(3)[:20, None]
+        logits = 2.0 * (true // 2 == np.arange(4) // 2) + 1.5 * (true == np.arange(4))
+        noise = rng.normal(0, rng.choice([0.5, 1.8]), (7, 4)).repeat(3, axis=0)[:20]
+        odds = np.exp(logits + noise + rng.normal(-2, 1.5, (20, 1)))
+        probs = odds / (1 + (odds.sum(axis=1, keepdims=True) if scores == "softmax" else odds))
+        outputs.append({"image_id": image, "boxes": boxes, "probs": probs.astype(np.float32)})
+    return truth, outputs

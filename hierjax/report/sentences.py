@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from hierjax.calibration import examples_needed, why_only_the_root
+from hierjax.detection.objects import FOUND_ABOVE
 from hierjax.evaluation import nodes
 from hierjax.evaluation.bootstrap import NO_INTERVAL, Interval, interval_of_mean, interval_of_ratio
 from hierjax.evaluation.comparison import Comparison
@@ -114,6 +115,28 @@ def of_detector(results: Results) -> Iterator[str]:
         return _interval_of_objects(results, labels != answers, is_inside)
 
     yield from _costliest_branch(results, interval_of_error)
+    yield from _guarantee_of_names(results)
+
+
+def _guarantee_of_names(results: Results) -> Iterator[str]:
+    if (accuracy := results.details.get("accuracy")) is None:
+        return
+    share, sample = f"{100 * accuracy:g}%", CalibrationSet.of(results)
+    if "guarantee/accuracy" not in results.metrics:
+        yield (
+            f"What it would cost to name objects rightly {share} of the time takes at least "
+            f"{2 * examples_needed(accuracy):,} unrelated held-out images in which it finds one, "
+            f"and there are {sample.size:,}."
+        )
+    elif results.metrics["guarantee/threshold"] == 1:
+        yield why_only_the_root(sample.size, accuracy, sample.unseen)
+    else:
+        yield (
+            f"It finds {count_of(len(sample.groups), 'object')} with a probability above "
+            f"{FOUND_ABOVE:g}. To name {share} of those rightly, it must be vague when unsure. Of "
+            f"its names then, {_three_outcomes(results, 'guarantee/')}. That says nothing of "
+            "missed objects, or of boxes around nothing."
+        )
 
 
 def _interval_of_objects(results: Results, rows: np.ndarray, among: np.ndarray) -> Interval:

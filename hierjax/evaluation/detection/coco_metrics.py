@@ -44,9 +44,7 @@ def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
     precision = np.concatenate(precisions, axis=1)  # [IoU, group, area]
     recall = np.concatenate(recalls, axis=1)  # [IoU, group, area, cap]
     per_group = dict(zip(truth.names, map(_mean, precision[..., 0].T), strict=True))
-    groups = list(range(len(truth.categories)))
-    _evaluate(evaluation, catIds=groups, iouThrs=[0.5], maxDets=caps[-1:], **_ALL_AREAS)
-    tide = evaluation.tide_errors()
+    tide = tide_errors(truth, found, caps[-1])
     lvis = {}
     if truth.federation:
         lvis[f"AR{caps[-1]}"] = _mean(recall[:, :, 0, -1])
@@ -67,6 +65,14 @@ def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
         "detections": len(found.scores),
         "groups": len(truth.names),
     }
+
+
+def tide_errors(truth: Annotations, found: ScoredBoxes, cap: int) -> dict[str, Any]:
+    """Under "delta_ap" what each kind of error costs in AP50, and under "counts" its number."""
+    evaluation = _evaluation(truth, _best_of_each_group(found, cap))
+    groups = list(range(len(truth.categories)))
+    _evaluate(evaluation, catIds=groups, iouThrs=[0.5], maxDets=[cap], **_ALL_AREAS)
+    return evaluation.tide_errors()
 
 
 def match_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> CocoMatches:

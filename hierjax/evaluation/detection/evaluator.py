@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from hierjax.detection import Detections
+from hierjax.detection.objects import Objects
 from hierjax.evaluation.detection.coco_files import CocoFiles, ScoredLevel
 from hierjax.evaluation.detection.coco_metrics import match_level, score_level
 from hierjax.evaluation.detection.level_map import LevelMap
 from hierjax.evaluation.detection.mistakes import box_outcomes
+from hierjax.evaluation.detection.naming import FoundObjects
+from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, add_guarantee
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_xywh
 
 _APPROXIMATE = (
     "The levels above 0 are approximate: a results file has lost the boxes and class scores that "
-    "its detector suppressed, so only those that are left could be merged."
+    "its detector suppressed, so only those that are left could be merged. Raw boxes with "
+    "a score for every class give the exact figures."
 )
 _LVIS = (
     "Scored by LVIS's rules: a wrong detection counts only in an image where its class is known "
@@ -32,36 +36,61 @@ _MAX_MATCHES = 100_000  # Per level. Resampling more for an interval would take 
 
 
 class DetectionEvaluator:
-    """Adds up the output of `multilevel_nms`, with boxes in the pixels of the ground truth."""
+    """Adds up what `multilevel_nms` and `find_objects` give, in the pixels of the ground truth."""
 
     def __init__(
-        self, truth: Annotations, nodes: np.ndarray, hierarchy: Hierarchy, max_detections: int
+        self,
+        truth: Annotations,
+        nodes: np.ndarray,
+        hierarchy: Hierarchy,
+        max_detections: int,
+        *,
+        scores: str,
     ) -> None:
         self._truth, self._nodes, self._hierarchy = truth, nodes, hierarchy
         self._max_detections = max_detections
         self._batches: list[list[ScoredBoxes]] = []
+        self._objects = FoundObjects(hierarchy, scores)
 
-    def add(self, indices: np.ndarray, outputs: Sequence[Detections]) -> None:
-        """Takes each level's detections for these images of the ground truth."""
+    def add(self, indices: np.ndarray, outputs: tuple[Sequence[Detections], Objects]) -> None:
+        """Takes each level's detections, and the objects, for these images of the ground truth."""
+        detections, objects = outputs
+        self._objects.add(indices, objects)
         levels = []
-        for level in outputs:
+        for level in detections:
             boxes, scores, labels, valid = map(np.asarray, level)
             images = indices[np.nonzero(valid)[0]]
             xywh = to_xywh(boxes[valid].astype(float))
             levels.append(ScoredBoxes(images, labels[valid], xywh, scores[valid].astype(float)))
         self._batches.append(levels)
 
+    def levels(self) -> list[ScoredLevel]:
+        found = [
+            ScoredBoxes(*map(np.concatenate, zip(*batches, strict=True)))
+            for batches in zip(*self._batches, strict=True)
+        ]
+        return beside_truth(found, self._truth, self._nodes, self._hierarchy)
+
     def result(self) -> Results:
-        levels = []
-        for index, batches in enumerate(zip(*self._batches, strict=True)):
-            found = ScoredBoxes(*map(np.concatenate, zip(*batches, strict=True)))
-            level_map = LevelMap(self._nodes, self._hierarchy, self._hierarchy.levels[index])
-            levels.append((level_map.ground_truth(self._truth), found))
-        levels[0] = with_original_ids(levels[0], self._truth, self._nodes)
-        return as_results(self._hierarchy, levels, self._max_detections, finished=False)
+        results = as_results(self._hierarchy, self.levels(), self._max_detections, finished=False)
+        results.arrays |= self._objects.arrays(self._truth, self._nodes)
+        results.details["scores"] = "softmax"  # Those of the names, given that there is an object.
+        add_guarantee(results, DEFAULT_ACCURACY)
+        return results
 
 
-def with_original_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray) -> ScoredLevel:
+def beside_truth(
+    found: Sequence[ScoredBoxes], truth: Annotations, nodes: np.ndarray, hierarchy: Hierarchy
+) -> list[ScoredLevel]:
+    """Pairs the detections of each level, from 0 up, with the ground truth at that level."""
+    levels = [
+        (LevelMap(nodes, hierarchy, level).ground_truth(truth), boxes)
+        for level, boxes in zip(hierarchy.levels, found, strict=False)
+    ]
+    return [_with_original_ids(levels[0], truth, nodes), *levels[1:]]
+
+
+def _with_original_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray) -> ScoredLevel:
     """Level 0 under the data's original category ids, so that its results fit the user's file."""
     objects, found = level
     original = dict(zip(nodes.tolist(), truth.categories, strict=True))
@@ -78,8 +107,9 @@ def with_original_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray)
 def score_levels(
     levels: Sequence[ScoredLevel], cap: int, *, finished: bool
 ) -> list[dict[str, Any]]:
+    method = "merged" if finished else "aggregated"
     return [
-        score_level(*level, cap) | {"approximate": finished and index > 0}
+        score_level(*level, cap) | {"method": method, "approximate": finished and index > 0}
         for index, level in enumerate(levels)
     ]
 

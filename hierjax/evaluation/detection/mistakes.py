@@ -32,7 +32,7 @@ def box_outcomes(truth: Annotations, found: ScoredBoxes, hierarchy: Hierarchy) -
     """
     objects = np.flatnonzero(~truth.crowd)
     found = found.take(np.argsort(-found.scores, kind="stable")[: len(objects)])
-    partner, nearest, is_ignored = _match(truth, found)
+    partner, nearest, is_ignored = match_boxes(truth, found)
     extra = np.setdiff1d(np.flatnonzero(~is_ignored), partner)
     if truth.federation and len(extra):  # LVIS may just not have labelled the object.
         extra = extra[np.ravel(truth.federation.absent[found.images[extra], found.labels[extra]])]
@@ -67,7 +67,7 @@ def with_pictures_in(folder: PathLike, truth: Annotations) -> Annotations:
     return dataclasses.replace(truth, pictures=pictures, sizes=sizes)
 
 
-def _match(truth: Annotations, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def match_boxes(truth: Annotations, found: ScoredBoxes) -> tuple[np.ndarray, ...]:
     """Each object's detection or -1; and each detection's best IoU, and whether it is ignored.
 
     Detections choose in their order, those of the right class before all others.

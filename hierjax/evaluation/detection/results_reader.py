@@ -49,6 +49,7 @@ class Reading(NamedTuple):
 
     found: ScoredBoxes
     names: list[str]  # The ground truth's classes, and then the detector's others.
+    columns: np.ndarray  # For raw scores, the label of each column.
 
 
 class ResultsReader:
@@ -59,11 +60,18 @@ class ResultsReader:
       truth: Their ground truth.
       index: The taxonomy's, which tells when two names are one class.
       classes: The detector's list of classes, if that is not the ground truth's.
+      skipped: The detector's classes that the user wants left out.
     """
 
     def __init__(
-        self, source: ResultsSource, truth: Annotations, index: LabelIndex, classes: Sequence[str]
+        self,
+        source: ResultsSource,
+        truth: Annotations,
+        index: LabelIndex,
+        classes: Sequence[str],
+        skipped: Collection[str] = (),
     ) -> None:
+        self._skipped = skipped
         self.source, self.truth, self.index, self.classes = source, truth, index, classes
         self.written = functools.cache(lambda format: RESULT_FORMATS[format].read(source))
         self._images, self._labels = (
@@ -85,7 +93,8 @@ class ResultsReader:
         _require(written, xywh[:, 2:] >= 0, f"has a negative size as {spec.box_format}")
         xywh = in_pixels(xywh, spec.box_units, self.truth.sizes[images])
         labels, names = self._labels(spec.results_format, spec.category_ids)
-        return Reading(ScoredBoxes(images, labels, xywh, written.scores), names)
+        labels, columns = np.split(labels, [len(images)])
+        return Reading(ScoredBoxes(images, labels, xywh, written.scores), names, columns)
 
     def true_class(self, name: str) -> int | None:
         """The ground truth's class that a name means, if it has one."""
@@ -121,7 +130,10 @@ class ResultsReader:
         return ""
 
     def _find_labels(self, format: str, way: str) -> tuple[np.ndarray, list[str]]:
+        """The label of each detection and then of any columns, and the names of the labels."""
         written = self.written(format)
+        if (written.raw or written.groups is not None) and way != "from0":
+            raise InputError(f"The classes of {format} results go by their position, from 0.")
         if "" in written.classes:
             raise InputError(f"{written.where(written.classes.index(''))} has no class.")
         if problem := self.unknown_class(written, way):
@@ -130,14 +142,15 @@ class ResultsReader:
             )
         by_name = {name: index for index, name in enumerate(self.truth.names)}
         meanings, label_of = self.meanings(written, way), {}
-        for text in dict.fromkeys(_classes(written, way)):
-            if text == NO_LABEL or not (name := meanings[text]):
+        texts = [*_classes(written, way), *map(str, range(written.num_columns))]
+        for text in dict.fromkeys(texts):
+            if text == NO_LABEL or not (name := meanings[text]) or name in self._skipped:
                 label_of[text] = -1
             elif name not in by_name and (label := self.true_class(name)) is not None:
                 label_of[text] = label
             else:
                 label_of[text] = by_name.setdefault(name, len(by_name))
-        return np.array([label_of[text] for text in _classes(written, way)], int), list(by_name)
+        return np.array([label_of[text] for text in texts], int), list(by_name)
 
     def _find_images(self, format: str, way: str) -> np.ndarray:
         written, truth = self.written(format), self.truth

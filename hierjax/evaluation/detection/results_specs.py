@@ -216,7 +216,7 @@ def _other_boxes(
                 is_round.setdefault(dataclasses.replace(rival, box_units=size), flag)
     is_implausible, hits, fits = evidence.is_implausible(found, truth), len(top.hits(found)[0]), {}
     for rival in is_round:
-        for boxes, _ in _valid(reader, [rival]).values():
+        for boxes, *_ in _valid(reader, [rival]).values():
             is_sensible = is_implausible and rival in plain and evidence.lies_inside(boxes, truth)
             is_sensible = is_sensible and len(top.hits(boxes)[0]) >= hits
             if is_sensible or top.refute_boxes(found, boxes, is_fitted=rival not in plain):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.boxes.annotations import to_xywh
+from hierjax.io.boxes.annotations import to_corners, to_xywh
 
 MAX_FRACTION = 2.0  # A box may stick out of its image, but a larger number is in pixels.
 BOX_FORMATS = {
@@ -41,6 +41,16 @@ def in_pixels(xywh: np.ndarray, units: str, sizes: np.ndarray) -> np.ndarray:
             "lacks. Give the folder of the images with --images."
         )
     return undo_resizing(xywh, resizing, values, sizes)
+
+
+def as_corners(
+    boxes: np.ndarray, box_format: str, units: str, size: np.ndarray, where: str
+) -> np.ndarray:
+    """One image's boxes [..., 4] as corners in its pixels. `size` is its width and height."""
+    xywh = as_xywh(boxes.reshape(-1, 4), box_format)
+    if (xywh[:, 2:] < 0).any():
+        raise InputError(f"{where} has a box with a negative size as {box_format}.")
+    return to_corners(in_pixels(xywh, units, size[None])).reshape(boxes.shape)
 
 
 def parse_units(units: str) -> tuple[str, np.ndarray]:

@@ -3,27 +3,31 @@
 import contextlib
 import functools
 import os
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.hierarchy.matching import whole
+from hierjax.hierarchy.matching import NO_LABEL, whole
+from hierjax.io.arrays import read_arrays
 from hierjax.io.boxes.annotations import box_around, finite_numbers
 from hierjax.io.boxes.box_folder import Folder
 from hierjax.io.boxes.coco import box_of, field, has_box
+from hierjax.io.boxes.image_arrays import ImageOutput, image_outputs, is_levels
 from hierjax.io.boxes.yolo import text_rows
 from hierjax.io.cells import as_number, column_key, parse_numbers
 from hierjax.io.documents import read_json
 from hierjax.io.images.image_folder import is_class_list
 from hierjax.io.table import TABLE_SUFFIXES, Grid
-from hierjax.paths import PathLike, as_path, suffix_of
+from hierjax.paths import PathLike, as_path, open_bytes, suffix_of
 
 Where = Callable[[int], str]  # Where the detection at a place stands in its file.
 
 _COLUMNS = ("input", "label", "probability", "x0", "y0", "x1", "y1")
 _DOCUMENTS = (".json", ".jsonl", ".ndjson")
+_SAMPLED = 100  # Of each image's raw boxes, the best show how all are to be read.
 
 
 class Written(NamedTuple):
@@ -38,10 +42,14 @@ class Written(NamedTuple):
     class_names: Sequence[str] | None = None  # Where the file gives them beside its numbers.
     failed: Sequence[str] = ()  # The images that the detector could not read.
     left_out: Sequence[str] = ()
+    # Of raw scores the detections are a sample, and this has each image's first row and output.
+    raw: Sequence[tuple[int, ImageOutput]] = ()
+    num_columns: int = 0
+    groups: np.ndarray | None = None  # [D, 2] the level and the group, from `multilevel_nms`
 
 
 class ResultsSource:
-    """A file, a folder of text files or parsed JSON, which is read at most once."""
+    """A file, a folder of text files, parsed JSON or arrays, which is read at most once."""
 
     def __init__(self, source: Any) -> None:
         self._source = source
@@ -53,7 +61,21 @@ class ResultsSource:
 
     @functools.cached_property
     def document(self) -> Any:
-        return read_json(self.name) if isinstance(self._source, str | os.PathLike) else self._source
+        if not isinstance(self._source, str | os.PathLike):
+            return self._source
+        return read_arrays(self.name) if suffix_of(self.name) == ".npz" else read_json(self.name)
+
+    @functools.cached_property
+    def outputs(self) -> list[ImageOutput]:
+        """The arrays of each image, if it holds any."""
+        return [] if self.folder or self.is_table else image_outputs(self.document, self.name)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The detector's classes, if stacked arrays list them."""
+        is_listed = self.outputs and self.section("boxes") is not None
+        names = self.section("classes") if is_listed else None
+        return [] if names is None else np.ravel(names).astype(str).tolist()
 
     def section(self, key: str) -> Any:
         return self.document.get(key) if isinstance(self.document, Mapping) else None
@@ -86,6 +108,14 @@ class ResultsSource:
             return [name for name, way in RESULT_FORMATS.items() if way.is_text]
         if self.is_table:
             return ["predict"]
+        if self.outputs:
+            first = self.outputs[0].output
+            return ["levels" if is_levels(first) else "raw" if "probs" in first else "torchvision"]
+        if suffix_of(self.name) == ".npz":
+            raise InputError(
+                f"{self.name} needs the arrays image_ids and boxes, with probs or with scores and "
+                f"labels, and at least one image. It has {', '.join(self.document):.200}."
+            )
         if self.section("detection_categories") is not None:
             has_species = bool(self.section("classification_categories"))
             return ["megadetector-species", "megadetector"] if has_species else ["megadetector"]
@@ -107,6 +137,9 @@ def _has_boxes(path: PathLike) -> bool:
             return first is None or (len(first) > 4 and None not in map(as_number, first[-4:]))
         if source.is_table:
             return any(_has_corners(row.cells) for row in Grid.open(path).top)
+        if suffix_of(path) == ".npz":
+            with open_bytes(path) as file:  # Its list of arrays is quicker to read than they are.
+                return zipfile.is_zipfile(file) and "boxes.npy" in zipfile.ZipFile(file).namelist()
         if suffix_of(path) in _DOCUMENTS:
             formats = source.formats()
             if formats == ["predict"]:
@@ -255,6 +288,58 @@ def _read_lines(source: ResultsSource, *, shape: str) -> Written:
     )
 
 
+def _of_images(parts: Sequence[tuple[ImageOutput, Any, Any, Any]], **fields: Any) -> Written:
+    """From images with their boxes, scores and classes."""
+    images = [image for image, _, scores, _ in parts for _ in range(len(scores))]
+    return _written(
+        np.concatenate([np.empty((0, 5)), *(np.c_[boxes, x] for _, boxes, x, _ in parts)]),
+        [label for *_, labels in parts for label in labels.tolist()],
+        lambda row: images[row].where,
+        image_ids=[image.image_id for image in images],
+        **fields,
+    )
+
+
+def _outputs(source: ResultsSource) -> list[ImageOutput]:
+    if not source.outputs:
+        raise InputError(f"{source.name} holds no array of boxes for any image.")
+    return source.outputs
+
+
+def _read_torchvision(source: ResultsSource) -> Written:
+    return _of_images([(image, *image.detections()) for image in _outputs(source)])
+
+
+def _read_raw(source: ResultsSource) -> Written:
+    parts, raw, count, columns = [], [], 0, 0
+    for image in _outputs(source):
+        boxes, probs = image.raw()
+        if not len(probs):
+            continue
+        if (columns := columns or probs.shape[1]) != probs.shape[1]:
+            raise InputError(f"{image.where}: probs has {probs.shape[1]} columns, not {columns}.")
+        rows = np.argsort(-probs.max(axis=1), kind="stable")[:_SAMPLED]
+        best = probs[rows].argmax(axis=1)
+        sample = boxes[rows, best] if boxes.ndim == 3 else boxes[rows]
+        parts.append((image, sample, probs[rows, best], best))
+        raw.append((count, image))
+        count += len(rows)
+    return _of_images(parts, raw=raw, num_columns=columns)
+
+
+def _read_levels(source: ResultsSource) -> Written:
+    """Only the detections of level 0 have a class."""
+    parts, groups = [], []
+    for image in _outputs(source):
+        if not is_levels(image.output) or len(image.output) != len(source.outputs[0].output):
+            raise InputError(f"{image.where}: every image needs the same levels of multilevel_nms.")
+        for index, level in enumerate(image.output):
+            boxes, scores, labels = image._replace(output=level._asdict()).detections()
+            parts.append((image, boxes, scores, np.where(index, int(NO_LABEL), labels)))
+            groups.append(np.c_[np.full_like(labels, index), labels])
+    return _of_images(parts, groups=np.concatenate(groups))
+
+
 class ResultFormat(NamedTuple):
     """A format, and what it says of boxes and classes. Some say nothing of `category_ids`."""
 
@@ -277,6 +362,21 @@ RESULT_FORMATS = {
         "A JSON list with `image_id`, `category_id`, `score`, and `bbox` or `segmentation`",
         _read_coco,
         *("xywh", "pixels", "ids"),
+    ),
+    "raw": ResultFormat(
+        "For each image, `boxes` before NMS and `probs`, with a column for each class",
+        _read_raw,
+        *("xyxy", "pixels", "from0"),
+    ),
+    "levels": ResultFormat(
+        "In Python, what `multilevel_nms` returns for each image",
+        _read_levels,
+        *("xyxy", "pixels", "from0"),
+    ),
+    "torchvision": ResultFormat(
+        "For each image, `boxes`, `scores` and `labels`",
+        _read_torchvision,
+        *("xyxy", "pixels", "ids"),
     ),
     "predict": ResultFormat(
         "The CSV, workbook or JSON that `hierjax predict` writes for a detector",

@@ -17,8 +17,9 @@ from hierjax.data.detection import DetectionData
 from hierjax.data.frozen_features import FrozenFeatures
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.new_inputs import NewInputs
-from hierjax.detection import Detections, multilevel_nms, nms
+from hierjax.detection import Detections, multilevel_nms
 from hierjax.detection.geometry import box_areas, clip_boxes
+from hierjax.detection.objects import Objects, find_objects
 from hierjax.errors import InputError, listing
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
 from hierjax.hierarchy import Hierarchy
@@ -169,8 +170,8 @@ class DetectionTask:
             f"{width}], but gives {' and '.join(map(part_checks.shape_of, given))}."
         )
 
-    def predict(self, model: Any, batch: Batch) -> tuple[Detections, ...]:
-        """Each level's detections, in the pixels of the original images."""
+    def predict(self, model: Any, batch: Batch) -> tuple[tuple[Detections, ...], Objects]:
+        """Each level's detections and the found objects, in the pixels of the original images."""
         config = self.config.inference
         boxes, probs, sections = self._candidates(model, batch)
         loss = self.config.loss if isinstance(self.config.loss, LossConfig) else LossConfig()
@@ -190,43 +191,38 @@ class DetectionTask:
         for level in jax.vmap(decode)(boxes, probs):
             found = _in_original_pixels(level.boxes, batch)
             levels.append(level._replace(boxes=found, valid=level.valid & (box_areas(found) > 0)))
-        return tuple(levels)
+        return tuple(levels), self._objects(boxes, probs, batch)
 
     def evaluator(self) -> DetectionEvaluator:
-        examples = self.data.evaluation
-        cap = self.config.inference.max_detections
-        return DetectionEvaluator(examples.annotations, examples.nodes, self.hierarchy, cap)
+        examples, cap = self.data.evaluation, self.config.inference.max_detections
+        return DetectionEvaluator(
+            examples.annotations, examples.nodes, self.hierarchy, cap, scores=self._scores
+        )
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         """One answer for each box that probably holds an object."""
-        scores = self._scores
         for name, image in inputs.images(self.config.data.white_level):
             batch = single_image_batch(image, self.config.data)
             boxes, probs = (np.asarray(rows)[0] for rows in apply(self._find_objects, batch))
-            yield from decision.answers_for_boxes(name, boxes, probs, scores)
+            yield from decision.answers_for_boxes(name, boxes, probs, self._scores)
 
-    def _find_objects(self, model: Any, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        """Boxes and their class probabilities after NMS at the root, where all classes are one."""
-        config, is_sigmoid = self.config.inference, self._scores == "sigmoid"
+    def _find_objects(self, model: Any, batch: Batch) -> Objects:
+        boxes, probs, _ = self._candidates(model, batch)
+        return self._objects(boxes, probs, batch)
 
-        def select(boxes: jax.Array, probs: jax.Array) -> tuple[jax.Array, jax.Array]:
-            anything = 1 - jnp.prod(1 - probs, axis=1) if is_sigmoid else probs.sum(axis=1)
-            scores, rows = jax.lax.top_k(anything, min(config.max_candidates, len(probs)))
-            boxes, probs = boxes[rows], probs[rows]
-            if boxes.ndim == 3:
-                boxes = boxes[jnp.arange(len(rows)), probs.argmax(axis=1)]
-            kept, valid = nms(
-                boxes,
-                scores,
-                jnp.zeros_like(rows),
-                iou_threshold=config.iou_threshold,
-                max_detections=config.max_detections,
-            )
-            return boxes[kept], probs[kept] * valid[:, None]
-
-        boxes, probs = jax.vmap(select)(*self._candidates(model, batch)[:2])
+    def _objects(self, boxes: jax.Array, probs: jax.Array, batch: Batch) -> Objects:
+        """The candidates after NMS at the root, in the pixels of the original images."""
+        config = self.config.inference
+        select = functools.partial(
+            find_objects,
+            scores=self._scores,
+            iou_threshold=config.iou_threshold,
+            max_candidates=config.max_candidates,
+            max_detections=config.max_detections,
+        )
+        boxes, probs = jax.vmap(select)(boxes, probs)
         boxes = _in_original_pixels(boxes, batch)
-        return boxes, probs * (box_areas(boxes) > 0)[..., None]
+        return Objects(boxes, probs * (box_areas(boxes) > 0)[..., None])
 
 
 def _in_original_pixels(boxes: jax.Array, batch: Batch) -> jax.Array:
