@@ -17,6 +17,7 @@ from hierjax.outcomes import node_holds, possible_answers
 from hierjax.sharding import sharded_like
 
 _ROUNDING = 1e-9  # 100 * 0.07 is a little more than 7.
+_FEW_EXAMPLES = 5
 _DIGITS = 15  # The decimals of a share that float64 holds exactly.
 
 
@@ -139,25 +140,27 @@ def balanced_weights(
 
     That is 1 over the number of examples of the label. A class without any is usually rare, and
     so hard. It passes its weight to the classes that are about as rare, or else to rarer ones.
+    Among those, the examples of classes with fewer than 5 share their weight equally.
 
     Args:
-        labels: [n] node ids, or -1 for a weight of 0. A coarse label gets the mean weight of the
+        labels: [...] node ids, or -1 for a weight of 0. A coarse label gets the mean weight of the
             examples below it.
         hierarchy: A tree or a DAG.
         training_counts: [K], which tell how rare each class is. By default `labels` tell.
         is_possible: [K], whether each class counts. By default all do.
 
     Returns:
-        [n] weights, for `calibrate_threshold`.
+        [...] weights, for `calibrate_threshold`.
 
     Example:
         >>> import hierjax as hj
         >>> pets = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
-        >>> print(hj.balanced_weights([0, 0, 1], pets))
-        [0.5 0.5 2. ]
+        >>> print(hj.balanced_weights([0, 0, 0, 0, 1], pets))
+        [0.25 0.25 0.25 0.25 2.  ]
     """
     checks.check_hierarchy(hierarchy)
-    labels = checks.check_labels(labels, np.shape(labels)[:1], hierarchy.num_nodes)
+    labels = checks.as_array(labels, "labels")
+    labels = checks.check_labels(labels, labels.shape, hierarchy.num_nodes)
     if training_counts is not None:
         training_counts = checks.check_scores(training_counts, hierarchy, "training_counts")
     is_possible = np.ones(hierarchy.num_classes, bool) if is_possible is None else is_possible
@@ -166,11 +169,12 @@ def balanced_weights(
 
 
 @jax.jit
+@sharded_like("labels", example_axes=0)
 def _balanced_weights(
     labels: jax.Array, hierarchy: Hierarchy, rarity: jax.Array | None, is_possible: jax.Array
 ) -> jax.Array:
     size = hierarchy.num_classes
-    counts = jax.ops.segment_sum(jnp.ones(labels.shape), labels, size) * is_possible
+    counts = jax.ops.segment_sum(jnp.ones(labels.size), labels.ravel(), size) * is_possible
     # Classes share a rank if their counts have as many binary digits, once 1 is added. A rank
     # without examples joins the next rarer one that has some.
     rarity = jnp.frexp(1.0 + (counts if rarity is None else rarity))[1]
@@ -179,6 +183,9 @@ def _balanced_weights(
     joined = jax.lax.cummax(jnp.where(present > 0, jnp.arange(size), jnp.argmax(present > 0)))
     classes = jax.ops.segment_sum(is_possible.astype(counts.dtype), joined[rank], size)
     shares = jnp.sign(counts) * (classes / jnp.maximum(present, 1))[rank]
+    is_few = counts < _FEW_EXAMPLES
+    mass, examples = (jax.ops.segment_sum(x * is_few, rank, size)[rank] for x in (shares, counts))
+    shares = jnp.where(is_few, counts * mass / jnp.maximum(examples, 1), shares)
     mass, examples = (reduce_nodes(x, hierarchy, sum_over) for x in (shares, counts))
     weights = jnp.where(examples > 0, mass / jnp.maximum(examples, 1), 1)
     return jnp.where(labels < 0, 0, weights[labels])

@@ -144,6 +144,14 @@ def confident_set(
     checks.check_hierarchy(hierarchy)
     check_max_nodes(max_nodes)
     probs = checks.check_probabilities(probs, hierarchy)
+    return _confident_set(probs, hierarchy, threshold, max_nodes)
+
+
+@functools.partial(jax.jit, static_argnames="max_nodes")
+@sharded_like("probs")
+def _confident_set(
+    probs: jax.Array, hierarchy: Hierarchy, threshold: jax.Array, max_nodes: int
+) -> jax.Array:
     steps = possible_sets(probs, hierarchy, max_nodes, jnp.ones(hierarchy.num_classes, bool))
     return first_confident(*steps, hierarchy.root, threshold)
 
@@ -153,7 +161,6 @@ def check_max_nodes(max_nodes: object) -> None:
         raise InputError(f"max_nodes is a whole number from 1 to {MAX_NODES}, not {max_nodes!r}.")
 
 
-@jax.jit
 def first_confident(
     steps: jax.Array, limits: jax.Array, root: ArrayLike, threshold: ArrayLike
 ) -> jax.Array:
@@ -197,6 +204,7 @@ def adjust_probabilities(
 
 
 @functools.partial(jax.jit, static_argnames="scores")
+@sharded_like("probs")
 def _adjusted(
     probs: jax.Array, factors: jax.Array, temperature: jax.Array, scores: str
 ) -> jax.Array:

@@ -15,6 +15,7 @@ from hierjax.evaluation.guarantee import CalibrationSet
 from hierjax.evaluation.intervals import design_effect, interval_of, wilson_interval
 from hierjax.evaluation.registry import HEADLINE_METRICS, KINDS, TIDE_ERRORS
 from hierjax.evaluation.results import Results
+from hierjax.report import advice
 from hierjax.report.formatting import capitalised, count_of, level_name
 
 
@@ -46,6 +47,7 @@ def of_classifier(results: Results) -> Iterator[str]:
 
     yield from _costliest_branch(results, interval_of_error, is_weighted=top > 1)
     yield from _guarantee(results)
+    yield from advice.sentences(results)
 
 
 def _guarantee(results: Results) -> Iterator[str]:
