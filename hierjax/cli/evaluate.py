@@ -32,9 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="FILE",
         help="for runs with parts of their own: one for all, or one for each --workdir; "
-        "alone, a detector's config whose model.weights are scored",
+        "or a pretrained detector, such as detr, which a new --workdir then keeps as a run",
     )
     predictions.add_rename(runs)
+    runs.add_argument(
+        "--unseen",
+        type=float,
+        metavar="SHARE",
+        help="the share of inputs from unseen classes to score for (default: that in the data)",
+    )
     parser.add_argument("--output", metavar="DIR", help="where to write the metrics and the report")
     parser.add_argument(
         "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
@@ -49,12 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    is_for_weights = not (args.workdir or args.predictions) and len(args.config or ()) == 1
-    if bool(args.workdir) == bool(args.predictions) and not is_for_weights:
+    has_one_config = len(args.config or ()) == 1 and not args.predictions
+    if bool(args.workdir) == bool(args.predictions) and not has_one_config:
         raise InputError("Give either --workdir DIR or --predictions FILE.")
     predictions.check_calibration(args)
-    if args.rename and not args.workdir:
-        raise InputError("--rename goes with --workdir.")
+    if (args.rename or args.unseen is not None) and not args.workdir:
+        raise InputError(f"{'--rename' if args.rename else '--unseen'} goes with --workdir.")
     if args.predictions:
         if args.overrides or args.config:
             raise InputError(
@@ -65,7 +71,14 @@ def run(args: argparse.Namespace) -> None:
     why = "goes with --predictions. A run folder describes itself."
     predictions.refuse_given(args, predictions.add_arguments, why)
     hardware.set_up(args)
-    (_evaluate_weights if is_for_weights else _evaluate_runs)(args)
+    is_pretrained = has_one_config and not _names_trained_runs(args.workdir or [])
+    (_evaluate_pretrained if is_pretrained else _evaluate_runs)(args)
+
+
+def _names_trained_runs(workdirs: Sequence[str]) -> bool:
+    from hierjax.training.pretrained import is_trained
+
+    return len(workdirs) > 1 or devices.ask_main_host(lambda: any(map(is_trained, workdirs)))
 
 
 def _check_output(args: argparse.Namespace, names: Sequence[str], *, is_changed: bool) -> str:
@@ -79,19 +92,23 @@ def _check_output(args: argparse.Namespace, names: Sequence[str], *, is_changed:
     return output
 
 
-def _evaluate_weights(args: argparse.Namespace) -> None:
-    from hierjax.config.parsing import load_config
-    from hierjax.training.tasks.detection import evaluate_weights
+def _evaluate_pretrained(args: argparse.Namespace) -> None:
+    from hierjax.training import load_config, load_pretrained
 
-    if args.accuracy is not None or args.temperature != 1:
-        raise InputError("--accuracy and --temperature are for a classifier's --workdir or scores.")
     config = load_config(args.config[0], args.overrides)
     predictions.check_output(args, [])
-    results = evaluate_weights(config)
-    overrides = dict(flag.partition("=")[::2] for flag in args.overrides)
-    results.record_origin({"Config": args.config[0], "Weights": config.model.weights}, overrides)
+    pretrained = load_pretrained(config, *args.workdir or ())
+    if args.workdir:
+        args.overrides = []  # They are the run's own settings now.
+        _evaluate_runs(args)
+        return
+    results = pretrained.evaluate(accuracy=args.accuracy, temperature=args.temperature)
+    results.details["scored"] = {"Config": args.config[0], **results.details["scored"]}
+    del results.details["scored"]["Run"]  # Its folder is not kept.
     if devices.is_main_host():
-        predictions.show({PurePath(config.model.weights).stem: results}, args)
+        predictions.show(
+            {PurePath(getattr(config.model, "weights", args.config[0])).stem: results}, args
+        )
 
 
 def _evaluate_runs(args: argparse.Namespace) -> None:
@@ -114,7 +131,9 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
             config = None
         restored = load_run(workdir, config, checkpoint=args.checkpoint, overrides=args.overrides)
         restored = predictions.revised(restored, args)
-        named[name] = restored.evaluate(accuracy=args.accuracy, temperature=args.temperature)
+        named[name] = restored.evaluate(
+            accuracy=args.accuracy, temperature=args.temperature, unseen=args.unseen
+        )
         if args.no_pictures:
             named[name] = named[name].without_pictures()
         is_changed |= bool(restored.changes)
@@ -132,7 +151,7 @@ def _default_output(args: argparse.Namespace, is_changed: bool) -> str:
     if len(args.workdir) > 1:
         return os.path.join(args.workdir[0], "comparison")
     is_usual = args.temperature == 1 and args.accuracy in (None, DEFAULT_ACCURACY)
-    is_usual &= args.hierarchy is None
+    is_usual &= args.hierarchy is None and args.unseen is None
     is_as_trained = is_usual and args.checkpoint == "latest" and not (args.overrides or is_changed)
     return args.workdir[0] if is_as_trained else os.path.join(args.workdir[0], "other-evaluation")
 

@@ -14,6 +14,7 @@ from hierjax.cli import answer_flags, outputs, predictions, score_answers
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
+from hierjax.io.boxes.detections import holds_boxes
 from hierjax.paths import file_of, suffix_of
 from hierjax.training.answers import Answer
 
@@ -57,7 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draw", metavar="DIR", help="write each image here, with its boxes drawn")
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
-    parser.add_argument("--config", metavar="FILE", help="for a run with parts of its own")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="for a run with parts of its own; alone, a pretrained detector",
+    )
     predictions.add_rename(parser)
 
 
@@ -80,10 +85,10 @@ def run(args: argparse.Namespace) -> None:
     form = _format_of(args)
     _check(args)
     drawings = _drawing_paths(args.files, Path(args.draw)) if args.draw else {}
-    if args.workdir:
+    if args.workdir or args.config:
         answers, hierarchy, has_boxes = _of_run(args, drawings)
     else:
-        (answers, hierarchy), has_boxes = score_answers.answers_of(args), False
+        answers, hierarchy, has_boxes = score_answers.answers_of(args)
     shown = with_display_names(answers, hierarchy)
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
     heading = f"Most specific above {threshold:g}"
@@ -116,10 +121,10 @@ def _check(args: argparse.Namespace) -> None:
 
         given.append(split_variant(args.config)[0])
     outputs.check_files(filter(None, [args.output]), given, "--output")
-    if args.workdir:
+    if args.workdir or args.config:
         why = "is for another model's scores. A run folder describes itself."
         predictions.refuse_given(args, score_answers.add_arguments, why)
-    elif not args.hierarchy or args.overrides:
+    elif args.overrides or not (args.hierarchy or holds_boxes(args.files, args.labels or "")):
         raise InputError("Give a run as --workdir DIR or, for a file of scores, --hierarchy FILE.")
     else:
         predictions.refuse_given(args, _add_run_arguments, "goes with --workdir.")
@@ -128,25 +133,30 @@ def _check(args: argparse.Namespace) -> None:
 def _of_run(
     args: argparse.Namespace, drawings: Mapping[str, Path]
 ) -> tuple[list[Answer], Hierarchy, bool]:
+    from hierjax import training
     from hierjax.data.new_inputs import named_images
     from hierjax.devices import keep_compiled
-    from hierjax.training.run import load_run
     from hierjax.training.run_folder import RunFolder
 
-    has_boxes = RunFolder(args.workdir).read_run().task == "detection"
+    has_boxes = not args.workdir or RunFolder(args.workdir).read_run().task == "detection"
     if args.draw and not has_boxes:
         raise InputError(f"--draw is for a detector's boxes, and {args.workdir} is no detector.")
     keep_compiled(min_seconds=0)  # For a few inputs, compiling takes longer than answering.
-    trained = load_run(
-        args.workdir, args.config, checkpoint=args.checkpoint, overrides=args.overrides
-    )
+    if args.workdir:
+        trained = training.load_run(
+            args.workdir, args.config, checkpoint=args.checkpoint, overrides=args.overrides
+        )
+    else:
+        trained = training.load_pretrained(training.load_config(args.config, args.overrides))
     used = outputs.paths_in(trained.config)
     outputs.check_files(filter(None, [args.output]), used, "--output")
     outputs.check_files(drawings.values(), used, "--draw")
     trained = predictions.revised(trained, args)
     choices = answer_flags.keywords(args, trained.hierarchy)
+    # A run on texts would take the names of the files for texts.
+    files = list(map(Path, args.files)) if trained.config.task == "text" else args.files
     answers = trained.predict(
-        args.files, skip_unreadable=True, rank_by=args.rank_by, top_k=args.top_k, **choices
+        files, skip_unreadable=True, rank_by=args.rank_by, top_k=args.top_k, **choices
     )
     if failed := [answer for answer in answers if answer.error]:
         if len(failed) == len(named_images(args.files)):

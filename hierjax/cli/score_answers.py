@@ -8,7 +8,7 @@ import os
 import numpy as np
 
 from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
-from hierjax.cli import answer_flags, predictions
+from hierjax.cli import answer_flags, boxes, predictions
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.comparison import same_levels
 from hierjax.evaluation.predictions import held_out_scores, probabilities_at
@@ -44,10 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibration-embeddings", metavar="FILE", help="the same for the rows of --calibrate-on"
     )
     predictions.add_reading(flags, short_format=False)
+    boxes.add_arguments(parser)
 
 
-def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy]:
+def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]:
+    """The answers, their hierarchy, and whether they are for boxes."""
     _check(args)
+    if boxes.is_for_detector(args, args.files):
+        from hierjax.cli import box_answers
+
+        return *box_answers.answers_of(args), True
     flags = vars(args) | {"images": None, "accuracy": None}
     reading = Options(**{flag.name: flags[flag.name] for flag in dataclasses.fields(Options)})
     loader, is_several = Loader(reading), bool(args.multilabel)
@@ -86,7 +92,7 @@ def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy]:
             failure(answer.input, "Its scores are all 0.") if lacks else answer
             for answer, lacks in zip(decided, is_empty, strict=True)
         ]
-    return answers, hierarchy
+    return answers, hierarchy, False
 
 
 def _check(args: argparse.Namespace) -> None:

@@ -370,9 +370,6 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """[rows, max_nodes]."""
         return np.concatenate([rule(*self._outputs(part)).nodes for part in self._encoded(X)])
 
-    def _confident_nodes(self, X: Any, accuracy: float) -> np.ndarray:
-        return self._nodes(X, self.answer_rule(accuracy=accuracy))[:, 0]
-
     def _labels_of(self, nodes: np.ndarray) -> np.ndarray:
         """Classes as `y` wrote them, and inner nodes by name."""
         inner = self.hierarchy_.names[len(self.classes_) :]

@@ -80,10 +80,6 @@ class Decision:
     def __post_init__(self) -> None:
         check_ranking(self.rank_by, self.top_k)
 
-    @property
-    def threshold(self) -> float:
-        return self.rule.threshold
-
     def answers(self, names: Sequence[str], probs: Any, embeddings: Any = None) -> list[Answer]:
         """One answer per name, from its row of class probabilities. Further rows are padding."""
         if np.ndim(probs) > 2:
@@ -194,11 +190,3 @@ def with_failures(
     flagged = [failure(name, why) for name, why in failed.items()]
     position = {name: index for index, name in enumerate(names)}
     return sorted(answers + flagged, key=lambda answer: position.get(answer.input, 0))
-
-
-def answers_from(
-    names: Sequence[str], probs: Any, hierarchy: Any, decision: Decision, *, scores: str
-) -> list[Answer]:
-    """`Decision.answers`, with the kind of scores given."""
-    rule = dataclasses.replace(decision.rule, scores=scores)
-    return dataclasses.replace(decision, rule=rule).answers(names, probs)

@@ -124,6 +124,8 @@ class NetworkPredictor:
         from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
 
         task, scores = self.task, self.scores
+        if not len((divided := task.data.partition).evaluation):
+            raise InputError(" ".join(divided.notes))
         if revision is None:
             evaluator = task.evaluator()
         elif task.signature.kind == "detection":
@@ -223,7 +225,7 @@ class EstimatorPredictor:
                 "--temperature."
             )
         self.check_backbone()
-        return self.task.evaluate(self.model, *filter(None, [revision])), self.task.data.splits[2]
+        return self.task.evaluate(self.model, revision), self.task.data.splits[2]
 
     def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         for names, *arrays in self.probabilities(inputs):
