@@ -39,13 +39,24 @@ def add_open_world(results: Results, model: AnyModel | None, unseen: float | Non
     """
     if PROBS not in results.arrays or not CalibrationSet.of(results).size:
         return
-    hierarchy, known, new = results.hierarchy, held_out_of(results), unseen_of(results)
-    expected = float(model.unseen) if model else 0.0
+    new, expected = unseen_of(results), float(model.unseen) if model else 0.0
     if new is None and not (unseen or expected >= NOTABLE_SHARE):
         return
     if unseen is None and isinstance(model, UnknownModel):
         unseen = expected if new is None else observed_share(results)
     options = AnswerOptions(unseen=unseen or 0, temperature=results.value(TEMPERATURE) or 1)
+    score_answers(results, held_out_of(results), new, model, options)
+
+
+def score_answers(
+    results: Results,
+    known: HeldOut,
+    new: HeldOut | None,
+    model: AnyModel | None,
+    options: AnswerOptions,
+) -> None:
+    """Adds the "open_world/" metrics for examples of `known` classes and of `new` ones."""
+    hierarchy = results.hierarchy
     make = functools.partial(
         AnswerRule.calibrated, hierarchy, scores=results.details["scores"], unknown=model
     )
@@ -57,7 +68,8 @@ def add_open_world(results: Results, model: AnyModel | None, unseen: float | Non
     ways = {}
     if count >= 2 * examples_needed(accuracy):
         # Each half of the examples is answered at the threshold that the other half calibrates.
-        groups = np.unique(known.groups, return_inverse=True)[1]
+        groups = np.arange(count) if known.groups is None else known.groups
+        groups = np.unique(groups, return_inverse=True)[1]
         halves = np.random.default_rng(0).permutation(count)[groups] % 2
         with _quietly():
             wanted = dataclasses.replace(options, accuracy=accuracy)
@@ -67,7 +79,7 @@ def add_open_world(results: Results, model: AnyModel | None, unseen: float | Non
     plain = make(options) if model else make(dataclasses.replace(options, unseen=None))
     ways[AT_ONE_HALF], novelty = _answers(plain, parts)
 
-    results.metrics[registry.ALLOWED_UNSEEN.name] = unseen or 0.0
+    results.metrics[registry.ALLOWED_UNSEEN.name] = options.unseen or 0.0
     for way, nodes in ways.items():
         add_outcomes(results, way, nodes, labels, is_new)
     for kind, rows in _kinds(labels, is_new, hierarchy):

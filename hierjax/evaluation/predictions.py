@@ -6,13 +6,15 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from hierjax.answering import HeldOut, rows_to_keep
+from hierjax.answering import AnswerOptions, HeldOut, rows_to_keep
 from hierjax.errors import InputError, listing, warn
 from hierjax.evaluation import evidence
 from hierjax.evaluation.classification import ClassificationEvaluator
 from hierjax.evaluation.guarantee import add_guarantee, check_scores
+from hierjax.evaluation.held_out import note_unseen
 from hierjax.evaluation.multilabel import MultilabelEvaluator
-from hierjax.evaluation.registry import TEMPERATURE
+from hierjax.evaluation.open_world import add_outcomes, score_answers
+from hierjax.evaluation.registry import AS_GIVEN, TEMPERATURE
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.evaluation.temperature import TemperatureScaling, rescaled
 from hierjax.io.images.image_files import BRIGHTEST, SUFFIXES, load_image
@@ -22,6 +24,7 @@ from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.readers import MAX_RANKS, Reading
 from hierjax.io.predictions.scores import ORDERS_ONLY, as_batch, as_probabilities, kind_of
 from hierjax.io.predictions.vocabulary import NONE, ROOT
+from hierjax.io.taxonomies.unseen import lowest_known
 from hierjax.label_sets import has_inner_classes
 
 _THUMBNAIL_DRAFT = 192
@@ -68,12 +71,9 @@ def held_out_scores(
     check_scores(results := scoring.of_labels())
     results.notes[:0] = scoring.notes
     kept = rows_to_keep(results.num_examples, len(found.classes))
-    labels = np.full(len(found.values), -1)
-    labels[scoring.file_rows(results)[kept]] = results.arrays["labels"][kept]
-    kind, temperature = kind_of(found, options.scores).name, results.value(TEMPERATURE) or 1.0
-    parts = (block[labels[part] >= 0] for part, block in blocks(found.values))
-    probs = np.concatenate([probabilities_at(part, kind, temperature) for part in parts])
-    return results, HeldOut(probs, labels[labels >= 0]), np.flatnonzero(labels >= 0), found
+    kept = kept[np.argsort(scoring.file_rows(results)[kept])]
+    rows, labels = scoring.file_rows(results)[kept], results.arrays["labels"][kept]
+    return results, HeldOut(scoring.probabilities(rows, results), labels), rows, found
 
 
 def probabilities_at(
@@ -108,8 +108,8 @@ class _Scoring:
         is_trusted = options.trust_order or options.pair_by
         if self.path != labels.file.path and not (is_trusted or options.label_column):
             evidence.check_own_labels(self.paired, self.vocabulary)
-        targets = np.where(self.rows >= 0, self._first_ids(labels)[self.rows], -1)
-        if count := np.sum((targets < 0) & (self.rows >= 0)):
+        targets, self._unseen = (np.where(self.rows >= 0, x[self.rows], -1) for x in self._labels())
+        if count := np.sum((targets < 0) & (self._unseen < 0) & (self.rows >= 0)):
             self.notes.append(
                 f"Left out {count:,} of the examples, whose label is empty, -1 or -100."
             )
@@ -123,16 +123,61 @@ class _Scoring:
             self.notes += evidence.near_chance(*outcomes)
         if options.accuracy is not None:
             add_guarantee(results, options.accuracy)
+        if (self._unseen >= 0).any():
+            self._add_unseen(results)
         return results
 
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each label's node or -1, and for a class that the model lacks, its lowest ancestor."""
+        nodes, selection = self.labels.values[:, 0], self.vocabulary.selection
+        ids, is_lacking = self.ids[nodes], (nodes >= 0) & (self.ids[nodes] < 0)
+        lacking, positions = np.unique(nodes[is_lacking], return_inverse=True)
+        if len(lacking):
+            ids[is_lacking] = lowest_known(selection, lacking, self.hierarchy)[positions]
+        is_unseen = is_lacking & (ids >= self.hierarchy.root)  # Below a class, it is that class.
+        if names := [selection.names[node] for node in np.unique(nodes[is_unseen])]:
+            self.notes.append(f"The model has no class {listing(names)}.")
+        if names and (ids[~is_unseen] < 0).all():
+            raise InputError(f"No label is one of the model's classes. {self.notes[-1]}")
+        return np.where(is_unseen, -1, ids), np.where(is_unseen, ids, -1)
+
+    def _add_unseen(self, results: Results) -> None:
+        """Scores the examples of classes that the model lacks."""
+        new, known = np.flatnonzero(self._unseen >= 0), self.file_rows(results)
+        note_unseen(results, len(new))
+        if not self.found.has_scores:
+            answers = self._first_ids(self.found)[new]
+            answers = np.where(answers < 0, self.hierarchy.root, answers)
+            nodes = np.append(results.arrays["predicted"], answers)
+            labels = np.append(results.arrays["labels"], self._unseen[new])
+            add_outcomes(results, AS_GIVEN, nodes, labels, np.arange(len(nodes)) >= len(known))
+        elif "steps/rows" in results.arrays:
+            kept = rows_to_keep(len(known), len(self.classes))
+            new = new[rows_to_keep(len(new), len(self.classes))]
+            examples = HeldOut(
+                self.probabilities(known[kept], results), results.arrays["labels"][kept]
+            )
+            unseen = HeldOut(self.probabilities(new, results), self._unseen[new])
+            score_answers(results, examples, unseen, None, AnswerOptions())
+
+    def probabilities(self, rows: np.ndarray, results: Results) -> np.ndarray:
+        """Those of some rows of the file, at the temperature of its results."""
+        kind, temperature = (
+            kind_of(self.found, self.options.scores).name,
+            results.value(TEMPERATURE),
+        )
+        is_wanted = np.isin(np.arange(len(self.found.values)), rows)
+        parts = (block[is_wanted[part]] for part, block in blocks(self.found.values))
+        probs = np.concatenate([probabilities_at(part, kind, temperature or 1.0) for part in parts])
+        return probs[np.searchsorted(np.sort(rows), rows)]
+
     def _first_ids(self, reading: Reading) -> np.ndarray:
-        """The id in the hierarchy of each row's first label, or -1 if it has none."""
+        """The id in the hierarchy of each row's first answer, or -1 if it has none."""
         nodes = reading.values[:, 0]
         for row in np.flatnonzero((nodes >= 0) & (self.ids[nodes] < 0))[:1]:
             raise InputError(
                 f"{reading.file.where(row)}: {self.vocabulary.selection.names[nodes[row]]!r} is in "
-                "the taxonomy, but is none of the model's classes. Remove such examples, or leave "
-                "their label empty."
+                "the taxonomy, but is none of the model's classes."
             )
         return self.ids[nodes]
 
@@ -147,6 +192,7 @@ class _Scoring:
     def _of_scores(self, targets: np.ndarray) -> Results:
         options, kind = self.options, kind_of(self.found, self.options.scores)
         self.notes[:0] = kind.notes
+        self._unseen = np.where(kind.is_empty, -1, self._unseen)
         targets = self._without(kind.is_empty, targets, "whose row of scores is empty (all 0)")
         scores = "sigmoid" if kind.name == "sigmoid" else "softmax"
         image_of = _image_finder(self.labels, options.images)

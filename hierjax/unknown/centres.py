@@ -8,10 +8,9 @@ from hierjax.unknown.evidence import Centres
 _MAX_CENTRES, _NUMBERS_IN_ALL = 32, 2**18
 _EXAMPLES_PER_CENTRE = 4
 _DAMPED_AXES = 64
-_DAMPING = 1.0
-_RADIUS = 2.0
+_RADIUS = 2.0  # The typical length of an embedding, beside its last coordinate of 1.
 _ROUNDS = 4
-_REACH = 1.5
+_REACH = 1.5  # Times the greatest length in training.
 
 
 def fit_centres(embeddings: np.ndarray, labels: np.ndarray, num_classes: int) -> Centres:
@@ -48,18 +47,19 @@ def _damping(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rank = min(_DAMPED_AXES, len(residuals) // 4, width)
     if not rank or not residuals.any():
         return np.zeros((1, width), np.float32), np.ones(1, np.float32)
+    # Subspace iteration (Halko et al., 2011), whose cost is linear in the width.
     axes = np.random.default_rng(0).standard_normal((width, min(rank + 16, width)), np.float32)
     for _ in range(3):
         axes = np.linalg.qr(residuals.T @ (residuals @ axes))[0]
     along = residuals @ axes
     variances, rotation = np.linalg.eigh(along.T @ along / len(along))
     variances, axes = variances[-rank:].clip(0), (axes @ rotation[:, -rank:]).T
-    prior = _DAMPING * np.square(residuals).mean()
+    prior = np.square(residuals).mean()
     return axes, np.sqrt((variances[0] + prior) / (variances + prior))
 
 
 def _k_means(points: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[M, K, D] unit centres. A class with fewer than M repeats its first."""
+    """[M, K, D] unit centres. A class with fewer than M repeats their mean."""
     count = len(counts)
     most = int(np.clip(_NUMBERS_IN_ALL // (count * points.shape[1]), 1, _MAX_CENTRES))
     wanted = np.clip(counts // _EXAMPLES_PER_CENTRE, 1, most)

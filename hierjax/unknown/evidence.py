@@ -18,7 +18,6 @@ from hierjax.kernels.reductions import sum_over
 NUM_FEATURES = 5
 NUM_KINDS = 4
 _FLOOR = 1e-30
-NORM = 1
 
 
 class Centres(NamedTuple):
@@ -59,6 +58,17 @@ def cosines(centres: Centres, embeddings: Any) -> tuple[Any, Any]:
     return products.max(0) / length[None], length > centres.reach
 
 
+def without_training(similar: Any, present: Any, closing: Any) -> Any:
+    """The similarities [K, N] as if the embedding had not been trained on the hidden classes.
+
+    Training pushes classes apart, so a hidden class lies farther from the `present` ones than an
+    unseen class would. This closes a share of the gap between the nearest class and those.
+    """
+    xp = jnp if isinstance(similar, jax.Array) else np
+    nearest = xp.where(present, similar, similar.min(0, keepdims=True)).max(0, keepdims=True)
+    return similar + closing * (similar.max(0, keepdims=True) - nearest)
+
+
 def node_features(
     similar: Any, typical: Any, present: Any, hierarchy: Hierarchy
 ) -> tuple[list[Any], Any]:
@@ -86,7 +96,7 @@ def node_features(
     features = [
         xp.ones_like(counts),
         best + xp.log(total) / 4,  # Nearly the greatest.
-        best + xp.log(_sum_under(soft, hierarchy) / sizes**NORM + _FLOOR),  # Of the nearer classes.
+        best + xp.log(_sum_under(soft, hierarchy) / sizes + _FLOOR),  # Of the nearer classes.
         _sum_under(similar * weights, hierarchy) / sizes,
         _sum_under(sharp * typical, hierarchy) / total,  # What is typical of the nearest class.
     ]

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import cosines
+from hierjax.unknown.evidence import cosines, without_training
 from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes
 
 
@@ -66,12 +66,14 @@ def _calibration_examples(
     if isinstance(model, GivenUnknown):
         parts, hidden = [embeddings] * 2, jnp.full_like(labels, hierarchy.root)
     else:
-        near = cosines(model.centres, embeddings.astype(jnp.float32))
+        near, is_far = cosines(model.centres, embeddings.astype(jnp.float32))
         present = model.counts[:, None] > 0
         is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
+        left = present & ~is_own
+        forms = (near, present), (without_training(near, left, model.closing), left)
         parts = [
-            with_classes(model, probs, near, classes, hierarchy, unseen)[0]
-            for classes in (present, present & ~is_own)
+            with_classes(model, probs, (x, is_far), classes, hierarchy, unseen)[0]
+            for x, classes in forms
         ]
         hidden = jnp.where(is_own.any(0), jnp.asarray(known_ancestors(hierarchy))[labels], labels)
     counted = labels >= 0

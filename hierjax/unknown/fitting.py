@@ -15,7 +15,8 @@ _EXAMPLES_IN_ALL, _EXAMPLES_PER_CLASS = 20_000, (4, 256)
 _MIN_TRIALS, _MAX_TRIALS = 4, 1500
 _PRIOR_COUNT = 3  # What is typical of a class starts from so many usual examples.
 _FALSE_ALARMS, _LOWEST_LIMIT = 0.03, 0.15
-_UNIT = 0.5
+_CLOSING = 0.3  # Half of it is typical. Calibration takes the whole, to be safe.
+_UNIT = 0.5  # Of the spread of how far an example's own class stands out.
 _MAX_SHARPNESS = 2
 
 
@@ -24,16 +25,20 @@ def fit_unknown(
     labels: ArrayLike,
     hierarchy: Hierarchy,
     groups: ArrayLike | None = None,
+    *,
+    is_learned: bool = False,
 ) -> UnknownModel | None:
     """Learns how inputs of unseen classes look, by hiding known classes in turn.
 
-    The model keeps up to four centres for each class, and no example. It runs on the host.
+    The model keeps up to 32 centres for each class, and no example. It runs on the host.
 
     Args:
         embeddings: [n, D], of the training examples.
         labels: [n] node ids. Only the examples of a class are used.
         hierarchy: A tree or a DAG.
         groups: [n]. Examples with one value are related, such as the photos of a burst.
+        is_learned: Whether the embeddings come from a network that was trained on these classes.
+            Hiding a class is then optimistic, which a margin makes up for.
 
     Returns:
         The model, or None if the examples are too few. It takes two classes, and four examples
@@ -76,9 +81,10 @@ def fit_unknown(
     near, shuffled = (cosines(first, x)[0] for x in (trials, random.permuted(trials, axis=0)))
     own = near[classes, np.arange(len(classes))]
     unit = np.float32(max(_UNIT * (own - near[present].mean(0)).std(), 0.01))
+    closing = np.float32(_CLOSING if is_learned else 0)
     typical = _typical((own - own.mean()) / unit, classes, count)
     weights, foreign = fit_weights(
-        near / unit, shuffled / unit, *typical, classes, present, hierarchy
+        near / unit, shuffled / unit, *typical, classes, present, closing / 2, hierarchy
     )
     limit = max(np.quantile(foreign, 1 - _FALSE_ALARMS, method="higher"), _LOWEST_LIMIT)
     return UnknownModel(
@@ -86,6 +92,7 @@ def fit_unknown(
         unit=unit,
         typical=typical[0],
         sharpness=_sharpness((near[present] - own) / unit),
+        closing=closing,
         weights=weights,
         limit=np.float32(limit),
         unseen=unseen,

@@ -17,7 +17,7 @@ _PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
 # How much the odds of the root's unknown class, and of the others, are raised. At the same rate
 # of errors, that trades some exact answers for more that place a new class or reject an input.
-_CAUTION = 20.0, 6.0
+_CAUTION = 26.0, 7.0
 
 
 class UnknownModel(NamedTuple):
@@ -28,6 +28,7 @@ class UnknownModel(NamedTuple):
       unit: [], what cosines are divided by to give similarities.
       typical: [K], how much more similar than usual each class's own examples are to it.
       sharpness: [], the factor that makes the similarities logits of the classes.
+      closing: [], the share of a hidden class's gap to the others that is put down to training.
       weights: [kinds, features]. The first row gives the logit of all known classes, and the
         others that of a node's unknown class. The logit of the root's is 0.
       limit: [], the probability of the root's unknown class above which an input is foreign.
@@ -44,6 +45,7 @@ class UnknownModel(NamedTuple):
     unit: Any
     typical: Any
     sharpness: Any
+    closing: Any
     weights: Any
     limit: Any
     unseen: Any

@@ -9,7 +9,13 @@ import numpy as np
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import NUM_FEATURES, NUM_KINDS, kinds_of_nodes, node_features
+from hierjax.unknown.evidence import (
+    NUM_FEATURES,
+    NUM_KINDS,
+    kinds_of_nodes,
+    node_features,
+    without_training,
+)
 from hierjax.unknown.model import FITTED_SHARE
 
 # The trials as they are, without the class, without a larger group, without the whole branch of the
@@ -28,6 +34,7 @@ def fit_weights(
     typical_without: np.ndarray,
     classes: np.ndarray,
     present: np.ndarray,
+    closing: np.float32,
     hierarchy: Hierarchy,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights, and for each example as it is, the probability of the root's unknown class.
@@ -39,6 +46,7 @@ def fit_weights(
       typical_without: [n], that of each example's class, had the example not counted.
       classes: [n], the examples' classes.
       present: [K], whether each class has centres.
+      closing: That of `without_training`.
       hierarchy: A tree or a DAG.
     """
     parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in _SHARES]
@@ -49,7 +57,8 @@ def fit_weights(
         for part, (left, right) in zip(
             parts[:-1], _hidings(classes[block], present, hierarchy), strict=True
         ):
-            part.append(_options(similar[:, block], usual, left, right, hierarchy))
+            near = without_training(similar[:, block], left, closing)
+            part.append(_options(near, usual, left, right, hierarchy))
         at_root = np.ones(len(classes[block]), int)
         parts[-1].append(_options(shuffled[:, block], usual, present[:, None], at_root, hierarchy))
     blocks = [block for part in parts for block in part]
