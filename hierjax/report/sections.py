@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,9 @@ class Section(NamedTuple):
 
 def sections_of(named: NamedResults, *, is_terminal: bool) -> Iterator[tuple[str, list[Row]]]:
     """For results of one family, each heading that has any rows, with those."""
+    if not named.baseline.num_examples:
+        yield "Summary", [[Sentences("", ["The model is trained, and has not been scored."])]]
+        return
     for section in SECTIONS:
         is_wanted = section.in_terminal or not is_terminal
         if is_wanted and named.baseline.family in section.families:
@@ -181,10 +184,11 @@ def _origin(results: Results) -> Rows:
         yield [Fold("Settings", [[settings]])]
 
 
-def _thumbnails(results: Results) -> dict[int, np.ndarray]:
-    if "thumbnails" not in results.arrays:
+def _thumbnails(results: Results, key: str = "thumbnails") -> dict[int, Any]:
+    """The pictures of some examples or, under "thumbnail_texts", their texts."""
+    if key not in results.arrays:
         return {}
-    rows, thumbnails = results.arrays["thumbnail_rows"].tolist(), results.arrays["thumbnails"]
+    rows, thumbnails = results.arrays["thumbnail_rows"].tolist(), results.arrays[key]
     return dict(zip(rows, thumbnails, strict=True))
 
 
@@ -200,7 +204,7 @@ def _confusions(results: Results) -> Rows:
     side = float(np.clip(2.4 + 0.115 * groups, 3.6, 6.2))
     draw = partial(plots.plot_confusion, results, level=level)
     title = f"Confusion at level {level} ({name})" if name else f"Confusion at level {level}"
-    picture_of = _thumbnails(results)
+    picture_of = _thumbnails(results) or _thumbnails(results, "thumbnail_texts")
     pictures = [
         [
             picture_of[row]

@@ -31,17 +31,21 @@ _log = logging.getLogger("hierjax")
 
 
 class Rules(NamedTuple):
-    """The settings `holdout`, `holdout_seed` and `keep_copies` of a config's data."""
+    """The settings `holdout`, `holdout_seed` and `keep_copies` of a config's data.
+
+    With `trains_unlabelled`, a group without any label is never held out.
+    """
 
     share: float = 0.2
     seed: int = 0
     keep_copies: bool = False
+    trains_unlabelled: bool = False
 
     @classmethod
     def of(cls, data: object) -> "Rules":
         """Custom data may have any of these settings, or none."""
         names = ("holdout", "holdout_seed", "keep_copies")
-        values: Any = (getattr(data, name, x) for name, x in zip(names, cls(), strict=True))
+        values: Any = (getattr(data, name, x) for name, x in zip(names, cls()[:3], strict=True))
         return cls(*values)
 
 
@@ -230,8 +234,10 @@ def _hold_out(
     labels = np.zeros(len(train)) if train.classes is None else train.classes
     if past.is_unrecorded:
         return hold_out(labels, rules.share, rules.seed)
+    if rules.trains_unlabelled and (labels < 0).any():
+        is_seen = is_seen | ~groups.holding(np.flatnonzero(labels >= 0))
     if past.donor is None:
-        return hold_out(labels, rules.share, rules.seed, groups.ids)
+        return hold_out(labels, rules.share, rules.seed, groups.ids, is_seen)
     # The earlier run's hold-out comes first, so that the two runs can be compared.
     was_held = past.donor.take(past.donor.roles == HELD_OUT).holds(train.identities)
     return hold_out(labels, rules.share, rules.seed, groups.ids, is_seen, was_held)
