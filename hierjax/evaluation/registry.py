@@ -223,7 +223,7 @@ KINDS = {
     "segmentation": ResultKind(
         TOP1_ERROR, (TOP1_ERROR, *_UNSEEN_METRICS), (ACCURACY, MIOU), "segmentation", "labels"
     ),
-    "detection": ResultKind(AP.at(0), (), _BOX_METRICS, "detection", "objects"),
+    "detection": ResultKind(AP.at(0), GUARANTEE_METRICS, _BOX_METRICS, "detection", "objects"),
 }
 
 

@@ -18,6 +18,7 @@ from hierjax.evaluation.results import Results
 from hierjax.paths import relative_path
 from hierjax.report import metric_tables as tables
 from hierjax.report import plots, sentences
+from hierjax.report.advice import branch_table
 from hierjax.report.blocks import (
     Bars,
     Block,
@@ -248,7 +249,12 @@ def _accuracy_and_severity(named: NamedResults) -> Rows:
 
 
 def _vaguer_answers(named: NamedResults) -> Rows:
+    def branches(name: str) -> Listing:
+        table = partial(branch_table, named[name], name if len(named) > 1 else "")
+        return Listing(table(), abridged=lambda width: table(count=5))
+
     yield map(Listing, tables.answer_tables(named))
+    yield map(branches, list(named)[:_MAX_DESCRIBED])
 
 
 def _open_world(named: NamedResults) -> Rows:

@@ -92,7 +92,9 @@ class EvalLoop:
             found = _first_rows((outputs["embeddings"], outputs["labels"]), len(indices))
             parts.append((*found, groups[indices]))
         embeddings, labels, groups = map(np.concatenate, zip(*parts, strict=True))
-        model = fit_unknown(embeddings, labels, task.hierarchy, groups, is_learned=task.learns_embeddings)
+        model = fit_unknown(
+            embeddings, labels, task.hierarchy, groups, is_learned=task.learns_embeddings
+        )
         return model and model._replace(unseen=np.float32(share))
 
     def _predictions(
