@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 
 from hierjax.config.classification import ClassificationConfig, ClassifierConfig
-from hierjax.data.batches import BatchRequest, Examples, relabel
-from hierjax.data.features import FeatureExamples
+from hierjax.config.text import TextConfig
+from hierjax.data.batches import BatchRequest, Examples
+from hierjax.data.class_names import Evidence
 from hierjax.data.holdout.partition import NEW_RUN
 from hierjax.data.tables import TableData
 from hierjax.errors import InputError
 from hierjax.estimators.column_encoder import Encoding
-from hierjax.estimators.labels import nodes_of
-from hierjax.hierarchy import Hierarchy
+from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.column_kinds import as_cells
 from hierjax.io.documents import read_json
+from hierjax.io.labelled_rows import LabelledRows
 from hierjax.settings.schema import copy_config
+from hierjax.training.review.folds import NO_HINTS, Hints
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.signature import Signature
-from hierjax.training.tasks.classification import ClassificationTask
+from hierjax.training.tasks.create import create_task
 
 _MAX_PIXEL_VALUES = 4096  # An image with no more than this is compared by its pixels.
 _SHOWN_CELLS = 8
-_DATA = "The data"
+_UNKNOWN = -2
 
 _log = logging.getLogger("hierjax")
 
@@ -40,6 +42,7 @@ class Reviewed:
       features: A row for each, encoded and scaled.
       labels: Node ids, with -1 for none.
       groups: Related examples have the same number.
+      hints: What else there is to learn from. Its own rows come last in `features`.
       picture: Gives an example's pixels, if they are pictures.
       text: Gives its text or its first cells, if it has any.
     """
@@ -49,6 +52,7 @@ class Reviewed:
     features: Any
     labels: np.ndarray
     groups: np.ndarray
+    hints: Hints = NO_HINTS
     picture: Callable[[int], np.ndarray] | None = None
     text: Callable[[int], str] | None = None
 
@@ -75,42 +79,81 @@ def read_examples(folder: RunFolder, config: Any, *, with_evaluation: bool) -> R
 def _of_network(
     config: ClassificationConfig, hierarchy: Hierarchy, signature: Signature, with_evaluation: bool
 ) -> Reviewed:
-    config = copy_config(config)
-    model = config.model
-    is_pretrained = isinstance(model, ClassifierConfig) and model.weights
-    if is_pretrained and not model.frozen and model.backbone not in ("none", "small_cnn"):
-        _log.info("The trained backbone knows its labels by heart, so the pretrained one is used.")
-        model.frozen = True
-    data = ClassificationTask(config, hierarchy, signature=signature).data
-    divided = data.partition
-    parts = [("train", data.sources.train, divided.train, divided.training_groups, data.unweighted)]
-    if with_evaluation or divided.is_held_out:
-        name = "train" if divided.is_held_out else "evaluation"
-        scored = data.sources.evaluation, divided.evaluation, divided.groups, data.evaluation
-        parts.append((name, *scored))
+    task: Any = create_task(_frozen(config), hierarchy, signature=signature)
+    sources, divided = task.data.sources, task.data.partition
+    if not len(divided.train):
+        raise InputError("This run has no training data. Name some with --config.data.path=PATH.")
+    sides = [("train", sources.train, divided.train, divided.training_groups)]
+    if (with_evaluation or divided.is_held_out) and len(divided.evaluation):
+        split = "train" if divided.is_held_out else "evaluation"
+        sides.append((split, sources.evaluation, divided.evaluation, divided.groups))
 
-    inputs, labels, owners = [], [], []
-    for split, source, indices, _, _ in parts:
-        node_ids = nodes_of(list(source.classes), hierarchy, _DATA)
-        labels.append(relabel(source.labels[indices], node_ids))  # type: ignore[index]
-        places = _places(source)
-        inputs += [str(places[i]) if len(places) else f"{split}:{i}" for i in indices.tolist()]
-        examples = source.examples(indices, node_ids, hierarchy.num_classes)
-        owners += [(examples, position) for position in range(len(indices))]
+    parts, inputs, labels, groups = [], [], [], []
+    for split, source, indices, group_of in sides:
+        node_ids = _nodes(source.classes, hierarchy)
+        nodes = np.append(node_ids, -1)[source.labels[indices]]
+        kept, places = _known(nodes), _places(source)
+        parts.append(source.examples(indices[kept], node_ids, hierarchy.num_classes))
+        inputs += [str(places[i]) if len(places) else f"{split}:{i}" for i in indices[kept]]
+        labels.append(nodes[kept])
+        groups.append(group_of[kept])
 
     def picture(index: int) -> np.ndarray:
-        examples, position = owners[index]
-        return examples.picture(position)
+        part, position = (0, index) if index < len(parts[0]) else (1, index - len(parts[0]))
+        return parts[part].picture(position)
 
-    features = np.concatenate([_features(part[-1]) for part in parts])
+    text, hints = None, NO_HINTS
+    if isinstance(config, TextConfig):
+        texts = [text for part in parts for text in part.texts]
+        evidence, count = task.data.evidence, len(divided.train)
+        text, hints = texts.__getitem__, _hints(evidence, labels[0], len(texts))
+        blocks = [task.extractor.cached(texts)[:], evidence.features[count:]]
+    elif task.extractor is not None:
+        blocks = [task.extractor.examples(part).features for part in parts]
+    else:
+        blocks = [*map(_values, parts)]
+    features = np.concatenate([block for block in blocks if len(block)])
     return Reviewed(
         hierarchy,
         inputs,
         _encoded(features, ["number"] * features.shape[1]),
         np.concatenate(labels),
-        np.concatenate([groups for _, _, _, groups, _ in parts]),
-        picture if owners[0][0].has_pictures else None,
+        np.concatenate(groups),
+        hints,
+        picture if parts[0].has_pictures else None,
+        text,
     )
+
+
+def _frozen(config: ClassificationConfig) -> ClassificationConfig:
+    """The config, with its backbone as it was pretrained if it has one."""
+    model: Any = (config := copy_config(config)).model
+    is_pretrained = isinstance(model, ClassifierConfig) and model.weights
+    is_pretrained = is_pretrained and str(model.backbone).startswith(("resnet", "vit"))
+    if (is_pretrained or isinstance(config, TextConfig)) and not model.frozen:
+        _log.info("The trained backbone knows its labels by heart, so the pretrained one is used.")
+        model.frozen = True
+    return config
+
+
+def _hints(evidence: Evidence, labels: np.ndarray, count: int) -> Hints:
+    """What a text run trains on besides `labels`. Its names' rows follow the `count` examples."""
+    rows, nodes, weights = (x[np.sum(labels >= 0) :] for x in evidence[1:])
+    return Hints(np.where(rows < len(labels), rows, rows - len(labels) + count), nodes, weights)
+
+
+def _nodes(names: Sequence[str], hierarchy: Hierarchy) -> np.ndarray:
+    """The node of each name, or `_UNKNOWN` if the run's hierarchy lacks it."""
+    index, nodes = index_of(hierarchy), np.full(len(names), _UNKNOWN)
+    known = [position for position, name in enumerate(names) if index.candidates(name)]
+    nodes[known] = index.nodes([names[position] for position in known], quiet=True)
+    return nodes
+
+
+def _known(nodes: np.ndarray) -> np.ndarray:
+    if count := np.sum(nodes == _UNKNOWN):
+        _log.info("Left out %d example(s) of classes that the run was not trained on.", count)
+    return np.flatnonzero(nodes != _UNKNOWN)
 
 
 def _places(source: Any) -> Sequence[str]:
@@ -119,10 +162,8 @@ def _places(source: Any) -> Sequence[str]:
     return getattr(origin, "paths", getattr(origin, "places", ()))
 
 
-def _features(examples: Examples) -> np.ndarray:
-    """A frozen backbone's features, or else the inputs themselves."""
-    if isinstance(examples, FeatureExamples):
-        return examples.features
+def _values(examples: Examples) -> np.ndarray:
+    """The inputs themselves, as rows."""
     first = examples.load(BatchRequest(np.zeros(1, int)))["inputs"]
     if not isinstance(first, np.ndarray) or first.dtype.kind == "i":
         raise InputError(
@@ -142,15 +183,14 @@ def _features(examples: Examples) -> np.ndarray:
 def _of_table(data: TableData, hierarchy: Hierarchy, with_evaluation: bool) -> Reviewed:
     """The rows of an estimator's run, and those of its files that have no label."""
     train, test, divided = data.splits
-    parts = [(train, divided.training_groups)]
+    whole, groups = train, divided.training_groups
     if with_evaluation or divided.is_held_out:
-        parts.append((test, divided.groups))
-    unlabelled = list(dict.fromkeys(rows for part, _ in parts for rows in part.unlabelled))
-    tables = [*(rows for rows, _ in parts), *unlabelled]
+        whole, groups = LabelledRows.joined([train, test]), np.append(groups, divided.groups)
+    names, name_of = np.unique(whole.labels, return_inverse=True)
+    kept = _known(labels := _nodes(names.tolist(), hierarchy)[name_of])
+    tables = [whole.take(kept), *whole.unlabelled]
     cells = np.concatenate([x.features[:, [*map(x.columns.index, train.columns)]] for x in tables])
-    labels = np.concatenate([nodes_of(x.labels.tolist(), hierarchy, _DATA) for x, _ in parts])
-    groups = np.concatenate([groups for _, groups in parts])
-    missing = np.arange(len(cells) - len(labels))
+    missing = np.arange(len(cells) - len(kept))
     is_text = [train.kinds.get(name) == "text" for name in train.columns]
     shown = np.flatnonzero(is_text) if any(is_text) else np.arange(len(is_text))[:_SHOWN_CELLS]
 
@@ -164,8 +204,8 @@ def _of_table(data: TableData, hierarchy: Hierarchy, with_evaluation: bool) -> R
         hierarchy,
         [str(place) for rows in tables for place in rows.places],
         _encoded(cells, list(train.layout.stated.values())),
-        np.append(labels, np.full_like(missing, -1)),
-        np.append(groups, -1 - missing),
+        np.append(labels[kept], np.full_like(missing, -1)),
+        np.append(groups[kept], -1 - missing),
         text=text,
     )
 

@@ -1,7 +1,7 @@
 """Out-of-fold logits: each example's come from a network that never saw it or its relatives."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 FOLDS = 5
+
+
+class Hints(NamedTuple):
+    """Rows of features to train on under labels that nobody gave: classes' names, and guesses."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+NO_HINTS = Hints(np.arange(0), np.arange(0), np.zeros(0))
 
 
 def draw_folds(labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
@@ -45,7 +56,13 @@ class Folds:
 
     @classmethod
     def train(
-        cls, features: Any, labels: np.ndarray, groups: np.ndarray, hierarchy: Hierarchy, seed: int
+        cls,
+        features: Any,
+        labels: np.ndarray,
+        groups: np.ndarray,
+        hierarchy: Hierarchy,
+        seed: int,
+        hints: Hints = NO_HINTS,
     ) -> "Folds":
         """`labels` are node ids, with -1 for none. Examples of one group share a fold."""
         rows = np.flatnonzero(labels >= 0)
@@ -54,15 +71,22 @@ class Folds:
         np.add.at(counts, (fold_of[rows], ids), 1)
         seen = (counts.sum(axis=0) - counts) @ sets.ancestors(hierarchy)
         is_judged = (labels >= 0) & (seen[fold_of, labels] > 0)
-        if len(np.unique(labels[is_judged])) < 2:
+        if len(np.unique(labels[is_judged])) < 2 and not len(hints.rows):
             raise InputError(
                 "A review learns from the other examples, so it takes two labels or more that each "
                 "have unrelated examples. Label more examples, or check config.data.group."
             )
-        numbered = np.unique(groups[rows], return_inverse=True)[1]
-        examples = WeightedRows(features[rows], ids, balance_coarse(ids, hierarchy), numbered)
+        given = rows, ids, balance_coarse(ids, hierarchy)
+        rows, ids, weights = map(np.append, given, hints)
+        # A row that is no example lies in no fold, and in a group of its own.
+        spare = np.arange(features.shape[0] - len(labels))
+        folds = np.append(fold_of, np.full_like(spare, -1))[rows]
+        related = np.append(groups, groups.max() + 1 + spare)[rows]
+        examples = WeightedRows(
+            features[rows], ids, weights, np.unique(related, return_inverse=True)[1]
+        )
         loss = OneLabel(hierarchy, (1.0,), bool((ids >= hierarchy.num_classes).any()))
-        trained = [np.flatnonzero(fold_of[rows] != fold) for fold in range(FOLDS)]
+        trained = [np.flatnonzero(folds != fold) for fold in range(FOLDS)]
         networks = train_folds(examples, trained, loss, HierarchicalClassifier(), seed)
         return cls(features, fold_of, networks, is_judged)
 

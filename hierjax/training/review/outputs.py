@@ -54,21 +54,26 @@ class Review:
     @classmethod
     def of(cls, examples: Reviewed, seed: int = 0) -> "Review":
         labels, hierarchy = examples.labels, examples.hierarchy
-        folds = Folds.train(examples.features, labels, examples.groups, hierarchy, seed)
+        folds = Folds.train(
+            examples.features, labels, examples.groups, hierarchy, seed, examples.hints
+        )
         ranking = rank_examples(folds.logits, labels, folds.is_judged, hierarchy)
         distinct = {(examples.inputs[x.example], x.reason): x for x in ranking.findings}
         counts = collections.Counter(reason for _, reason in distinct)
         summary = [
             f"Of {count_of(len(labels), 'example')}, the label is probably wrong for "
             f"{counts[WRONG]:,}, and doubtful for {counts[DOUBTFUL]:,} more.",
-            f"Models that never saw an example agree with {ranking.agreement:.0%} of the labels.",
+            "No label could be checked, so the probabilities are not calibrated."
+            if ranking.agreement is None
+            else f"Models that never saw an example agree with {ranking.agreement:.0%} of the "
+            "labels.",
         ]
         if counts[COARSE] or counts[MISSING]:
             summary.append(
                 f"There are suggestions for {counts[COARSE]:,} coarse and {counts[MISSING]:,} "
                 "missing label(s)."
             )
-        if unjudged := int(((labels >= 0) & ~folds.is_judged).sum()):
+        if folds.is_judged.any() and (unjudged := ((labels >= 0) & ~folds.is_judged).sum()):
             summary.append(
                 f"{unjudged:,} label(s) could not be checked, since no unrelated example has them."
             )

@@ -49,7 +49,7 @@ class Ranking:
     """The findings, and the share of the judged labels that hold their example's best class."""
 
     findings: list[Finding]
-    agreement: float
+    agreement: float | None
 
 
 def rank_examples(
@@ -70,7 +70,9 @@ def rank_examples(
     is_judged = is_judged & (size[nodes] < hierarchy.num_classes)
     step = max(_CELLS_PER_BLOCK // hierarchy.num_nodes, 256)
     sample = np.random.default_rng(0).permutation(np.flatnonzero(is_judged))[:step]
-    scale, wrong_share = _fit_noise(logits_of(sample), nodes[sample], hierarchy)
+    scale, wrong_share = 1.0, 0.0
+    if len(sample):
+        scale, wrong_share = _fit_noise(logits_of(sample), nodes[sample], hierarchy)
 
     blocks = np.split(np.arange(len(nodes)), range(step, len(nodes), step))
     summaries = (_summarise(scale * logits_of(rows), nodes[rows], hierarchy) for rows in blocks)
@@ -98,7 +100,8 @@ def rank_examples(
     columns = np.array(REASONS)[reasons], suggestions, probabilities, of_label, distances
     listed = order[reasons[order] >= 0]
     rows = zip(listed.tolist(), *(column[listed].tolist() for column in columns), strict=True)
-    return Ranking([Finding(*row) for row in rows], float(agrees[is_judged].mean()))
+    agreement = float(agrees[is_judged].mean()) if len(sample) else None
+    return Ranking([Finding(*row) for row in rows], agreement)
 
 
 def _summarise(
