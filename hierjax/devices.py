@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -94,11 +95,19 @@ def copy_from_main_host(tree: T) -> T:
 
 def pmap(function: Callable[..., Any], *, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
     """Runs `function` on every device of every host, on replicated or sharded arguments."""
-    mapped = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+    mapped = _pmap_weakly(function, axis_name=AXIS, donate_argnums=donate)
     if jax.device_count() == 1 or jax.default_backend() != "cpu":
         return mapped
     # CPU devices share a few threads, so collectives of overlapping steps can block each other.
     return lambda *args: jax.block_until_ready(mapped(*args))
+
+
+def _pmap_weakly(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.pmap`, whose cache would otherwise keep `function` alive for good, with a run's data."""
+    proxy = weakref.proxy(function)
+    mapped: Any = jax.pmap(lambda *args: proxy(*args), **options)
+    mapped.function = function
+    return mapped
 
 
 def pmean(tree: T) -> T:
@@ -155,7 +164,7 @@ def map_over_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
     """Splits the first axis of every argument over the local devices, and rejoins the results."""
     if jax.local_device_count() == 1:
         return jax.jit(function)
-    mapped = jax.pmap(function, devices=jax.local_devices())
+    mapped = _pmap_weakly(function, devices=jax.local_devices())
 
     def call(*args: Any) -> Any:
         results = jax.device_get(mapped(*jax.tree.map(_split, args)))

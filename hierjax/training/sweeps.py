@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
 import math
@@ -248,6 +249,7 @@ def _mark_folder(top: Path) -> None:
 def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> None:
     """Records a failure so that the sweep goes on. A signal to stop is no failure."""
     run.error_file.unlink(missing_ok=True)
+    gc.collect()  # The last run's data are in reference cycles, which could linger for many runs.
     try:
         run.results = work(run.config, run.folder)
         if run.results:

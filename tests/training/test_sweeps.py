@@ -4,6 +4,7 @@ import io
 import json
 import math
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from rich.console import Console
 
 from hierjax import InputError, load_hierarchy
 from hierjax.cli import main
+from hierjax.data import classification
 from hierjax.evaluation import Results
 from hierjax.report.plots import plot_error_severity
 from hierjax.report.sweep_summary import Summary, print_summary, save_summary, sweep_tables
@@ -238,3 +240,16 @@ def test_custom_data_without_a_test_split_are_refused_before_any_run(tmp_path):
     with pytest.raises(InputError, match="give three sources"):
         sweep(lambda _: tiny(), tmp_path, test_split="test")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_lets_go_of_each_runs_data(vectors, tmp_path, monkeypatch):
+    opened, alive, open_sources = [], [], classification.open_sources
+
+    def noted(*args):
+        alive.append(sum(source() is not None for source in opened))
+        opened.append(weakref.ref((sources := open_sources(*args)).train))
+        return sources
+
+    monkeypatch.setattr(classification, "open_sources", noted)
+    sweep("embeddings", tmp_path, seeds=2, overrides=tiny_flags(vectors))
+    assert alive == [0, 0]
