@@ -10,7 +10,7 @@ import numpy as np
 from hierjax.estimators import network
 from hierjax.hcoc.tree import Node
 
-_LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
+LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
 
 # Takes nodes and the rows of each. Gives each node's log-activations, log a [rows, K].
 LogActivations = Callable[[list[Node], list[np.ndarray]], list[np.ndarray]]
@@ -59,8 +59,8 @@ def run_tree(
                 answers[index] = log_probs if as_log else np.exp(log_probs, out=log_probs)
                 continue
             activations = np.exp(log_probs, out=log_probs)
-            competence = _competence(node, activations, inference.competence)
-            evaluated = _evaluated(node, activations, competence, inference.rule)
+            competence = competence_of(node, activations, inference.competence)
+            evaluated = evaluated_clusters(node, activations, competence, inference.rule)
             pending.append((index, activations, competence, evaluated))
             for child, selected in zip(node.children, evaluated.T, strict=True):
                 if child is not None and selected.any():
@@ -85,25 +85,27 @@ def run_tree(
     return Output(answers[top], nodes_run)
 
 
-def _competence(node: Node, activations: np.ndarray, measure: str) -> np.ndarray:
+def competence_of(node: Node, activations: np.ndarray, measure: str) -> np.ndarray:
     """w_l(x) [rows, L], up to a factor per row that `_normalise` removes."""
     if measure == "sum":
         return activations @ node.clusters.astype(activations.dtype)
-    return np.stack([activations[:, members].max(axis=1) for members in node.clusters.T], axis=1)
+    peaks = [activations[:, np.flatnonzero(members)].max(axis=1) for members in node.clusters.T]
+    return activations.__array_namespace__().stack(peaks, axis=1)
 
 
-def _evaluated(
+def evaluated_clusters(
     node: Node, activations: np.ndarray, competence: np.ndarray, rule: str
 ) -> np.ndarray:
-    """[rows, L]: the clusters that each row goes on to."""
+    """[rows, L]: the clusters that each row goes on to. The arrays may be NumPy's or JAX's."""
+    xp = activations.__array_namespace__()
     if rule == "all_subtrees":
-        return np.ones(competence.shape, bool)
-    best = competence.argmax(axis=1)[:, None] == np.arange(competence.shape[1])
+        return xp.ones(competence.shape, bool)
+    best = competence.argmax(axis=1)[:, None] == np.arange(competence.shape[1])[None]
     if rule == "single_path":
         return best
-    likely = activations > (node.priors if rule == "restricted" else node.threshold)
+    likely = activations > (node.priors[None] if rule == "restricted" else node.threshold)
     qualified = likely.astype(np.float32) @ node.clusters.astype(np.float32) > 0
-    return np.where(qualified.any(axis=1, keepdims=True), qualified, best)
+    return xp.where(qualified.any(axis=1, keepdims=True), qualified, best)
 
 
 def _normalise(
@@ -116,7 +118,7 @@ def _normalise(
     covered = counts > 0
     if geometric:
         total /= np.maximum(counts, 1, out=counts)
-        np.exp(np.maximum(total, _LOG_FLOOR, out=total), out=total)
+        np.exp(np.maximum(total, LOG_FLOOR, out=total), out=total)
         total *= covered
     total *= (np.einsum("nk,nk->n", activations, covered) / total.sum(axis=1))[:, None]
     activations *= ~covered
