@@ -68,7 +68,9 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
     args = parser.parse_args()
     print(f"{describe_machine()}\n")
-    print("| Format | GB | Start | Seconds | Peak memory, GB | Read, GB |\n|---|--:|---|--:|--:|--:|")
+    print(
+        "| Format | GB | Start | Seconds | Peak memory, GB | Read, GB |\n|---|--:|---|--:|--:|--:|"
+    )
     for format in args.formats:
         with tempfile.TemporaryDirectory() as temporary:
             write_data(folder := Path(temporary), format, 10 * args.cap)
