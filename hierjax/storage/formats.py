@@ -103,7 +103,8 @@ SWEEP_PLOT = "error_severity.pdf"
 _SUMMARIES = tuple(f"summary.{suffix}" for suffix in ("txt", "csv", "tex", "json"))
 _DETAILS = ("classes.csv", "examples.csv", "arrays.npz", "hierarchy.json", "results.json")
 _MODEL = ("arrays", "hierarchy.json", "model.json")
-_EXPORT = ("model.safetensors", "classes.txt", "hierarchy.json", "preprocessing.json")
+_MODEL_FILES = ("model.safetensors", "model.onnx", "model.stablehlo", "tokenizer.json")
+_EXPORT = (*_MODEL_FILES, "classes.txt", "nodes.txt", "hierarchy.json", "preprocessing.json")
 _RUN = ("checkpoints", "log.jsonl", "tensorboard", "model", "model_inputs.json", "examples.npz")
 _RUN_RESULTS = ("evaluation", "detections", "metrics.json", REPORT)
 

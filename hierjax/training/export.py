@@ -1,12 +1,14 @@
-"""A trained model as plain files, for use without hierjax."""
+"""A trained model's weights as plain files, for use without hierjax."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from hierjax.config.classification import ClassifierConfig, ImageDataConfig
+from hierjax.config.detection import DetectorConfig
 from hierjax.config.stored import to_dict
 from hierjax.errors import InputError
 from hierjax.io import PathLike, write_bytes, write_json, write_text
@@ -22,12 +24,12 @@ _TIMM_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "s
 def export_run(run: Any, output: PathLike) -> list[str]:
     """Writes the weights, classes, hierarchy and preprocessing, and gives the files' names."""
     EXPORT.check_writable(output, "--output")
-    if any("\n" in name or "\r" in name for name in run.hierarchy.classes):
-        raise InputError("A class name holds a line break, so classes.txt cannot list it.")
+    classes = lines_of(run.hierarchy.classes)
     if run.config.task == "table" or getattr(run.predictor, "trained_on", {}).get("kinds"):
         raise InputError(
-            "A run of the table config, or on categories or text, has no export. Its model/ folder "
-            "stands alone, and opens with the estimator's `load`."
+            "A run of the table config, or on categories or text, has no weights to export. Its "
+            "model/ folder stands alone, and opens with the estimator's `load`. A table of numbers "
+            "can be exported with --format onnx."
         )
     tensors, model, preprocessing = _of_hcoc(run) if run.config.task == "hcoc" else _of_network(run)
     description = {**EXPORT.header, "task": run.config.task, **model}
@@ -35,18 +37,27 @@ def export_run(run: Any, output: PathLike) -> list[str]:
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     with EXPORT.writing(output, "--output") as folder:
         write_bytes(folder / "model.safetensors", safetensors.numpy.save(arrays))
-        write_text(folder / "classes.txt", "".join(f"{x}\n" for x in run.hierarchy.classes))
+        write_text(folder / "classes.txt", classes)
+        if run.config.task == "text":
+            write_text(folder / "tokenizer.json", run.predictor.task.tokenizer.json)
         run.hierarchy.save(folder / "hierarchy.json")
         write_json(folder / "preprocessing.json", preprocessing)
         write_json(folder / "config.json", description)
-    return sorted(EXPORT.names)
+        return sorted(path.name for path in folder.iterdir())
+
+
+def lines_of(names: Sequence[str]) -> str:
+    """The text of a file with a name on each line."""
+    if broken := [name for name in names if "\n" in name or "\r" in name]:
+        raise InputError(f"The name {broken[0]!r} holds a line break, so no line can list it.")
+    return "".join(f"{name}\n" for name in names)
 
 
 def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     config = run.config
     weights = {name: np.asarray(array) for name, array in run.predictor.weights.items()}
     backbone = getattr(config.model, "backbone", None)
-    is_built_in = config.task == "detection" or isinstance(config.model, ClassifierConfig)
+    is_built_in = isinstance(config.model, ClassifierConfig | DetectorConfig)
     is_resnet = is_built_in and isinstance(backbone, str) and backbone.startswith("resnet")
     if config.task == "classification":  # timm's ResNet has one linear head, and nothing else.
         is_resnet = is_resnet and not (
@@ -79,7 +90,9 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
     else:
         preprocessing["normalisation"] = "inside the model"
 
-    if config.task == "classification":
+    if config.task == "text":
+        model["encoder"] = dataclasses.asdict(run.predictor.task.tokenizer.spec)
+    if config.task != "detection":
         if config.probabilities is not None:
             model["probabilities"] = "config.probabilities"
         elif run.predictor.task.head.num_outputs(run.hierarchy) != run.hierarchy.num_classes:

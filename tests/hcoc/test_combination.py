@@ -1,12 +1,15 @@
 import copy
+import functools
 import itertools
 
+import jax
 import numpy as np
 import pytest
 
 from hierjax.estimators import network
 from hierjax.hcoc import weakness_threshold
-from hierjax.hcoc.combination import Inference, run_tree
+from hierjax.hcoc.combination import Inference, network_activations, run_tree
+from hierjax.hcoc.dense import tree_probabilities
 from hierjax.settings.estimators import COMBINATIONS, COMPETENCES, HCOC_RULES
 from tests.hcoc.problems import planted, small_model
 
@@ -126,3 +129,16 @@ def test_risk_equals_its_definition(fitted):
     halved = model.risk(features[::2] / 2, labels[::2])[1]
     assert halved["left"] == risk[1]["left"]
     assert halved["held_out_left"] < 0.9 * left
+
+
+@pytest.mark.parametrize("choices", CHOICES[::3])
+def test_the_traced_tree_equals_the_routed_one(trees, choices):
+    for nodes in trees:
+        width = nodes[0].layers[0][0].shape[0]
+        rows, inference = (
+            np.float32(np.random.default_rng(0).normal(size=(30, width))),
+            Inference(*choices),
+        )
+        expected, _ = run_tree(nodes, network_activations(rows), 30, inference)
+        found = jax.jit(functools.partial(tree_probabilities, nodes, inference=inference))(rows)
+        np.testing.assert_allclose(found, expected, atol=1e-5)

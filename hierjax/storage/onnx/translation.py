@@ -25,7 +25,9 @@ def to_onnx(
     if sum(constant.nbytes for constant in traced.consts) > _MAX_BYTES:
         raise InputError("This model is larger than an ONNX file's 2 GB. Use --format stablehlo.")
     graph = Graph(inputs)
-    values = dict(zip(sorted(results), _call(graph, traced, list(inputs)), strict=True))
+    # JAX narrows int64, which is what tokenizers and NumPy give.
+    arguments = [graph.cast(x, like.dtype) for x, like in zip(inputs, traced.in_avals, strict=True)]
+    values = dict(zip(sorted(results), _call(graph, traced, arguments), strict=True))
     return graph.model({x: (values[x], results[x]) for x in results}).SerializeToString()
 
 
