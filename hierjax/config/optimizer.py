@@ -1,5 +1,6 @@
 """The built-in optimiser."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ class OptimizerConfig:
     learning_rate: float = setting(1e-3, minimum=0, on_resume="on purpose")  # At its peak.
     # The backbone's learning rate, as a multiple of `learning_rate`.
     backbone_lr_scale: float = setting(1.0, minimum=0, on_resume="on purpose")
+    # Likewise for a detector's class layer, `logits`, which may be new in a pretrained network.
+    logits_lr_scale: float = setting(1.0, minimum=0, on_resume="on purpose")
     # How the learning rate falls.
     schedule: str = setting("cosine", choices=("cosine", "constant", "piecewise"))
     warmup_steps: int = setting(0, minimum=0)  # Over which the learning rate rises from 0.
@@ -52,20 +55,26 @@ class OptimizerConfig:
             "sgd": [decay, ("moments", optax.trace(self.momentum))],
         }[self.name]
         rate = optax.inject_hyperparams(optax.scale_by_learning_rate, "flip_sign")(warmed_up)
-        slower = optax.masked(
-            optax.scale(self.backbone_lr_scale),
-            lambda params: jax.tree.map_with_path(_is_in_backbone, params),
-        )
+        scales = {"backbone": self.backbone_lr_scale, "logits": self.logits_lr_scale}
+        scaled = [
+            (module, optax.masked(optax.scale(scale), functools.partial(_is_in, module)))
+            for module, scale in scales.items()
+        ]
         # The stages are named so that a checkpoint does not depend on which of them are in use.
-        return optax.named_chain(("clip", clip), *direction, ("rate", rate), ("backbone", slower))
+        return optax.named_chain(("clip", clip), *direction, ("rate", rate), *scaled)
 
     def validate(self) -> None:
         if self.drop_steps and self.schedule != "piecewise":
             raise InputError("config.optimizer.drop_steps needs optimizer.schedule=piecewise.")
 
 
-def _is_in_backbone(path: jax.tree_util.KeyPath, _: jax.Array) -> bool:
-    return "backbone" in jax.tree_util.keystr(path, simple=True, separator=".").split(".")
+def _is_in(module: str, params: Any) -> Any:
+    """For each weight, whether it lies in a module of this name."""
+
+    def is_in(path: jax.tree_util.KeyPath, _: jax.Array) -> bool:
+        return module in jax.tree_util.keystr(path, simple=True, separator=".").split(".")
+
+    return jax.tree.map_with_path(is_in, params)
 
 
 def _scale_by_torch_amsgrad(

@@ -59,3 +59,11 @@ def test_torch_amsgrad_takes_the_maximum_before_the_bias_correction():
         expected = -mean / (1 - 0.9**step) / (np.sqrt(largest / (1 - 0.999**step)) + 1e-8)
         found, state = optimizer.update(jnp.asarray(grad), state, jnp.zeros(5))
         np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_the_backbone_and_the_class_layer_have_rates_of_their_own():
+    scales = {"backbone_lr_scale": 0.5, "logits_lr_scale": 4.0}
+    optimizer = OptimizerConfig(name="sgd", learning_rate=1.0, **scales)(steps=10)
+    ones = dict.fromkeys(("backbone.stem.kernel", "logits.bias", "deltas.bias"), jnp.ones(()))
+    found, _ = optimizer.update(ones, optimizer.init(ones), ones)
+    assert found == {"backbone.stem.kernel": -0.5, "logits.bias": -4, "deltas.bias": -1}
