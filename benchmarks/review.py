@@ -18,6 +18,7 @@ import pandas
 from benchmarks.harness import describe_machine
 from hierjax import Hierarchy, load_hierarchy
 from hierjax.cli import main as hierjax
+from hierjax.training import load_config, train
 
 SHARE = 0.05
 
@@ -34,13 +35,13 @@ def flip(labels: list[str], hierarchy: Hierarchy, kind: str, seed: int) -> np.nd
 
 
 def clinc150(source: Path, target: Path, kind: str, seed: int) -> tuple[list[str], dict[str, str]]:
-    """Writes the data. Gives the flags to train with, and each flipped input's true label."""
+    """Writes the data. Gives a config and its flags, and each flipped input's true label."""
     taxonomy, table = source / "domains.json", pandas.read_csv(source / "train.csv")
     true = table["intent"].tolist()
     table["intent"] = given = flip(true, load_hierarchy(taxonomy), kind, seed)
     table.to_csv(target / "train.csv", index=False)
     flipped = {f"{target}/train.csv:{row + 2}": true[row] for row in np.flatnonzero(given != true)}
-    return ["--config=text", f"--config.hierarchy.source={taxonomy}"], flipped
+    return ["text", f"--config.hierarchy.source={taxonomy}"], flipped
 
 
 def birds(source: Path, target: Path, kind: str, seed: int) -> tuple[list[str], dict[str, str]]:
@@ -51,7 +52,7 @@ def birds(source: Path, target: Path, kind: str, seed: int) -> tuple[list[str], 
         copy = shutil.copy(photo, target / label / f"{number}{photo.suffix}")
         if label != photo.parent.name:
             flipped[str(copy)] = photo.parent.name
-    return ["--config=image_folder:dinov2", f"--config.hierarchy.source={taxonomy}"], flipped
+    return ["image_folder:dinov2", f"--config.hierarchy.source={taxonomy}"], flipped
 
 
 PARTS = {part.__name__: part for part in (clinc150, birds)}
@@ -61,12 +62,10 @@ def measure(name: str, data: Path, folder: Path, kind: str, seed: int) -> tuple[
     """The share of flipped labels in the first rows, and of true ones in their suggestions."""
     (folder / "data").mkdir()
     flags, flipped = PARTS[name](data / name, folder / "data", kind, seed)
-    run = f"--workdir={folder}/run"
     # A review does not use the run's own weights, so one step is enough.
-    assert not hierjax(
-        ["train", run, *flags, f"--config.data.path={folder}/data", "--config.steps=1"]
-    )
-    assert not hierjax(["review", run, f"--output={folder}/review.csv"])
+    flags += [f"--config.data.path={folder}/data", "--config.steps=1"]
+    train(load_config(flags[0], flags[1:]), folder / "run", report=False)
+    assert not hierjax(["review", f"--workdir={folder}/run", f"--output={folder}/review.csv"])
     top = pandas.read_csv(folder / "review.csv").head(len(flipped))
     hits = top[top["input"].isin(flipped)]
     return len(hits) / len(flipped), (hits["input"].map(flipped) == hits["suggestion"]).mean()

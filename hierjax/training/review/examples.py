@@ -12,6 +12,7 @@ from hierjax.config.text import TextConfig
 from hierjax.data.batches import BatchRequest, Examples
 from hierjax.data.class_names import Evidence
 from hierjax.data.holdout.partition import NEW_RUN
+from hierjax.data.sharded import ShardedImages
 from hierjax.data.tables import TableData
 from hierjax.errors import InputError
 from hierjax.estimators.column_encoder import Encoding
@@ -92,9 +93,9 @@ def _of_network(
     for split, source, indices, group_of in sides:
         node_ids = _nodes(source.classes, hierarchy)
         nodes = np.append(node_ids, -1)[source.labels[indices]]
-        kept, places = _known(nodes), _places(source)
+        kept = _known(nodes)
         parts.append(source.examples(indices[kept], node_ids, hierarchy.num_classes))
-        inputs += [str(places[i]) if len(places) else f"{split}:{i}" for i in indices[kept]]
+        inputs += _places(source, indices[kept], split)
         labels.append(nodes[kept])
         groups.append(group_of[kept])
 
@@ -156,10 +157,13 @@ def _known(nodes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(nodes != _UNKNOWN)
 
 
-def _places(source: Any) -> Sequence[str]:
-    """Where each example of a source was read, if that is known."""
+def _places(source: Any, indices: np.ndarray, split: str) -> list[str]:
+    """Where these examples of a source were read, or else their positions in the split."""
     origin = getattr(source, "source", source)
-    return getattr(origin, "paths", getattr(origin, "places", ()))
+    if isinstance(origin, ShardedImages):
+        return [f"{origin.shards[shard].url}:{row}" for shard, row in origin.spans[indices, :2]]
+    places = getattr(origin, "paths", getattr(origin, "places", ()))
+    return [str(places[index]) if len(places) else f"{split}:{index}" for index in indices]
 
 
 def _values(examples: Examples) -> np.ndarray:
