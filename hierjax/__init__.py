@@ -1,6 +1,6 @@
 """Learning with class hierarchies in JAX."""
 
-from hierjax import detection
+from hierjax import detection, unknown
 from hierjax.aggregation import (
     aggregate_sum,
     aggregate_union,
@@ -34,7 +34,6 @@ from hierjax.metrics import (
     operating_curve,
     severity_metrics,
 )
-from hierjax.unknown import UnknownModel, calibration_examples, fit_unknown, unknown_probabilities
 
 __version__ = "0.1.0"
 
@@ -47,20 +46,17 @@ __all__ = [
     "InputWarning",
     "Level",
     "Sums",
-    "UnknownModel",
     "adjust_probabilities",
     "aggregate_sum",
     "aggregate_union",
     "balanced_weights",
     "calibrate_threshold",
-    "calibration_examples",
     "conditional_log_softmax",
     "confident_node",
     "confident_set",
     "detection",
     "expected_distance",
     "exponential_weights",
-    "fit_unknown",
     "hierarchical_scores",
     "hierarchy_focused_weights",
     "hxe_loss",
@@ -78,5 +74,5 @@ __all__ = [
     "operating_curve",
     "severity_metrics",
     "soft_label_loss",
-    "unknown_probabilities",
+    "unknown",
 ]

@@ -204,7 +204,7 @@ class Hierarchy:
         """The ids of the nodes above a node, from the deepest up to the root."""
         return self.lineages([self._checked(node)])[0, 1:]
 
-    def lineages(self, nodes: ArrayLike) -> np.ndarray:
+    def lineages(self, nodes: Sequence[int] | np.ndarray) -> np.ndarray:
         """For nodes [n], rows of each node and then its `ancestors`, padded with the root."""
         return self._topology.lineages(self._node_ids(nodes))
 

@@ -48,9 +48,9 @@ def fit_unknown(
         >>> import hierjax as hj
         >>> pets = hj.Hierarchy.from_dict({"cat": ["manx", "rex"], "dog": ["pug"]}, classes="file")
         >>> labels, noise = np.arange(90) % 3, np.random.default_rng(0).normal(0, 0.1, (90, 8))
-        >>> model = hj.fit_unknown(np.eye(8)[labels] + noise, labels, pets)
+        >>> model = hj.unknown.fit_unknown(np.eye(8)[labels] + noise, labels, pets)
         >>> inputs = np.eye(8)[[0, 7]]  # A manx, and something else.
-        >>> probs, novelty = hj.unknown_probabilities(model, [[1.0, 0, 0]] * 2, inputs, pets)
+        >>> probs, _ = hj.unknown.unknown_probabilities(model, [[1.0, 0, 0]] * 2, inputs, pets)
         >>> [pets.with_unknown().classes[best] for best in probs.argmax(1)]
         ['manx', 'none of these']
     """
