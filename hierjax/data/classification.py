@@ -200,6 +200,11 @@ class ClassificationData:
         source, indices = self.sources.evaluation, self.partition.evaluation
         return source.examples(indices, np.where(is_unseen, -1, nodes), self.hierarchy.num_classes)
 
+    @functools.cached_property
+    def placed(self) -> dict[str, int]:
+        """The node of each evaluation label that training lacks. Results keep it for later."""
+        return {}
+
     @property
     def unseen_labels(self) -> np.ndarray | None:
         """For each example to score, its lowest known ancestor if its class is unseen, or -1."""
@@ -221,7 +226,9 @@ class ClassificationData:
             if source.labels is None:
                 nodes[used] = index_of(self.hierarchy).nodes(names)
             else:
-                found = place_labels(names, self.hierarchy, lambda: self._whole_taxonomy)
+                found = place_labels(
+                    names, self.hierarchy, lambda: self._whole_taxonomy, self.placed
+                )
                 nodes[used], is_unseen[used] = found
         except InputError as error:
             raise InputError(

@@ -22,13 +22,22 @@ from hierjax.evaluation.held_out import PROBS, held_out_of, unseen_of
 from hierjax.evaluation.registry import AT_ONE_HALF, GUARANTEED, TEMPERATURE
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
+from hierjax.paths import PathLike, as_path
+from hierjax.storage.formats import EVALUATION
 from hierjax.unknown import AnyModel, UnknownModel
 
 NOTABLE_SHARE = 0.001
+PLACED = "unseen_labels"  # Among the details: the node of each label that training lacks.
 _MAX_SHARE = 0.5
 _CELLS_PER_PASS = 2**22
 
 _log = logging.getLogger("hierjax")
+
+
+def saved_placements(folder: PathLike) -> dict[str, int]:
+    """Where a run's own evaluation put the unseen labels, which spares it the taxonomy."""
+    is_evaluated = EVALUATION.is_in(as_path(folder))
+    return EVALUATION.read(folder)["details"].get(PLACED, {}) if is_evaluated else {}
 
 
 def add_open_world(results: Results, model: AnyModel | None, unseen: float | None = None) -> None:

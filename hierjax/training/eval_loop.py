@@ -12,7 +12,7 @@ from hierjax.data.batches import Examples, evaluation_batches
 from hierjax.data.holdout.partition import Partition
 from hierjax.evaluation.guarantee import add_guarantee
 from hierjax.evaluation.held_out import KeepProbabilities
-from hierjax.evaluation.open_world import NOTABLE_SHARE, add_open_world, observed_share
+from hierjax.evaluation.open_world import NOTABLE_SHARE, PLACED, add_open_world, observed_share
 from hierjax.evaluation.results import Evaluator, Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef, Weights
@@ -57,6 +57,8 @@ class EvalLoop:
                 return None
             evaluator.add(indices, _first_rows(outputs, len(indices)))
         results = with_partition(evaluator.result(), data.partition, unknown)
+        if placed := getattr(data, "placed", None):
+            results.details[PLACED] = placed
         if isinstance(unknown, UnknownModel):
             share = max(unknown.unseen, observed_share(results))
             results.arrays |= as_arrays(unknown._replace(unseen=np.float32(share)))

@@ -17,6 +17,7 @@ from hierjax.data.batches import BatchRequest
 from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
 from hierjax.errors import InputError
+from hierjax.evaluation.open_world import saved_placements
 from hierjax.evaluation.relabelled import Relabelled
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import TemperatureScaling
@@ -123,6 +124,10 @@ class NetworkPredictor:
     ) -> tuple[Results, Partition]:
         from hierjax.training.eval_loop import EvalLoop  # Answers alone do without.
 
+        if hasattr(self.task.data, "placed"):
+            self.task.data.placed |= devices.ask_main_host(
+                lambda: saved_placements(self._folder.path)
+            )
         task, scores = self.task, self.scores
         if not len((divided := task.data.partition).evaluation):
             raise InputError(" ".join(divided.notes))
@@ -200,6 +205,7 @@ class EstimatorPredictor:
 
         self.trained_on = read_json(folder.path / "model_inputs.json")
         self.task = TableTask(config, past, self.trained_on, hierarchy)
+        self.task.placed |= saved_placements(folder.path)
         self.model = self.task.estimator.load(folder.path / "model")
         self.model.set_params(
             **{name: self.task.parameters[name] for name in self.model._INFERENCE}

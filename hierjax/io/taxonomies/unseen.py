@@ -1,6 +1,7 @@
 """Labels that the taxonomy has and training lacks: where they belong, and which to withhold."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +22,24 @@ def is_foreign(label: Label) -> bool:
 
 
 def place_labels(
-    labels: Sequence[Label], hierarchy: Hierarchy, taxonomy: Callable[[], TaxonomySource | None]
+    labels: Sequence[Label],
+    hierarchy: Hierarchy,
+    taxonomy: Callable[[], TaxonomySource | None],
+    placed: dict[Any, int] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each label's node in a model's hierarchy, and whether it is of a class that training lacks.
 
     The node of such a label is its lowest ancestor that training knows. Only for these labels is
-    the whole `taxonomy` asked for.
+    the whole `taxonomy` asked for, unless they were `placed` before. That mapping gains them.
     """
     index = index_of(hierarchy)
     is_unseen = np.array([not index.candidates(label) for label in labels], bool)
     nodes = np.full(len(labels), hierarchy.root, np.int32)
     nodes[~is_unseen] = index.nodes(labels[i] for i in np.flatnonzero(~is_unseen).tolist())
-    if rows := [i for i in np.flatnonzero(is_unseen).tolist() if not is_foreign(labels[i])]:
-        lacking, source = [labels[i] for i in rows], taxonomy()
+    placed = {} if placed is None else placed
+    rows = [i for i in np.flatnonzero(is_unseen).tolist() if not is_foreign(labels[i])]
+    if lacking := [labels[i] for i in rows if labels[i] not in placed]:
+        source = taxonomy()
         for label in (x for x in lacking if source is None or not source.knows(x)):
             shown = " > ".join(label) if isinstance(label, tuple) else str(label)
             hint = suggest(shown, hierarchy.names)
@@ -43,7 +49,9 @@ def place_labels(
             )
         assert source is not None
         selection = source.select([*filter(source.knows, hierarchy.classes), *lacking])
-        nodes[rows] = lowest_known(selection, selection.labels.nodes(lacking), hierarchy)
+        found = lowest_known(selection, selection.labels.nodes(lacking), hierarchy)
+        placed.update(zip(lacking, found.tolist(), strict=True))
+    nodes[rows] = [placed[labels[i]] for i in rows]
     return nodes, is_unseen & (nodes >= hierarchy.root)  # A label below a class is that class.
 
 

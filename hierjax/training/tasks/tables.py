@@ -22,6 +22,7 @@ from hierjax.evaluation.estimator_metrics import (
     hcoc_results,
     multilabel_results,
 )
+from hierjax.evaluation.open_world import PLACED
 from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of
@@ -48,6 +49,7 @@ class TableTask:
         self.config, self.estimator = config, _ESTIMATORS[config.task]
         self.data = TableData(config.data, config.hierarchy, past, trained_on or {}, hierarchy)
         self.parameters = config.estimator_parameters()
+        self.placed: dict[str, int] = {}  # The node of each evaluation label that training lacks.
 
     def fit(self) -> Any:
         train, test, divided = self.data.splits
@@ -63,6 +65,8 @@ class TableTask:
         if self.estimator is HCOCClassifier:
             if train.separator:
                 raise InputError("HCOC takes one label per row. For several, use --config table.")
+            if not (divided.is_held_out or self.data.taxonomy or self.config.hierarchy.withhold):
+                nodes_of(test.names, Hierarchy.flat(train.names), _SCORED)  # Before training.
         else:
             model.set_params(y_format="lists" if train.separator else "names")
         if not train.separator and (taxonomy := self.data.taxonomy):  # Refuse before training.
@@ -137,6 +141,8 @@ class TableTask:
             results.notes.append(
                 "The classes are flat. --config.hierarchy.source names a taxonomy."
             )
+        if self.placed:
+            results.details[PLACED] = self.placed
         return with_partition(results, divided, model.unknown_)
 
     def _evaluation_labels(self, hierarchy: Hierarchy) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +152,9 @@ class TableTask:
         if not (settings.source or settings.columns) and self.data.taxonomy is None:
             labels = [name if index_of(hierarchy).knows(name) else FOREIGN for name in labels]
         try:
-            nodes, is_unseen = place_labels(labels, hierarchy, lambda: self.data.taxonomy)
+            nodes, is_unseen = place_labels(
+                labels, hierarchy, lambda: self.data.taxonomy, self.placed
+            )
         except InputError as error:
             raise InputError(f"{_SCORED}: {error}") from None
         return nodes[rows], is_unseen[rows]
