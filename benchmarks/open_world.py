@@ -6,32 +6,32 @@ DATA holds birds/ as in `benchmarks.birds`, clinc150/ as in `benchmarks.clinc150
 out_of_scope.csv, and 16s/sequences.csv.gz: ten_16s.100.fa.gz of DADA2 as a sequence and six ranks.
 --foreign names a folder of photos without birds. Embeddings are kept in --features.
 
-Each draw withholds a fifth of the classes and trains a linear `HierarchicalClassifier`. The method
+Each draw withholds a fifth of the classes and trains a logistic regression. The method
 was developed on other draws and other examples: the birds' training photos, CLINC150's training and
 validation queries with its first 200 out of scope, and the 16S rows that are not scored here.
 """
 
 import argparse
-import functools
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from sklearn.decomposition import TruncatedSVD
+from sklearn.linear_model import LogisticRegression
 
 import hierjax as hj
 from configs.baselines import prohoc
 from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
-from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation.open_world import detection_metrics, outcomes
 from hierjax.io.table import Grid
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.io.taxonomies.unseen import FOREIGN, place_labels, withheld_labels
-from hierjax.unknown import GivenUnknown
+from hierjax.unknown import GivenUnknown, fit_unknown
 
 ACCURACY, UNSEEN = 0.95, 0.2
-LINEAR = {"hidden_layer_sizes": (), "n_networks": 1, "weight_decay": 1.0, "noise": 0.0}
 COLUMNS = ("known/exact", "unseen/placed", "unseen/wrong", "mixture", "foreign/wrong")
 COLUMNS += ("known/distance", "unseen/distance", "auroc", "fpr95")
 
@@ -110,7 +110,7 @@ def sequences(args: argparse.Namespace) -> Data:
     bases = [np.array([*map("ACGT".find, text)]) for text in table.column(0)]
     draw = random.random(len(bases))
     counts = np.stack([*map(six_mers, bases), *(six_mers(random.permuted(x)) for x in bases[:300])])
-    svd = TruncatedSVD(200, random_state=0).fit(counts[: len(bases)][draw >= 0.45])
+    svd = TruncatedSVD(200, n_iter=2, random_state=0).fit(counts[: len(bases)][draw >= 0.45])
     features, foreign = np.split(svd.transform(counts), [len(bases)])
     rows = Split(features, np.array([name_of[path] for path in paths]))
     parts = draw >= 0.45, (draw >= 0.25) & (draw < 0.45), draw < 0.25
@@ -121,9 +121,10 @@ def one_draw(data: Data, seed: int) -> dict[str, dict[str, float]]:
     source, names = TaxonomySource(data.taxonomy), np.unique(data.train.labels)
     names = names[~withheld_labels(UNSEEN, names.tolist(), source, seed)]
     train, calibration = (x.take(np.isin(x.labels, names)) for x in (data.train, data.calibration))
-    classifier = functools.partial(HierarchicalClassifier, **LINEAR, random_state=0)
-    model = classifier(data.taxonomy).fit(*train).calibrate(*calibration)
-    hierarchy, X = model.hierarchy_, np.concatenate([data.test.features, data.foreign])
+    hierarchy, ids = source.load(names.tolist()), np.searchsorted(names, train.labels)
+    mean, scale = train.features.mean(0), train.features.std(0) + 1e-3 * train.features.std()
+    X = np.concatenate([data.test.features, data.foreign])
+    known, held, X = ((x - mean) / scale for x in (train.features, calibration.features, X))
     given = [*data.test.labels.tolist(), *[FOREIGN] * len(data.foreign)]
     labels, is_new = place_labels(given, hierarchy, lambda: source)
     is_foreign = np.arange(len(X)) >= len(data.test.labels)
@@ -143,26 +144,31 @@ def one_draw(data: Data, seed: int) -> dict[str, dict[str, float]]:
             **detection_metrics(novelty[~is_new], novelty[is_unseen]),
         }
 
-    def calibrated(tree: hj.Hierarchy, unknown: Any, unseen: float | None) -> AnswerRule:
-        probs, embeddings = model.probabilities_and_embeddings(calibration.features)
-        held_out = HeldOut(probs, np.searchsorted(names, calibration.labels), None, embeddings)
-        options = AnswerOptions(accuracy=ACCURACY, unseen=unseen)
-        return AnswerRule.calibrated(tree, options, held_out, unknown=unknown)
+    def regression(targets: np.ndarray) -> LogisticRegression:
+        with warnings.catch_warnings(action="ignore"):  # More iterations change next to nothing.
+            return LogisticRegression(C=0.1, max_iter=30).fit(known, targets)
 
-    outputs, ids = model.probabilities_and_embeddings(X), np.searchsorted(names, train.labels)
-    flat = hj.Hierarchy.flat(hierarchy.classes)  # Its classes and its root have the same ids.
-    embeddings = model.probabilities_and_embeddings(train.features)[1]
-    flat_unknown = hj.unknown.fit_unknown(embeddings, ids, flat)
-    coarser = prohoc.nodes_by_depth(hierarchy)[:-1]
-    by_depth = [classifier().fit(train.features, x[ids]).predict_proba(X) for x in coarser]
-    by_depth.append(classifier().fit(train.features, ids).predict_proba(X))
-    its_own = prohoc.with_unknown([np.log(probs + 1e-30) for probs in by_depth], hierarchy)
+    head = regression(ids)
+    probs, held_probs = (head.predict_proba(x).astype(np.float32) for x in (X, held))
+    held_out = HeldOut(held_probs, np.searchsorted(names, calibration.labels), None, held)
+
+    def calibrated(tree: hj.Hierarchy, unknown: Any) -> dict[str, float]:
+        options = AnswerOptions(accuracy=ACCURACY)
+        return scored(AnswerRule.calibrated(tree, options, held_out, unknown=unknown), probs, X)
+
+    flat = hj.Hierarchy.flat(range(len(names)))  # Its classes and its root have the same ids.
+    model, flat_model = (fit_unknown(known, ids, tree) for tree in (hierarchy, flat))
+    assert model is not None
+    assert flat_model is not None
+    by_depth = [regression(x[ids]).predict_proba(X) for x in prohoc.nodes_by_depth(hierarchy)[:-1]]
+    logits = [np.log(x + 1e-30) for x in (*by_depth, probs)]
+    its_own, share = jax.jit(prohoc.with_unknown)(logits, hierarchy), np.float32(UNSEEN)
     return {
-        "Without unknown classes": scored(calibrated(hierarchy, None, None), outputs[0]),
-        "One flat unknown class": scored(calibrated(flat, flat_unknown, UNSEEN), *outputs),
-        "ProHOC": scored(AnswerRule(hierarchy, unknown=GivenUnknown()), by_depth[-1], its_own),
-        "`unseen=0.2`": scored(model.answer_rule(accuracy=ACCURACY, unseen=UNSEEN), *outputs),
-        "The default `unseen`": scored(model.answer_rule(accuracy=ACCURACY), *outputs),
+        "Without unknown classes": calibrated(hierarchy, None),
+        "One flat unknown class": calibrated(flat, flat_model._replace(unseen=share)),
+        "ProHOC": scored(AnswerRule(hierarchy, unknown=GivenUnknown()), probs, its_own),
+        "`unseen=0.2`": calibrated(hierarchy, model._replace(unseen=share)),
+        "The default `unseen`": calibrated(hierarchy, model),
     }
 
 
@@ -177,6 +183,7 @@ def main() -> None:
     parser.add_argument("--foreign", type=Path)
     parser.add_argument("--features", type=Path, default=Path("runs/open_world"))
     args = parser.parse_args()
+    jax.config.update("jax_disable_most_optimizations", True)  # Most of the time is compiling.
     print("| Data | Answers |", " | ".join(COLUMNS), "|\n" + "|---" * (2 + len(COLUMNS)) + "|")
     for part in args.parts:
         data = PARTS[part](args)

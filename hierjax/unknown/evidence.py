@@ -74,7 +74,8 @@ def node_features(
 ) -> tuple[list[Any], Any]:
     """Summaries of the similarities under each inner node.
 
-    None of them counts a node's classes, since a count would give away which one is hidden.
+    None may give away that a class is hidden, or the weights would learn what no new input shows.
+    So none counts classes, and the root has no mean: centring fixes the mean over all classes.
 
     Args:
       similar: [K, N] similarities.
@@ -92,12 +93,12 @@ def node_features(
     soft = xp.exp(xp.clip(similar - best, -15, 0)) * weights
     sharp = xp.square(xp.square(soft))
     counts, total = _sum_under(weights, hierarchy), _sum_under(sharp, hierarchy) + _FLOOR
-    sizes = xp.maximum(counts, 1)
+    sizes, is_part = xp.maximum(counts, 1), np.arange(counts.shape[0])[:, None] > 0
     features = [
         xp.ones_like(counts),
         best + xp.log(total) / 4,  # Nearly the greatest.
         best + xp.log(_sum_under(soft, hierarchy) / sizes + _FLOOR),  # Of the nearer classes.
-        _sum_under(similar * weights, hierarchy) / sizes,
+        _sum_under(similar * weights, hierarchy) / sizes * is_part,
         _sum_under(sharp * typical, hierarchy) / total,  # What is typical of the nearest class.
     ]
     return features, counts > 0

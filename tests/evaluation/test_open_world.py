@@ -62,7 +62,8 @@ def test_withholding_takes_a_share_or_names():
     source, names = TaxonomySource(WHOLE), [*NAMES.tolist(), "family0", "order0"]
     first, again, other = (withheld_labels(0.25, names[:24], source, seed) for seed in (0, 0, 1))
     assert first.sum() == other.sum() == 6
-    assert (first == again).all() and (first != other).any()
+    assert (first == again).all()
+    assert (first != other).any()
     assert (withheld_labels(0.25, names[23::-1], source, 0)[::-1] == first).all()
     named = withheld_labels("family0, class23", names, source, 0)
     assert np.flatnonzero(named).tolist() == [0, 1, 2, 3, 23, 24]
