@@ -5,7 +5,8 @@
 The features are computed once, and each further loss then takes seconds; docs/results.md compares
 them. Any loss combines with "mlp", a head with a hidden layer, or "cnn", a small CNN trained whole.
 
-Without `data.path` the images come from TFDS, which needs TensorFlow once to prepare them.
+Without `data.path` the images come from TFDS, which needs TensorFlow once to prepare them
+(`pip install tensorflow-cpu 'numpy<2.6'`).
 """
 
 from hierjax.config.classification import ClassificationConfig
