@@ -156,7 +156,8 @@ def _fitted_on_half(held_out: HeldOut, hierarchy: Hierarchy) -> tuple[UnknownMod
     order = np.random.default_rng(0).permutation(len(held_out.labels))
     fitted, rest = map(held_out.take, np.array_split(order, 2))
     assert fitted.embeddings is not None
-    if (model := fit_unknown(fitted.embeddings, fitted.labels, hierarchy)) is None:
+    model = fit_unknown(fitted.embeddings, fitted.labels, hierarchy, is_learned=True)
+    if model is None:
         raise InputError(
             f"Half of the held-out examples, {len(fitted.labels):,}, are too few to learn from "
             "their embeddings what is new. Give more of each class, or drop --embeddings."
