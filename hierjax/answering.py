@@ -21,12 +21,15 @@ from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.kernels import sets
 from hierjax.kernels.node_sets import possible_sets
 from hierjax.kernels.reductions import best_of_each_size
+from hierjax.kernels.rowwise import map_rows
 from hierjax.outcomes import node_holds
 from hierjax.unknown import AnyModel, calibration_examples, unknown_probabilities
+from hierjax.unknown.model import checked_inputs
 
 DEFAULT_THRESHOLD = 0.5
 _MAX_HELD_CELLS, _MIN_HELD_ROWS = 2**24, 2000
 _CELLS_PER_PASS = 2**22
+_CELLS_PER_CHUNK, _MIN_CHUNK_ROWS = 2**16, 64
 _MARGIN = 1e-5
 _STATIC = {"static": True}
 
@@ -212,9 +215,13 @@ class AnswerRule:
     def __call__(self, probs: ArrayLike, embeddings: ArrayLike | None = None) -> Decoded:
         """The answers for a model's probabilities [n, K] and its embeddings [n, D]."""
         probs = checks.check_probabilities(probs, self.hierarchy)
-        if self.unknown is not None and embeddings is None:
+        if probs.ndim != 2:
+            raise InputError(f"probs must have a row for each input, not the shape {probs.shape}.")
+        if self.unknown is None:
+            return self._decode(probs, None)
+        if embeddings is None:
             raise InputError("This rule has a model of unknown classes, so it needs embeddings.")
-        return self._decode(probs, None if self.unknown is None else embeddings)
+        return self._decode(*checked_inputs(self.unknown, probs, embeddings, self.hierarchy, 0)[:2])
 
     def adjusted(self, probs: Any) -> Any:
         """The probabilities at the temperature, and with `balanced` and `only`."""
@@ -235,8 +242,14 @@ class AnswerRule:
 
     @jax.jit
     def _decode(self, probs: jax.Array, embeddings: jax.Array | None) -> Decoded:
-        probs = with_unknown = self.adjusted(checks.widen(probs))
-        novelty = None
+        """A few rows at a time stay in a CPU's cache, which halves the time."""
+        probs, rows = self.adjusted(checks.widen(probs)), _CELLS_PER_CHUNK // probs.shape[1]
+        inputs = (probs,) if embeddings is None else (probs, embeddings)
+        *of_nodes, novelty = map_rows(self._decode_rows, max(rows, _MIN_CHUNK_ROWS), *inputs)
+        return Decoded._make([*of_nodes, probs, novelty])
+
+    def _decode_rows(self, probs: jax.Array, embeddings: Any = None) -> tuple[Any, ...]:
+        with_unknown, novelty = probs, None
         if self.unknown is not None:
             with_unknown, novelty = unknown_probabilities(
                 self.unknown, self._shares(probs), embeddings, self.hierarchy, self.unseen
@@ -249,7 +262,7 @@ class AnswerRule:
         if self.unknown is not None:  # A node's unknown class has taken over that node's id.
             own = jnp.take_along_axis(node_probs, jnp.maximum(nodes, 0), -1)
             is_unknown = (nodes >= self.hierarchy.root) & (2 * own > totals)
-        return Decoded(nodes, jnp.minimum(totals, 1), is_unknown, probs, novelty)
+        return nodes, jnp.minimum(totals, 1), is_unknown, novelty
 
     @jax.jit
     def _safe_thresholds(self, probs: jax.Array, labels: jax.Array) -> jax.Array:

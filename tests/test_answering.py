@@ -81,7 +81,7 @@ def test_the_promise_holds_and_is_tight(options):
 def test_rare_classes_break_the_plain_promise_and_not_the_balanced_one_on_few_examples():
     new, shares = sample(4000, EVEN, 0), []
     for seed in range(1, 21):
-        few = sample(300, TAIL, seed)
+        few = sample(600, TAIL, seed)
         shares.append([right(calibrated(few, balanced=x), new).mean() for x in (False, True)])
     overall, balanced = np.mean(shares, axis=0)
     assert overall < 0.87

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from hierjax import label_sets
 from hierjax.answering import AnswerOptions, AnswerRule, HeldOut, rows_to_keep
 from hierjax.calibration import examples_needed
 from hierjax.errors import InputError
@@ -121,6 +122,9 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             return self._labels_of(self._nodes(X, rule)[:, 0])
         rank_by = getattr(self, "rank_by", "score")
         parts = (rule.adjusted(self._probabilities(part)) for part in self._encoded(X))
+        if rule.scores == "sigmoid":
+            nodes = (label_sets.node_scores(np.asarray(x), rule.hierarchy) for x in parts)
+            return [row for x in nodes for row in label_sets.label_sets(x, rule.hierarchy, 0.5)]
         best = np.concatenate([rule.best_classes(probs, 1, rank_by)[:, 0] for probs in parts])
         labels = self._labels_of(best)
         return labels.astype(self.classes_.dtype) if labels.ndim == 1 else labels
@@ -274,18 +278,20 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         """The calibrated function from probabilities to nodes, for options of `predict_sets`."""
         check_is_fitted(self)
         options = AnswerOptions(**given)
-        self._refuse_several("accuracy=" if options.accuracy else "balanced= or only=")
+        if options.accuracy is not None or options.balanced:
+            self._refuse_several("accuracy=" if options.accuracy else "balanced=")
         if options.only is not None:  # Labels as `y` wrote them may be numbers.
             name_of = dict(zip(self.classes_.tolist(), self.hierarchy_.classes, strict=True))
             options = dataclasses.replace(options, only=[name_of.get(x, x) for x in options.only])
 
         def make(held_out: HeldOut | None = None) -> AnswerRule:
-            known = {
-                "training_counts": self._counts,
-                "prior": self._prior,
-                "unknown": self.unknown_,
-            }
-            return AnswerRule.calibrated(self.hierarchy_, options, held_out, **known)
+            return AnswerRule.calibrated(
+                *(self.hierarchy_, options, held_out),
+                scores="sigmoid" if getattr(self, "multilabel_", False) else "softmax",
+                unknown=self.unknown_,
+                training_counts=self._counts,
+                prior=self._prior,
+            )
 
         if options.accuracy is None:
             return make()

@@ -131,23 +131,23 @@ class NetworkPredictor:
         task, scores = self.task, self.scores
         if not len((divided := task.data.partition).evaluation):
             raise InputError(" ".join(divided.notes))
+        scoring, kind = copy.copy(task), task.signature.kind
+        if revision is not None:
+            scoring.hierarchy = revision.new
         if revision is None:
             evaluator = task.evaluator()
-        elif task.signature.kind == "detection":
-            raise InputError(
-                "A detector's AP is scored under its own taxonomy. `hierjax predict` takes a "
-                "revised one."
+        elif kind == "detection":  # Its boxes are suppressed at each of the new levels.
+            task, evaluator = scoring, scoring.evaluator(revision.labels)
+        else:  # A classifier's head may depend on its own hierarchy, so only the scoring changes.
+            evaluator = Relabelled(
+                scoring.evaluator(), revision, is_multilabel=kind == "multilabel"
             )
-        else:  # The network's head may depend on its own hierarchy, so only the scoring changes.
-            (scoring := copy.copy(task)).hierarchy = revision.new
-            is_multilabel = task.signature.kind == "multilabel"
-            evaluator = Relabelled(scoring.evaluator(), revision, is_multilabel=is_multilabel)
         if temperature != 1:
             evaluator = TemperatureScaling(evaluator, temperature, scores=scores)
         evaluate = EvalLoop(task, self._model_def, self._config)
         weights, stop = devices.replicate(self.weights), StopRequest()
         unknown = self.unknown() or evaluate.fit_unknown(weights, stop)
-        labels = task.data.unseen_labels if revision else None
+        labels = getattr(task.data, "unseen_labels", None) if revision else None
         labels = revision.labels(labels) if revision and labels is not None else None
         results = evaluate(weights, stop, evaluator, unknown=unknown, unseen_labels=labels)
         assert results is not None

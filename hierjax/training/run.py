@@ -253,7 +253,8 @@ class Run:
                 saved = Results.load(self._folder.path)
                 expected = {"step": self.step, "settings": _settings_of(self.config)}
                 is_current = all(saved.details.get(k) == x for k, x in expected.items())
-                if is_current and PROBS in saved.arrays:
+                is_refused = saved.kind in ("multilabel", "segmentation")
+                if is_current and (is_refused or PROBS in saved.arrays):
                     return saved
         try:
             return self.evaluate()

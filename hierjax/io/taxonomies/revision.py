@@ -79,14 +79,14 @@ def _explain(old: Hierarchy, missing: list[int], others: list[str]) -> str:
 
 
 def _smallest_holders(old: Hierarchy, new: Hierarchy) -> np.ndarray:
-    """Among nodes of one size, that with the same name wins, and then the deepest."""
+    """A group stays a group. Among those of one size, the same name wins, and then the deepest."""
     shared = (sets.classes_under(old) @ sets.classes_under(new).T).tocoo()
     holds_all = shared.data == old.class_counts[shared.row]
     held, holders = shared.row[holds_all], shared.col[holds_all]
     is_other_kind = (held < old.root) != (holders < new.root)
     is_renamed = np.array(old.names, object)[held] != np.array(new.names, object)[holders]
     sizes, depths = new.class_counts[holders], new.depths[holders]
-    order = np.lexsort((-depths, is_renamed, is_other_kind, sizes, held))
+    order = np.lexsort((-depths, is_renamed, sizes, is_other_kind, held))
     return holders[order[np.unique(held[order], return_index=True)[1]]].astype(np.int32)
 
 

@@ -12,7 +12,7 @@ from hierjax.cli.answer_output import write_answers
 from hierjax.cli.main import main
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.options import Options
-from hierjax.training.answers import Answer
+from hierjax.training.answers import Answer, Named
 from tests.evaluation.predictions.files import (
     BEST,
     EXPECTED,
@@ -142,8 +142,9 @@ def test_pybioclips_lowest_rank_is_scored():
 
 @pytest.mark.parametrize("form", ["csv", "xlsx", "json"])
 def test_the_output_of_predict(form):
+    more = {"novelty": 0.25, "other_labels": (Named(BEST[0], 0.3),)}
     answers = [
-        Answer(f"new/{i}", best, 0.4, "root", 1.0) for i, best in zip(IDS, BEST, strict=True)
+        Answer(f"new/{i}", x, 0.4, "root", 1.0, **more) for i, x in zip(IDS, BEST, strict=True)
     ]
     write_answers(answers, form, f"out.{form}", has_boxes=False, node="")
     SHUFFLED.to_csv("y.csv", index=False)
