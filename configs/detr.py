@@ -21,11 +21,15 @@ from hierjax.config.variants import choose_variant
 def get_config(variant: str = "frozen") -> DetectionConfig:
     is_full = choose_variant(variant, {"frozen": False, "full": True})
     config = DetectionConfig(
-        steps=1000,
+        steps=400,
         batch_size=2,
-        checkpoint_every=500,
+        checkpoint_every=200,
         optimizer=OptimizerConfig(
-            learning_rate=2e-4, warmup_steps=30, weight_decay=1e-4, clip_norm=0.1
+            learning_rate=1.5e-4,
+            logits_lr_scale=20.0,
+            warmup_steps=20,
+            weight_decay=1e-4,
+            clip_norm=0.1,
         ),
         data=BoxDataConfig(short_sides=(480,), eval_short_side=480, max_long_side=640, flip=False),
         model=DetectorConfig(detector="detr", weights="facebook/detr-resnet-50", frozen_stages=4),
@@ -33,6 +37,7 @@ def get_config(variant: str = "frozen") -> DetectionConfig:
     )
     if is_full:
         config.steps, config.batch_size, config.model.frozen_stages = 5000, 8, 1
+        config.checkpoint_every = 1000
         config.optimizer.learning_rate, config.optimizer.backbone_lr_scale = 1e-4, 0.1
         config.data = BoxDataConfig(short_sides=tuple(range(480, 801, 32)))
     return config
