@@ -15,14 +15,14 @@ def get_config(variant: str = "leaf_focused") -> TextConfig:
     method, is_frozen = choose_variants(
         variant, classification_methods(), {"frozen": True, "finetune": False}
     )
-    config = TextConfig(steps=1500, batch_size=256, checkpoint_every=1500, balance_classes=True)
+    config = TextConfig(steps=1000, batch_size=512, balance_classes=True)
 
     config.optimizer.learning_rate = 2e-3
     config.optimizer.weight_decay = 0.05
     config.optimizer.backbone_lr_scale = 1.0 if is_frozen else 0.01
     if not is_frozen:
         config.model.frozen, config.model.dropout = False, 0.1
-        config.batch_size, config.checkpoint_every = 32, 500
+        config.steps, config.batch_size, config.checkpoint_every = 1500, 32, 500
         config.optimizer.warmup_steps = 100
     method(config)
     return config

@@ -24,7 +24,7 @@ _MOST_GUESSED_WEIGHT = 5.0  # Of all the unlabelled texts in one class together.
 _HALF_EVIDENCE = 10  # From so many texts or classes on, an average counts more than half.
 _ROUNDS, _SHARPNESS = 5, 30.0
 _FEWEST_TO_JUDGE_NAMES, _LEAST_RANK_OF_NAMES = 5, 0.65
-_EXAMPLES_TO_HALVE_VARIANCE = 100
+_EXAMPLES_TO_HALVE_VARIANCE = 50  # Of the noise, per class.
 _CELLS_PER_BLOCK = 2**22
 
 _log = logging.getLogger("hierjax")
@@ -64,7 +64,7 @@ class Evidence(NamedTuple):
     def noise(self, share: float, num_classes: int) -> float:
         """The standard deviation of the noise, in spreads. Like a prior, it fades with examples."""
         examples = self.weights.sum() / num_classes / _EXAMPLES_TO_HALVE_VARIANCE
-        return share * float(self.features.shape[1] / (1 + examples)) ** 0.5
+        return share * float(self.features.shape[1] / (1 + examples**2)) ** 0.5
 
 
 def classes_without_examples(selection: Selection, labels: Sequence[Label]) -> list[int]:

@@ -21,7 +21,7 @@ from hierjax.settings.estimators import ClassifierParameters
 if TYPE_CHECKING:
     from hierjax.data.text_features import TextExtractor
 
-_STEPS, _BATCH_SIZE, _EPOCHS = 1500, 256, 5
+_STEPS, _BATCH_SIZE, _EPOCHS = 1000, 512, 5
 
 
 @dataclasses.dataclass(eq=False)
@@ -128,7 +128,7 @@ def with_defaults(parameters: ClassifierParameters, rows: int, noise: float) -> 
         "steps": max(_STEPS, _EPOCHS * rows // _BATCH_SIZE),
         "batch_size": _BATCH_SIZE,
         "learning_rate": 2e-3,
-        "weight_decay": 0.15,
+        "weight_decay": 0.1,
         "noise": round(noise, 3),
         "dropout": 0.0,
     }
