@@ -313,8 +313,14 @@ class _Candidate:
             name
             for name in (self._eligible if self.reader.taxonomy else ())
             if column_key(name) in ranks or not _are_numbers(self._sample(name))
-            if any(map(self._is_label, self._values(name)[:_SAMPLE_VALUES]))
+            if self._has_labels(self._values(name)[:_SAMPLE_VALUES])
         ]
+
+    def _has_labels(self, values: Sequence[str]) -> bool:
+        """Among texts, a few such as "yes" may be a class's name by chance."""
+        if self.given.is_text:
+            return 2 * sum(map(self._is_label, values)) > len(values)
+        return any(map(self._is_label, values))
 
     @functools.cached_property
     def _holding_only(self) -> list[str]:
