@@ -12,6 +12,7 @@ validation queries with its first 200 out of scope, and the 16S rows that are no
 """
 
 import argparse
+import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -60,23 +61,40 @@ def kept(path: Path, compute: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def birds(args: argparse.Namespace) -> Data:
-    def embed(files: list[Path]) -> np.ndarray:
-        from hierjax.data.new_inputs import NewInputs, in_batches
+    """Test photos that copy a training photo are left out."""
+    folder = args.data / "birds"
+    settings = {"data.path": folder, "hierarchy.source": folder / "taxonomy.csv"}
+
+    @functools.cache
+    def task() -> Any:
         from hierjax.training import load_config
         from hierjax.training.tasks.classification import ClassificationTask
 
-        task: Any = ClassificationTask(load_config("image_folder:dinov2"), taxonomy)
-        batches = in_batches(NewInputs(list(map(str, files))).crops(task.crops))
-        return np.concatenate([task.extractor(images)[: len(names)] for names, images in batches])
+        flags = [f"--config.{name}={value}" for name, value in settings.items()]
+        config = load_config("image_folder:dinov2", [*flags, "--config.data.eval_split=test"])
+        return ClassificationTask(config)
 
-    def split(name: str, folder: Path) -> Split:
-        files = sorted(folder.rglob("*.jpg"))
-        features = kept(args.features / f"birds_{name}.npy", lambda: embed(files))
-        return Split(features, np.array([file.parent.name for file in files]))
+    def split(name: str) -> Split:
+        def examples() -> Any:
+            return getattr(task().data, name)
 
-    taxonomy = hj.load_hierarchy(args.data / "birds/taxonomy.csv", classes="sorted")
-    train, rest = (split(name, args.data / "birds" / name) for name in ("train", "test"))
-    foreign = split("foreign", args.foreign).features if args.foreign else train.features[:0]
+        def labels() -> np.ndarray:
+            return np.array(task().hierarchy.names)[examples().labels]
+
+        features = kept(args.features / f"birds_{name}.npy", lambda: examples().features)
+        return Split(features, kept(args.features / f"birds_{name}_labels.npy", labels))
+
+    def embed_foreign() -> np.ndarray:
+        from hierjax.data.new_inputs import NewInputs, in_batches
+
+        batches = in_batches(NewInputs(str(args.foreign)).crops(task().crops))
+        return np.concatenate([task().extractor(images)[: len(names)] for names, images in batches])
+
+    taxonomy = hj.load_hierarchy(settings["hierarchy.source"], classes="sorted")
+    train, rest = split("train"), split("evaluation")
+    foreign = train.features[:0]
+    if args.foreign:
+        foreign = kept(args.features / "birds_foreign.npy", embed_foreign)
     return Data(taxonomy, train, rest.take(np.s_[::2]), rest.take(np.s_[1::2]), foreign)
 
 

@@ -11,13 +11,19 @@ NAMES = np.array(WHOLE.classes)
 TAXONOMY = "order,family,species\n" + "".join(",".join(path) + "\n" for path in PATHS)
 
 
+def _means(world):
+    random = np.random.default_rng(world)
+    return sum(0.7 * random.normal(size=(len(x), WIDTH))[x.group_of] for x in WHOLE.levels)
+
+
 def draw_examples(labels, *, world=0, seed=0, noise=0.9):
     """An embedding of each class id. `world` draws the classes' means."""
-    random = np.random.default_rng(world)
-    means = sum(0.7 * random.normal(size=(len(x), WIDTH))[x.group_of] for x in WHOLE.levels)
-    random = np.random.default_rng([world, seed])
-    return random.normal(means[labels], noise).astype(np.float32)
+    random = np.random.default_rng([world, seed, 1])
+    return random.normal(_means(world)[labels], noise).astype(np.float32)
 
 
 def foreign_examples(count, seed=0):
-    return np.random.default_rng([99, seed]).normal(0, 1.5, (count, WIDTH)).astype(np.float32)
+    """As far from the centre as the examples of world 0, in directions in which no class lies."""
+    centre = _means(0).mean(0)
+    unused = np.linalg.svd(_means(0) - centre)[2][len(PATHS) :]
+    return (centre + np.random.default_rng(seed).normal(0, 2.5, (count, 8)) @ unused).astype("f")

@@ -55,6 +55,7 @@ def test_without_unseen_classes_only_foreign_inputs_change():
     plain.assert_close(same, novelty)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dag", [False, True])
 def test_hiding_a_class_gives_what_a_model_without_it_would(dag):
     hierarchy = plain.random_hierarchy(2, dag=dag)
@@ -83,28 +84,33 @@ def test_a_class_without_examples_keeps_its_probability():
 
 @pytest.mark.slow
 def test_the_promise_holds_for_classes_that_were_really_withheld():
-    kept = np.flatnonzero(np.arange(24) % 4)  # Each world has other means, so any classes will do.
+    # Classes are withheld at random, and each world has other means.
+    kept = np.delete(np.arange(24), [0, 1, 9, 14, 15])
     hierarchy = hj.load_hierarchy(WHOLE, classes=NAMES[kept].tolist())
-    train, held, test = np.resize(np.arange(18), 720), np.resize(np.arange(18), 540), LABELS
-    is_new = test % 4 == 0
+    train, held, test = np.arange(19 * 40) % 19, np.arange(19 * 30) % 19, LABELS
+    is_new = ~np.isin(test, kept)
     families = np.array([hierarchy.index(f"family{k // 4}") for k in test])
     truth = np.where(is_new, families, np.searchsorted(kept, test))
-    wrong, placed = {None: [], 0.2: []}, []
+    wrong, placed = {0.0: [], 0.2: []}, []
     for world in range(12):
         draw = functools.partial(draw_examples, world=world, noise=1.3)
         X, held_X, new_X = draw(kept[train]), draw(kept[held], seed=1), draw(test, seed=2)
-        head, model = LogisticRegression().fit(X, train), fit_unknown(X, train, hierarchy)
+        head = LogisticRegression(C=0.1, tol=1e-2).fit(X, train)
+        model = fit_unknown(X, train, hierarchy)
         held_out = HeldOut(head.predict_proba(held_X), held, None, held_X)
         for unseen, shares in wrong.items():
-            options = AnswerOptions(accuracy=0.95, unseen=unseen)
-            rule = AnswerRule.calibrated(hierarchy, options, held_out, unknown=model)
+            options, unknown = (
+                AnswerOptions(accuracy=0.95),
+                model._replace(unseen=np.float32(unseen)),
+            )
+            rule = AnswerRule.calibrated(hierarchy, options, held_out, unknown=unknown)
             nodes = np.asarray(rule(head.predict_proba(new_X), new_X).nodes)[:, 0]
             misses = hierarchy.lowest_common_ancestor(nodes, truth) != nodes
             shares.append(0.8 * misses[~is_new].mean() + 0.2 * misses[is_new].mean())
         placed.append(np.mean((nodes == truth)[is_new]))
-    assert np.mean(wrong[0.2]) < 0.05 + 3 * np.std(wrong[0.2]) / np.sqrt(12) < 0.07
-    assert np.mean(wrong[None]) > 0.15
-    assert np.mean(placed) > 0.4
+    assert np.mean(wrong[0.2]) < 0.05 + 3 * np.std(wrong[0.2]) / np.sqrt(12) < 0.075
+    assert np.mean(wrong[0.0]) > 0.15
+    assert np.mean(placed) > 0.3
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ _PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
 # How much the odds of the root's unknown class, and of the others, are raised. At the same rate
 # of errors, that trades some exact answers for more that place a new class or reject an input.
-_CAUTION = 26.0, 7.0
+_CAUTION = 28.0, 8.0
 
 
 class UnknownModel(NamedTuple):

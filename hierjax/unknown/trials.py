@@ -16,9 +16,10 @@ from hierjax.unknown.evidence import (
     node_features,
     without_training,
 )
+from hierjax.unknown.examples import known_ancestors
 from hierjax.unknown.model import FITTED_SHARE
 
-# The trials as they are, without the class, without a larger group, without the whole branch of the
+# The trials with the class, without the class, without a larger group, without the whole branch of the
 # root, and with each coordinate taken from another example.
 _SHARES = np.array([1 - FITTED_SHARE, *(FITTED_SHARE * np.array([0.7, 0.05, 0.15, 0.1]))])
 _BLOCK = 256
@@ -37,7 +38,7 @@ def fit_weights(
     closing: np.float32,
     hierarchy: Hierarchy,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, and for each example as it is, the probability of the root's unknown class.
+    """The weights, and for each example of a known class, the probability of the root's unknown class.
 
     Args:
       similar: [K, n], of examples that the centres have not seen.
@@ -72,7 +73,11 @@ def _hidings(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each way to hide, the classes [K, n] that are left and the right option [n]."""
     rows, under = np.arange(len(classes)), sets.classes_under(hierarchy)
-    yield present[:, None], np.zeros(len(classes), int)
+    # A known class loses a sibling, or the weights would learn that a full group means "known".
+    is_own = np.arange(len(present))[:, None] == classes
+    is_sibling = (under[known_ancestors(hierarchy)[classes]].toarray().T > 0) & ~is_own
+    draws = np.random.default_rng(0).random(is_own.shape, np.float32) * is_sibling
+    yield present[:, None] & (is_own | (draws < draws.max(0))), np.zeros(len(classes), int)
     lineages = hierarchy.lineages(classes)
     top = (lineages != hierarchy.root).sum(1) - 1
     between = np.minimum(1 + rows % np.maximum(top - 1, 1), top)

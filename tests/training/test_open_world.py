@@ -37,8 +37,8 @@ def data(tmp_path):
 
 def assert_scored_apart(results):
     metrics = results.metrics
-    assert (results.hierarchy.num_classes, results.num_examples) == (19, 19 * 16)
-    assert metrics["open_world/allowed_unseen"] == pytest.approx((80 + 16) / 400)
+    assert (results.hierarchy.num_classes, results.details["unseen_examples"]) == (19, 80 + 16)
+    assert metrics["open_world/allowed_unseen"] == pytest.approx(96 / (96 + results.num_examples))
     assert metrics["open_world/wrong"] < 0.1 < 0.5 < metrics["open_world/unseen/placed"]
     assert min(metrics[f"open_world/{x}"] for x in ("known/exact", "unseen/auroc")) > 0.8
     assert metrics["open_world/foreign/placed"] > 0.9
@@ -80,7 +80,7 @@ def test_a_table_that_withholds_classes(data, tmp_path):
 
 @pytest.mark.slow
 def test_an_estimator_places_unseen_classes_and_is_saved_with_them(tmp_path):
-    X, y, is_kept = draw_examples(LABELS), NAMES[LABELS], LABELS % 4 > 0
+    X, y, is_kept = draw_examples(LABELS), NAMES[LABELS], ~np.isin(LABELS, [0, 1, 9, 14, 15, 22])
     model = HierarchicalClassifier(WHOLE, **LINEAR, random_state=0).fit(X[is_kept], y[is_kept])
     model.calibrate(draw_examples(LABELS, seed=1), y)
     assert model.unknown_.unseen == 0.25
