@@ -19,7 +19,7 @@ from hierjax.unknown.evidence import (
 from hierjax.unknown.examples import known_ancestors
 from hierjax.unknown.model import FITTED_SHARE
 
-# The trials with the class, without the class, without a larger group, without the whole branch of the
+# The trials with the class, without it, without a larger group, without the whole branch of the
 # root, and with each coordinate taken from another example.
 _SHARES = np.array([1 - FITTED_SHARE, *(FITTED_SHARE * np.array([0.7, 0.05, 0.15, 0.1]))])
 _BLOCK = 256
@@ -38,7 +38,7 @@ def fit_weights(
     closing: np.float32,
     hierarchy: Hierarchy,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, and for each example of a known class, the probability of the root's unknown class.
+    """The weights, and each example's probability of being foreign while its class is known.
 
     Args:
       similar: [K, n], of examples that the centres have not seen.
