@@ -81,10 +81,10 @@ def write_answers(
 
 def _keys(answers: Sequence[Answer], has_boxes: bool, max_nodes: int) -> list[str]:
     """The fields of a file. Those that every file has come first."""
-    keys = ["input", "label", "probability", "node", "node_probability"]
-    keys += [f"{key}_{rank}" for rank in range(2, max_nodes + 1) for key in keys[3:5]]
+    keys = ["input", *_ranked("label", 1), *_ranked("node", 1)]
     top_k = max((len(answer.labels) for answer in answers), default=1)
-    keys += [f"{key}_{rank}" for rank in range(2, top_k + 1) for key in keys[1:3]]
+    for kind, count in (("node", max_nodes), ("label", top_k)):
+        keys += [key for rank in range(2, count + 1) for key in _ranked(kind, rank)]
     if has_boxes:
         keys.append("box")
     if any(answer.novelty is not None for answer in answers):
@@ -94,17 +94,23 @@ def _keys(answers: Sequence[Answer], has_boxes: bool, max_nodes: int) -> list[st
     return keys
 
 
+def _ranked(kind: str, rank: int) -> tuple[str, str]:
+    """The fields of a "label" or a "node", and of its probability."""
+    name = kind if rank == 1 else f"{kind}_{rank}"
+    return name, "probability" if name == "label" else f"{name}_probability"
+
+
 def _record(answer: Answer) -> dict[str, object]:
     if answer.error:
         return {"input": answer.input, "error": answer.error}
     record: dict[str, object] = {"input": answer.input, "box": _box(answer)}
     if answer.novelty is not None:
         record |= {"unknown": answer.is_unknown, "novelty": round(answer.novelty, 6)}
-    ranked = {("label", "probability"): answer.labels, ("node", "node_probability"): answer.nodes}
-    for (name, probability), entries in ranked.items():
+    for kind, entries in (("label", answer.labels), ("node", answer.nodes)):
         for rank, named in enumerate(entries, start=1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            record |= {name + suffix: named.name, probability + suffix: round(named.probability, 6)}
+            record |= zip(
+                _ranked(kind, rank), (named.name, round(named.probability, 6)), strict=True
+            )
     return record
 
 

@@ -59,13 +59,13 @@ def test_sets_of_listed_nodes_and_the_top_classes_reach_the_file(predict):
     flags = "--accuracy 0.9 --balanced --max-nodes 2 --only list.txt --top-k 9"
     rows = [row for index, row in enumerate(predict(*flags.split())) if index % 4 < 3]
     assert [*rows[0]][3:] == [
-        *("node", "node_probability", "node_2", "node_probability_2"),
-        *("label_2", "probability_2", "label_3", "probability_3", "unknown", "novelty"),
+        *("node", "node_probability", "node_2", "node_2_probability"),
+        *("label_2", "label_2_probability", "label_3", "label_3_probability", "unknown", "novelty"),
     ]
     assert NAMES[3] not in {cell for row in rows for cell in row.values()}
     assert 0.87 < share_right(rows, TAXONOMY, np.resize(NAMES[:3], 300)) < 0.995
     assert any(row["node_2"] for row in rows)
-    probs = [[float(row[f"probability{end}"]) for end in ("", "_2", "_3")] for row in rows]
+    probs = [[float(row[f"{x}probability"]) for x in ("", "label_2_", "label_3_")] for row in rows]
     assert (np.diff(probs) <= 0).all()
     np.testing.assert_allclose(np.sum(probs, axis=1), 1, atol=1e-5)
 

@@ -142,7 +142,7 @@ def test_pybioclips_lowest_rank_is_scored():
 
 @pytest.mark.parametrize("form", ["csv", "xlsx", "json"])
 def test_the_output_of_predict(form):
-    more = {"novelty": 0.25, "other_labels": (Named(BEST[0], 0.3),)}
+    more = {"novelty": 0.25, "other_labels": (Named(BEST[0], 0.3),) * 2}
     answers = [
         Answer(f"new/{i}", x, 0.4, "root", 1.0, **more) for i, x in zip(IDS, BEST, strict=True)
     ]
