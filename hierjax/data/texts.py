@@ -224,7 +224,9 @@ class TextData(ClassificationData):
     @functools.cached_property
     def sources(self) -> Sources:
         settings: TextDataSettings = self.part
-        taxonomy = self._taxonomy or open_taxonomy(self.settings)
+        # A restored run's own hierarchy lacks the classes that were withheld from it.
+        own = None if self.stored_hierarchy and self.settings.withhold else self._taxonomy
+        taxonomy = own or open_taxonomy(self.settings)
         shared = {x.name for x in dataclasses.fields(TableDataConfig)} & {*dir(settings)}
         config = TableDataConfig(**{name: getattr(settings, name) for name in shared})
         config.train_on_validation = False
