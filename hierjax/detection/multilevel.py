@@ -91,17 +91,16 @@ def multilevel_nms(
         probs, _best_groups(probs, levels, aggregate), lengths, max_candidates
     )
     select = functools.partial(
-        _level_nms,
+        _candidates,
         score_threshold=score_threshold,
-        iou_threshold=iou_threshold,
         max_candidates=max_candidates,
-        max_detections=max_detections,
         sections=tuple(min(length, max_candidates) for length in lengths),
     )
-    return tuple(
+    candidates = [
         select(boxes, ids, probs, aggregate(probs, level) if index else probs, level)
         for index, (level, ids, probs) in enumerate(zip(levels, rows, shortlists, strict=True))
-    )
+    ]
+    return _suppress(candidates, iou_threshold, max_detections)
 
 
 def _best_groups(probs: jax.Array, levels: tuple[Level, ...], aggregate: Aggregate) -> jax.Array:
@@ -134,9 +133,9 @@ def top_of_sections(
         yield start, *jax.lax.top_k(values[..., start:stop], min(count, stop - start))
 
 
-@functools.partial(jax.jit, static_argnames=("max_candidates", "max_detections", "sections"))
+@functools.partial(jax.jit, static_argnames=("max_candidates", "sections"))
 @sharded_like()
-def _level_nms(
+def _candidates(
     boxes: jax.Array,
     rows: jax.Array,
     probs: jax.Array,
@@ -144,9 +143,7 @@ def _level_nms(
     level: Level,
     *,
     score_threshold: float,
-    iou_threshold: float,
     max_candidates: int,
-    max_detections: int,
     sections: tuple[int, ...],
 ) -> Detections:
     """The probabilities are those of `rows`, and `sections` divides these."""
@@ -160,15 +157,39 @@ def _level_nms(
         candidates = boxes[rows[indices], _most_probable_members(probs[indices], groups, level)]
     else:
         candidates = boxes[rows[indices]]
-    kept, valid = nms(
-        candidates, scores, groups, iou_threshold=iou_threshold, max_detections=max_detections
-    )
-    return Detections(
-        boxes=jnp.where(valid[:, None], candidates[kept], 0),
-        scores=jnp.where(valid, scores[kept], 0),
-        labels=jnp.where(valid, groups[kept], -1),
-        valid=valid,
-    )
+    return Detections(candidates, scores, groups, scores > -jnp.inf)
+
+
+@functools.partial(jax.jit, static_argnames="max_detections")
+@sharded_like()
+def _suppress(
+    levels: Sequence[Detections], iou_threshold: float, max_detections: int
+) -> tuple[Detections, ...]:
+    """NMS on every level's candidates in one loop, so that the program does not grow with them."""
+
+    def padded(array: jax.Array) -> jax.Array:
+        missing = max(len(level.valid) for level in levels) - len(array)
+        return jnp.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+
+    def suppress(candidates: Detections) -> Detections:
+        boxes, scores, groups, is_candidate = candidates
+        kept, valid = nms(
+            boxes,
+            jnp.where(is_candidate, scores, -jnp.inf),
+            groups,
+            iou_threshold=iou_threshold,
+            max_detections=max_detections,
+        )
+        return Detections(
+            boxes=jnp.where(valid[:, None], boxes[kept], 0),
+            scores=jnp.where(valid, scores[kept], 0),
+            labels=jnp.where(valid, groups[kept], -1),
+            valid=valid,
+        )
+
+    stacked = jax.tree.map(lambda *arrays: jnp.stack([*map(padded, arrays)]), *levels)
+    found = jax.vmap(suppress)(stacked)
+    return tuple(Detections(*(array[index] for array in found)) for index in range(len(levels)))
 
 
 def _most_probable_members(probs: jax.Array, groups: jax.Array, level: Level) -> jax.Array:
