@@ -1,7 +1,7 @@
 """Ties box data, a detector and mAP together."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -193,10 +193,11 @@ class DetectionTask:
             levels.append(level._replace(boxes=found, valid=level.valid & (box_areas(found) > 0)))
         return tuple(levels), self._objects(boxes, probs, batch)
 
-    def evaluator(self) -> DetectionEvaluator:
+    def evaluator(self, relabel: Callable[[Any], Any] = np.asarray) -> DetectionEvaluator:
+        """`relabel` turns the data's nodes into those of a revised `hierarchy`."""
         examples, cap = self.data.evaluation, self.config.inference.max_detections
         return DetectionEvaluator(
-            examples.annotations, examples.nodes, self.hierarchy, cap, scores=self._scores
+            examples.annotations, relabel(examples.nodes), self.hierarchy, cap, scores=self._scores
         )
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
