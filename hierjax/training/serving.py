@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from hierjax import devices
-from hierjax.answering import AnswerRule, Decoded, HeldOut
+from hierjax.answering import AnswerOptions, AnswerRule, Decoded, HeldOut
 from hierjax.data.new_inputs import NewInputs
 from hierjax.errors import InputError, check_choice
 from hierjax.io import PathLike, write_bytes, write_json, write_text
@@ -62,16 +62,14 @@ def export_answers(run: Any, output: PathLike, format: str = "onnx", **options: 
     expected = _predicted(run, rule, inputs.samples)
     for rows in (slice(None), slice(1)):
         found = program.call(*(array[rows] for array in inputs.arrays))
-        _check(found, jax.tree.map(lambda x, rows=rows: x[rows], expected), tolerance)
+        _check(found, {name: x[rows] for name, x in expected.items()}, rule.threshold, tolerance)
     if options.get("accuracy") is not None:
         _check_rule(rule, run.held_out(), format)
 
     description = {**EXPORT.header, "task": run.config.task, "step": run.step}
     description |= {"model": f"model.{format}", "inputs": [*inputs.specs], "outputs": sorted(found)}
-    description["answers"] = options | {
-        "threshold": rule.threshold,
-        "temperature": rule.temperature,
-    }
+    chosen = AnswerOptions(**options | {"temperature": rule.temperature})
+    description["answers"] = vars(chosen) | {"threshold": rule.threshold}
     texts |= {"tokenizer.json": inputs.tokenizer} if inputs.tokenizer else {}
     with EXPORT.writing(output, "--output") as folder:
         write_bytes(folder / f"model.{format}", program.content)
@@ -156,22 +154,18 @@ def _check_rule(rule: AnswerRule, held_out: HeldOut, format: str) -> None:
     batch = jax.export.symbolic_shape("batch")
     specs = {k: jax.ShapeDtypeStruct((*batch, x.shape[1]), x.dtype) for k, x in some.items()}
     program = _converted(format, rule, specs)
-    _check(program.call(*some.values()), _outputs(rule(*some.values())), _TOLERANCE)
+    _check(program.call(*some.values()), _outputs(rule(*some.values())), rule.threshold, _TOLERANCE)
 
 
-def _check(found: Arrays, expected: Arrays, tolerance: float) -> None:
-    """Refuses outputs that differ by more than rounding, which can move a node at a threshold."""
-    is_same = np.asarray(found["node"] == expected["node"])
+def _check(found: Arrays, expected: Arrays, threshold: float, tolerance: float) -> None:
+    """Refuses outputs that differ by more than rounding, which can move a node at the threshold."""
+    found, expected = jax.device_get((found, expected))
+    margins = [np.abs(x["node_probability"] - threshold) for x in (found, expected)]
+    is_moved = (found["node"] != expected["node"]) & (np.minimum(*margins) < tolerance)
     for name, values in expected.items():
-        if name in ("probabilities", "novelty"):
-            agrees = np.allclose(found[name], values, _RELATIVE_TOLERANCE, tolerance)
-        elif name == "node_probability":
-            agrees = np.allclose(
-                found[name][is_same], values[is_same], _RELATIVE_TOLERANCE, tolerance
-            )
-        else:
-            agrees = np.mean(found[name] != values) <= 10 * tolerance
-        if not agrees:
+        share = _RELATIVE_TOLERANCE if values.dtype.kind == "f" else 0
+        is_close = np.isclose(found[name], values, share, tolerance)
+        if not is_close[slice(None) if name == "probabilities" else ~is_moved].all():
             raise InputError(
                 f"The exported model differs from the run in its output {name!r}, so nothing was "
                 "written. Another --format may work."

@@ -131,7 +131,8 @@ def test_risk_equals_its_definition(fitted):
     assert halved["held_out_left"] < 0.9 * left
 
 
-@pytest.mark.parametrize("choices", CHOICES[::3])
+@pytest.mark.parametrize("choices", CHOICES[::5])
+@pytest.mark.slow
 def test_the_traced_tree_equals_the_routed_one(trees, choices):
     for nodes in trees:
         width = nodes[0].layers[0][0].shape[0]

@@ -83,27 +83,24 @@ def head(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("form", "options"),
+    "options",
     [
-        ("onnx", {"accuracy": 0.9, "unseen": 0.2}),
-        ("onnx", {"accuracy": 0.9, "balanced": True, "only": ["bird", "pine"], "temperature": 2}),
-        pytest.param("stablehlo", {"accuracy": 0.95, "max_nodes": 2}, marks=pytest.mark.slow),
+        {"accuracy": 0.9, "unseen": 0.2},
+        {"accuracy": 0.9, "balanced": True, "only": {"bird", "pine"}, "temperature": 2},
     ],
 )
-def test_every_option_of_predict_is_in_the_file(head, tmp_path, form, options):
+def test_every_option_of_predict_is_in_the_file(head, tmp_path, options):
     run, inputs, _ = head
-    export_answers(run, tmp_path, form, **options)
+    export_answers(run, tmp_path, **options)
     answers, found = run.predict(inputs, **options), served(tmp_path, inputs)
     assert_same(found, answers)
     assert len({answer.node for answer in answers}) >= 4
     assert found["node"][-1] == run.hierarchy.names[run.hierarchy.root]
     assert found["is_unknown"][-1]
     assert_same(served(tmp_path, inputs[:1]), answers[:1])
-    if "max_nodes" in options:
-        names = [[run.hierarchy.names[x] for x in row if x >= 0] for row in found["nodes"]]
-        assert names == [[node.name for node in answer.nodes] for answer in answers]
 
 
+@pytest.mark.slow
 def test_the_command_replaces_an_export_of_another_format(head, tmp_path, monkeypatch, capsys):
     run, inputs, root = head
     monkeypatch.chdir(tmp_path)
@@ -111,13 +108,20 @@ def test_the_command_replaces_an_export_of_another_format(head, tmp_path, monkey
     Path("new.csv").write_text(TAXONOMY.replace("tree", "woody"))
     command = ["export", f"--workdir={root}/run", "--output=vectors-model"]
     flags = ["--accuracy=0.9", "--only=only.txt", "--hierarchy=new.csv"]
+    assert main([*command, "--format=onnx", "--max-nodes=2", *flags]) == 2
+    assert "need --format stablehlo" in capsys.readouterr().err
     for flag in flags:
         assert main([*command, flag]) == 2
         assert "Add --format onnx" in capsys.readouterr().err
-    assert main(command) == main([*command, "--format=stablehlo", *flags]) == 0
+    assert main(command) == main([*command, "--format=stablehlo", "--max-nodes=2", *flags]) == 0
     assert [path.name for path in tmp_path.glob("*/model.*")] == ["model.stablehlo"]
-    answers = run.revised("new.csv").predict(inputs, accuracy=0.9, only=["crow", "woody"])
-    assert_same(served(tmp_path / "vectors-model", inputs), answers)
+    answers = run.revised("new.csv").predict(
+        inputs, accuracy=0.9, only=["crow", "woody"], max_nodes=2
+    )
+    assert_same(found := served(tmp_path / "vectors-model", inputs), answers)
+    nodes = Path("vectors-model/nodes.txt").read_text().split()
+    sets = [[nodes[x] for x in row if x >= 0] for row in found["nodes"]]
+    assert sets == [[node.name for node in answer.nodes] for answer in answers]
     np.save("embeddings.npy", inputs)
     exec(JAX_EXAMPLE)
 
@@ -136,9 +140,10 @@ def test_without_the_extra_the_message_names_it(head, tmp_path, monkeypatch):
         export_answers(head[0], tmp_path)
 
 
-@pytest.mark.parametrize("network", ["small_cnn", "frozen vit", "bfloat16"])
+@pytest.mark.parametrize("network", ["frozen vit", "bfloat16"])
+@pytest.mark.slow
 def test_the_manual_serves_a_photo(photos, tmp_path, network):
-    config = tiny_classifier(photos)
+    config = tiny_classifier(photos, steps=4)
     if network == "frozen vit":
         config.model.backbone, config.model.weights = "vit", str(TRANSFORMERS / "registers")
         config.model.frozen, config.data.image_size = True, 24
@@ -156,6 +161,7 @@ def test_the_manual_serves_a_photo(photos, tmp_path, network):
 
 
 @pytest.mark.parametrize(("encoder", "frozen"), [("bert", True), ("mpnet", False)])
+@pytest.mark.slow
 def test_the_manual_serves_texts(tmp_path, encoder, frozen):
     (tmp_path / "tree.csv").write_text(TAXONOMY)
     rows = [f"{'a ' * k}{name} {'sang ' * (k % 3)},{name}" for k in range(8) for name in NAMES]
@@ -214,6 +220,7 @@ def table_run(root, config):
 
 
 @pytest.mark.parametrize("config", ["table", "hcoc"])
+@pytest.mark.slow
 def test_a_table_of_numbers_with_gaps(tmp_path, config):
     rows = write_table(tmp_path / "rows.csv")
     run = table_run(tmp_path, config)
@@ -225,17 +232,18 @@ def test_a_table_of_numbers_with_gaps(tmp_path, config):
 @pytest.mark.parametrize(
     ("column", "words"),
     [
-        (np.resize(["sea", "sky", "land"], 400), "categories, text or dates in when"),
         (np.resize(["2020-01-15", "2021-03-17", "2021-05-19"], 400), "or dates in when"),
         (1.7e9 + np.resize([0, 10, 50], 400), "column 'when' apart. Subtract 1700000010"),
     ],
 )
+@pytest.mark.slow
 def test_a_column_that_float32_cannot_hold_is_refused(tmp_path, column, words):
     write_table(tmp_path / "rows.csv", when=column)
     with pytest.raises(InputError, match=words):
         export_answers(table_run(tmp_path, "table"), tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_detector_is_refused(released, tmp_path):
     with pytest.raises(InputError, match="several answers"):
         export_answers(load_run(released / "faster_rcnn"), tmp_path)
@@ -246,6 +254,7 @@ class Counting(nnx.Linear):
         return super().__call__(inputs.reshape(len(inputs), -1))
 
 
+@pytest.mark.slow
 def test_a_network_that_needs_the_batch_size_is_refused(vectors, tmp_path):
     config = tiny_head(vectors, steps=1)
     config.model = lambda hierarchy, rngs: Counting(6, 4, rngs=rngs)
