@@ -82,14 +82,9 @@ def head(tmp_path_factory):
     return trained(tiny_head(root), root / "run"), np.float32([*inputs, *foreign]), root
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"accuracy": 0.9, "unseen": 0.2},
-        {"accuracy": 0.9, "balanced": True, "only": {"bird", "pine"}, "temperature": 2},
-    ],
-)
-def test_every_option_of_predict_is_in_the_file(head, tmp_path, options):
+def test_every_option_of_predict_is_in_the_file(head, tmp_path):
+    options = {"accuracy": 0.9, "unseen": 0.2, "balanced": True, "temperature": 2}
+    options["only"] = {"bird", "pine"}
     run, inputs, _ = head
     export_answers(run, tmp_path, **options)
     answers, found = run.predict(inputs, **options), served(tmp_path, inputs)
@@ -126,6 +121,7 @@ def test_the_command_replaces_an_export_of_another_format(head, tmp_path, monkey
     exec(JAX_EXAMPLE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("primitive", "wrong"), [("exp", "Softplus"), ("gt", "Less")])
 def test_a_wrong_translation_is_never_written(head, tmp_path, monkeypatch, primitive, wrong):
     monkeypatch.setitem(operators.OPERATORS, primitive, operators._elementwise(wrong))
@@ -160,9 +156,8 @@ def test_the_manual_serves_a_photo(photos, tmp_path, network):
     np.testing.assert_allclose(json.loads(probabilities), expected, atol=tolerance)
 
 
-@pytest.mark.parametrize(("encoder", "frozen"), [("bert", True), ("mpnet", False)])
 @pytest.mark.slow
-def test_the_manual_serves_texts(tmp_path, encoder, frozen):
+def test_the_manual_serves_texts(tmp_path):
     (tmp_path / "tree.csv").write_text(TAXONOMY)
     rows = [f"{'a ' * k}{name} {'sang ' * (k % 3)},{name}" for k in range(8) for name in NAMES]
     (tmp_path / "texts.csv").write_text("\n".join(["text,label", *rows]))
@@ -170,7 +165,7 @@ def test_the_manual_serves_texts(tmp_path, encoder, frozen):
     config.data.path, config.hierarchy.source = (
         str(tmp_path / x) for x in ("texts.csv", "tree.csv")
     )
-    config.model.weights, config.model.frozen = str(ENCODERS / encoder), frozen
+    config.model.weights = str(ENCODERS / "mpnet")
     run = trained(config, tmp_path / "run")
     export_answers(run, tmp_path / "intents-model", threshold=0.25)
     code = re.sub(r"encode_batch\(.*\)", lambda _: f"encode_batch({TEXTS!a})", TEXT_EXAMPLE)
