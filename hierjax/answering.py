@@ -320,12 +320,14 @@ def _tidied(nodes: jax.Array, probs: jax.Array, hierarchy: Hierarchy) -> jax.Arr
     return jnp.take_along_axis(nodes, jnp.argsort(jnp.where(nodes < 0, 1, -probs), -1), -1)
 
 
-def classes_in(only: Collection[Any] | None, hierarchy: Hierarchy) -> np.ndarray:
+def classes_in(
+    only: Collection[Any] | None, hierarchy: Hierarchy, *, quiet: bool = False
+) -> np.ndarray:
     """[K]: whether each class is at or below one of these names or paths. None marks all."""
     if only is None:
         return np.ones(hierarchy.num_classes, bool)
     is_listed = np.zeros(hierarchy.num_nodes)
-    is_listed[index_of(hierarchy).nodes(only, lambda _: "only")] = 1
+    is_listed[index_of(hierarchy).nodes(only, lambda _: "only", quiet=quiet)] = 1
     return (sets.ancestors(hierarchy) @ is_listed)[: hierarchy.num_classes] > 0
 
 
@@ -389,7 +391,7 @@ def _calibrate(
     # One example lies exactly on the quantile, and rounding must not change its answer.
     above = safe[safe > threshold].min(initial=1)
     raised = np.float32(threshold + min((above - threshold) / 2, _MARGIN))
-    threshold = float(raised if raised < above else threshold)
+    threshold = float(raised if threshold > 0 and raised < above else threshold)
     if options.balanced and accuracy * (of_examples.sum() + spare) > of_examples.sum():
         warn(
             f"Only the root is safe at {100 * accuracy:g}% on average over classes, as the rare "

@@ -178,7 +178,7 @@ class Run:
     def answer_rule(self, *, temperature: float | str = 1.0, **options: Any) -> AnswerRule:
         """The calibrated function from probabilities to nodes, for these options of `predict`."""
         chosen, hierarchy = self._options(temperature, **options), self.hierarchy
-        classes_in(chosen.only, hierarchy)  # A wrong name is refused before any evaluation.
+        classes_in(chosen.only, hierarchy, quiet=True)  # Refuses a name before any evaluation.
         held_out, counts, scores = None, None, self.predictor.scores
         if self._revision is not None:
             _log.info("%s", self._revision.description)
