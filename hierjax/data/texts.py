@@ -172,7 +172,7 @@ class _TextTables(TableData):
         return dataclasses.replace(self.without_group(rows)[1], classes=source.labels)
 
     def _first_table(self, path: Any) -> LabelledRows:
-        if self.config.label == _NO_COLUMN or has_one_column(path):
+        if self.config.label == _NO_COLUMN or has_one_column(path, self.config.text):
             rows = read_unlabelled(path, self.config.text, as_header(self.config.header))
         else:
             rows = self._labelled(path)
@@ -180,6 +180,12 @@ class _TextTables(TableData):
         others = [x for x in rows.columns if column_key(x) == group]
         others += [x for x in rows.columns if could_be_split(x, sample.column(x))]
         self.columns = text_columns(rows.without(others), self.config.text, path)
+        if not any(texts := set(texts_in(rows, self.columns))):
+            raise InputError(f"{path} has no text in {self.columns[0]!r}. Check config.data.text.")
+        if not rows.layout.label and len(texts) > 1 and all(map(self._is_name, texts)):
+            raise InputError(
+                f"{path} holds only names of the taxonomy. It needs a column of texts."
+            )
         return self._reported(rows, path, [*self.columns, *others])
 
     def _labelled(self, path: Any) -> LabelledRows:
@@ -235,7 +241,8 @@ class TextData(ClassificationData):
         train = TextSource.of(first, tables.columns, self._more_classes(first, second, taxonomy))
         split = tables.split_of(first, train)
         if second is None or second is first:
-            return Sources(train, train, functools.partial(self._divide, split, second and split))
+            scored = None if second is None else split
+            return Sources(train, train, functools.partial(self._divide, split, scored))
         columns = text_columns(second.without([config.group]), tables.columns, "The table to score")
         evaluation = TextSource.of(second, columns, ())
         if not evaluation.classes:

@@ -202,7 +202,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         evidence = self._evidence([strings[x] for x in rows], ids[rows], weights[rows], encoding)
         self._check_classes(evidence.labels)
         mean, spread = evidence.scale()
-        encoding.arrays = {"mean": mean, "spread": np.float32([spread])}
+        encoding.arrays = {"mean": mean, "spread": np.array([spread], np.float32)}
         features, count = encoding.scaled(evidence.features[evidence.rows]), len(self.classes_)
         if not self.multilabel_:
             self._counts = np.bincount(ids[rows] + 1, minlength=count + 1)[1 : count + 1]

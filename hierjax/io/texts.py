@@ -1,7 +1,8 @@
 """Texts in a table or in the lines of a file, and which of a table's columns hold them."""
 
+import csv
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.cells import column_key
 from hierjax.io.column_kinds import kind_of
 from hierjax.io.labelled_rows import LabelledRows, Layout
+from hierjax.io.rows import Row
 from hierjax.io.table import TABLE_SUFFIXES, GivenHeader, Grid
 from hierjax.io.table_cells import Cells
-from hierjax.io.text import filled_lines
+from hierjax.io.text import filled_lines, open_lines
 from hierjax.paths import PathLike, suffix_of
 
 TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".txt")
@@ -21,11 +23,11 @@ _USUAL_HEADING = "text"
 _SAMPLE_ROWS = 1000
 
 
-def has_one_column(path: PathLike) -> bool:
+def has_one_column(path: PathLike, columns: Sequence[str] = ()) -> bool:
     """Whether a file can hold nothing but texts. A .txt file has one on each line."""
     if suffix_of(path) == ".txt":
         return True
-    grid = Grid.open(path)
+    grid = _open(path, columns)
     return grid.table(grid.headers()[0]).width == 1
 
 
@@ -38,7 +40,7 @@ def read_unlabelled(
         names, lines = [_USUAL_HEADING], [line for line, _ in numbered]
         features = np.array([text for _, text in numbered], object)[:, None]
     else:
-        grid, keys = Grid.open(path), set(map(column_key, columns or [_USUAL_HEADING]))
+        grid, keys = _open(path, columns), set(map(column_key, columns or [_USUAL_HEADING]))
         headers = grid.headers(header, lambda cells: keys <= set(map(column_key, cells)))
         table = grid.table(headers[0])
         # A heading is a word or two, so a longer cell above a lone column is its first text.
@@ -53,6 +55,26 @@ def read_unlabelled(
     layout = Layout(tuple(names), dict.fromkeys(names, "text"), is_text=True)
     places = np.array([f"{path}:{line}" for line in lines], object)
     return dataclasses.replace(rows, layout=layout, places=places)
+
+
+def _open(path: PathLike, columns: Sequence[str]) -> Grid:
+    """Under the texts' heading alone, nothing separates cells, even if it is not quoted."""
+    grid, headings = Grid.open(path), [column_key(x) for x in columns or [_USUAL_HEADING]]
+    if not grid.is_text or headings[1:] or [*map(column_key, grid.top[0].cells)] != headings:
+        return grid
+
+    def rows() -> Iterator[Row]:
+        with open_lines(path) as lines:
+            records = csv.reader(lines, strict=True)
+            numbered = (Row.of(records.line_num, [",".join(cells)]) for cells in records)
+            try:
+                yield from (row for row in numbered if row.cells)
+            except csv.Error as error:
+                raise InputError(
+                    f"{path}, line {records.line_num}: {error}. A .txt file needs no quotes."
+                ) from None
+
+    return Grid(str(path), rows, is_named=True)
 
 
 def text_columns(rows: LabelledRows, stated: Sequence[str], path: object) -> list[str]:

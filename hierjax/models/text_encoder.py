@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import chex
 import jax
@@ -83,7 +84,7 @@ class Tokenizer:
         self.spec = read_encoder_spec(source)
         self.json = read_tokenizer(source, self.spec)
         try:
-            read = tokenizers.Tokenizer.from_str(self.json)
+            read: Any = tokenizers.Tokenizer.from_str(self.json)
             self._tokenizer = read.compile() if hasattr(read, "compile") else read  # From 1.0 on.
         except Exception as error:  # Before 1.0, it raises this very class.
             raise InputError(f"Cannot read the tokenizer.json of {source}: {error}") from None

@@ -46,7 +46,7 @@ def test_names_alone_give_a_run_that_refuses_an_accuracy_until_it_has_labels(tmp
     assert "no scores and no guarantee" in (tmp_path / "run/report.html").read_text()
     new, output = write_table(tmp_path / "new.csv", text=NEW), tmp_path / "answers.csv"
     main(["predict", "--workdir", workdir, "--output", str(output), str(new)])
-    assert [row["class"] for row in csv.DictReader(output.open())] == NEW_LABELS
+    assert [row["label"] for row in csv.DictReader(output.read_text().splitlines())] == NEW_LABELS
     with pytest.raises(InputError, match="No labelled text is held out"):
         load_run(workdir).predict(NEW, accuracy=0.9)
     texts, labels = letter_texts(80, seed=2)
@@ -92,6 +92,7 @@ def test_fine_tuning_changes_the_encoder_with_any_loss(tmp_path, without_pages):
 
 
 TEXTS, LABELS = letter_texts(8)
+TEXTS[1] = "ddd"  # A text may happen to be the name of a class.
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ TEXTS, LABELS = letter_texts(8)
         ({TEXTS[0]: TEXTS[1:]}, {}, 0),
         ({"text": TEXTS, "label": [""] * 8}, {}, 0),
         ({"id": range(8), "message": TEXTS}, {"data__label": "none"}, 0),
+        ({"label": LABELS, "text": TEXTS}, {}, 8),
         ({"topic": [*LABELS[:5], "NA", "-100", ""], "message": TEXTS}, {}, 5),
         ({"date": ["1/2/2020"] * 8, "Text": TEXTS, "note": NEW[:8], "class": LABELS}, {}, 8),
         (
@@ -125,12 +127,23 @@ def test_tables_as_people_write_them(tmp_path, columns, settings, labelled):
         ({"id": range(8), "message": TEXTS}, {}, "--config.data.label=none"),
         ({"text": TEXTS, "label": [*LABELS[:7], "xxy"]}, {}, "line 9.*'xxy'"),
         ({"text": TEXTS, "label": LABELS}, {"data__text": "body"}, "no column 'body'"),
+        ({"text": [""] * 8, "label": LABELS}, {}, "no text in 'text'"),
+        ({"topic": LABELS}, {}, "only names of the taxonomy"),
         ({"text": TEXTS}, {"data__use_names": False}, "use_names must be True"),
     ],
 )
 def test_doubtful_tables_are_refused(tmp_path, columns, settings, message):
     with pytest.raises(InputError, match=message):
         create_task(tiny(tmp_path, write_table(tmp_path / "t.csv", **columns), **settings))
+
+
+def test_a_lone_column_keeps_its_separators(tmp_path):
+    (path := tmp_path / "t.csv").write_text('Text\nwell, yes\n\na; b;\n"two,\nlines"\n# one\n')
+    source = create_task(tiny(tmp_path, path)).data.sources.train
+    assert source.texts == ["well, yes", "a; b;", "two,\nlines", "# one"]
+    path.write_text("text\n" + "fine\n" * 60 + '"never closed\nlost\n')
+    with pytest.raises(InputError, match="line 6"):
+        create_task(tiny(tmp_path, path))
 
 
 def test_unlabelled_texts_are_never_held_out_and_labelled_ones_may_score_them(tmp_path):

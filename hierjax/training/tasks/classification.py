@@ -130,6 +130,7 @@ class ClassificationTask:
         They are the built-in head's features. For another model they are its inputs if those are
         vectors, and else its outputs. With `config.unknown`, they are what that gives.
         """
+        embeddings: Any
         if type(model) is Classifier:
             embeddings = model.embed(inputs)
             outputs = model.classify(embeddings)
