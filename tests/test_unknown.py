@@ -47,7 +47,7 @@ def test_without_unseen_classes_only_foreign_inputs_change():
     inputs = np.concatenate([NEW[:12], foreign_examples(11), 50 * NEW[:1]])
     probs, novelty = map(np.asarray, unknown_probabilities(fitted(), PROBS, inputs, WHOLE))
     plain.assert_close(probs[:12], np.pad(PROBS[:12], [(0, 0), (0, 9)]))
-    assert (probs[12:] == np.eye(33)[WHOLE.root]).all()
+    plain.assert_close(probs[12:], np.eye(33)[[WHOLE.root] * 12])
     assert novelty[:12].max() < 0.5 < novelty[12:].min()
 
     mixed, same = unknown_probabilities(fitted(), PROBS, inputs, WHOLE, 0.2)
@@ -59,7 +59,7 @@ def test_without_unseen_classes_only_foreign_inputs_change():
 @pytest.mark.parametrize("dag", [False, True])
 def test_hiding_a_class_gives_what_a_model_without_it_would(dag):
     hierarchy = plain.random_hierarchy(2, dag=dag)
-    model = fitted(hierarchy)
+    model = fitted(hierarchy)._replace(closing=np.float32(0))  # Without the margin.
     examples = calibration_examples(model, PROBS, NEW, np.arange(24), hierarchy, 0.25)
     plain.assert_close(examples.weights, np.repeat([0.75, 0.25], 24))
     for label in range(24):

@@ -58,11 +58,10 @@ def cosines(centres: Centres, embeddings: Any) -> tuple[Any, Any]:
     return products.max(0) / length[None], length > centres.reach
 
 
-def without_training(similar: Any, present: Any, closing: Any) -> Any:
-    """The similarities [K, N] as if the embedding had not been trained on the hidden classes.
+def as_if_unseen(similar: Any, present: Any, closing: Any) -> Any:
+    """The similarities [K, N] of a hidden class, moved towards those of a class never seen.
 
-    Training pushes classes apart, so a hidden class lies farther from the `present` ones than an
-    unseen class would. This closes a share of the gap between the nearest class and those.
+    It closes a share of the gap between the nearest class and the nearest `present` one.
     """
     xp = jnp if isinstance(similar, jax.Array) else np
     nearest = xp.where(present, similar, similar.min(0, keepdims=True)).max(0, keepdims=True)

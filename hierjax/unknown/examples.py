@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import cosines, without_training
+from hierjax.unknown.evidence import as_if_unseen, cosines
 from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes
 
 
@@ -70,7 +70,7 @@ def _calibration_examples(
         present = model.counts[:, None] > 0
         is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
         left = present & ~is_own
-        forms = (near, present), (without_training(near, left, model.closing), left)
+        forms = (near, present), (as_if_unseen(near, left, model.closing), left)
         parts = [
             with_classes(model, probs, (x, is_far), classes, hierarchy, unseen)[0]
             for x, classes in forms

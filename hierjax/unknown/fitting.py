@@ -15,7 +15,9 @@ _EXAMPLES_IN_ALL, _EXAMPLES_PER_CLASS = 20_000, (4, 256)
 _MIN_TRIALS, _MAX_TRIALS = 4, 1500
 _PRIOR_COUNT = 3  # What is typical of a class starts from so many usual examples.
 _FALSE_ALARMS, _LOWEST_LIMIT = 0.03, 0.15
-_CLOSING = 0.3  # Half of it is typical. Calibration takes the whole, to be safe.
+# A hidden class lies farther from the others than a new one would: it has one sibling fewer, and
+# training may have pushed it away. So much of the gap is closed in the trials, and in calibration.
+_CLOSING, _CLOSING_IF_LEARNED = (0.0, 0.08), (0.15, 0.3)
 _UNIT = 0.5  # Of the spread of how far an example's own class stands out.
 _MAX_SHARPNESS = 2
 
@@ -38,7 +40,7 @@ def fit_unknown(
         hierarchy: A tree or a DAG.
         groups: [n]. Examples with one value are related, such as the photos of a burst.
         is_learned: Whether the embeddings come from a network that was trained on these classes.
-            Hiding a class is then optimistic, which a margin makes up for.
+            Hiding a class is then optimistic, which a wider margin makes up for.
 
     Returns:
         The model, or None if the examples are too few. It takes two classes, and four examples
@@ -81,10 +83,10 @@ def fit_unknown(
     near, shuffled = (cosines(first, x)[0] for x in (trials, random.permuted(trials, axis=0)))
     own = near[classes, np.arange(len(classes))]
     unit = np.float32(max(_UNIT * (own - near[present].mean(0)).std(), 0.01))
-    closing = np.float32(_CLOSING if is_learned else 0)
+    closing = np.array(_CLOSING_IF_LEARNED if is_learned else _CLOSING, np.float32)
     typical = _typical((own - own.mean()) / unit, classes, count)
     weights, foreign = fit_weights(
-        near / unit, shuffled / unit, *typical, classes, present, closing / 2, hierarchy
+        near / unit, shuffled / unit, *typical, classes, present, closing[0], hierarchy
     )
     limit = max(np.quantile(foreign, 1 - _FALSE_ALARMS, method="higher"), _LOWEST_LIMIT)
     return UnknownModel(
@@ -92,9 +94,10 @@ def fit_unknown(
         unit=unit,
         typical=typical[0],
         sharpness=_sharpness((near[present] - own) / unit),
-        closing=closing,
+        closing=closing[1],
         weights=weights,
         limit=np.float32(limit),
+        floor=_floor(near[present], shuffled[present].max(0), own, unit),
         unseen=unseen,
     )
 
@@ -135,6 +138,18 @@ def _typical(gaps: np.ndarray, classes: np.ndarray, count: int) -> tuple[np.ndar
     sums, counts = np.bincount(classes, gaps, count), np.bincount(classes, minlength=count)
     without = (sums[classes] - gaps) / (counts[classes] - 1 + _PRIOR_COUNT)
     return (sums / (counts + _PRIOR_COUNT)).astype(np.float32), without
+
+
+def _floor(
+    near: np.ndarray, by_chance: np.ndarray, own: np.ndarray, unit: np.float32
+) -> np.float32:
+    """A cosine that shuffled coordinates reach, and that nearly all known inputs exceed.
+
+    Within the middle half of the former, it spares nine in ten inputs of a hidden class.
+    """
+    hidden = np.where(near == own, -1, near).max(0)
+    floor = np.clip(np.quantile(hidden, 0.1), *np.quantile(by_chance, [0.25, 0.75]))
+    return np.float32(min(floor, np.quantile(near.max(0), 0.005, method="lower") - unit / 2))
 
 
 def _sharpness(margins: np.ndarray) -> np.float32:

@@ -28,10 +28,11 @@ class UnknownModel(NamedTuple):
       unit: [], what cosines are divided by to give similarities.
       typical: [K], how much more similar than usual each class's own examples are to it.
       sharpness: [], the factor that makes the similarities logits of the classes.
-      closing: [], the share of a hidden class's gap to the others that is put down to training.
+      closing: [], the share of a hidden class's gap to the others that calibration closes.
       weights: [kinds, features]. The first row gives the logit of all known classes, and the
         others that of a node's unknown class. The logit of the root's is 0.
       limit: [], the probability of the root's unknown class above which an input is foreign.
+      floor: [], the cosine to the nearest class below which it is foreign too.
       unseen: [], the share of new inputs that are expected to be of unseen classes.
     """
 
@@ -48,6 +49,7 @@ class UnknownModel(NamedTuple):
     closing: Any
     weights: Any
     limit: Any
+    floor: Any
     unseen: Any
 
     @property
@@ -149,7 +151,8 @@ def with_classes(
     unseen: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """`unknown_probabilities` from `cosines`, as if only the `present` classes had been seen."""
-    similar, is_far = near[0] / model.unit, near[1][None]
+    nearest = jnp.where(present, near[0], -1).max(0, keepdims=True)
+    similar, is_far = near[0] / model.unit, near[1][None] | (nearest < model.floor)
     features, is_node = node_features(similar, model.typical[:, None], present, hierarchy)
     weights = model.weights[kinds_of_nodes(hierarchy)]
     logits = sum(weights[:, index, None] * values for index, values in enumerate(features))
@@ -162,7 +165,9 @@ def with_classes(
     # Bayes' rule, from the prior that the weights were fitted with to the one that is asked for.
     is_root = np.arange(len(weights))[:, None] == 0
     known = (shares[:1] + 1e-20) * (1 - unseen + 1e-10) / (1 - FITTED_SHARE)
-    unknown = shares[1:] * np.where(is_root, *np.float32(_CAUTION)) * unseen / FITTED_SHARE
+    is_flat = np.median(hierarchy.depths[: hierarchy.root]) == 1  # There is nothing to trade for.
+    caution = np.where(is_root, 1 if is_flat else _CAUTION[0], _CAUTION[1]).astype(np.float32)
+    unknown = shares[1:] * caution * unseen / FITTED_SHARE
     total = known + unknown.sum(0, keepdims=True)
     is_foreign = is_far | (shares[1:2] > model.limit)
     known = jnp.where(is_foreign, 0, known / total)

@@ -12,9 +12,9 @@ from hierjax.kernels import sets
 from hierjax.unknown.evidence import (
     NUM_FEATURES,
     NUM_KINDS,
+    as_if_unseen,
     kinds_of_nodes,
     node_features,
-    without_training,
 )
 from hierjax.unknown.examples import known_ancestors
 from hierjax.unknown.model import FITTED_SHARE
@@ -47,7 +47,7 @@ def fit_weights(
       typical_without: [n], that of each example's class, had the example not counted.
       classes: [n], the examples' classes.
       present: [K], whether each class has centres.
-      closing: That of `without_training`.
+      closing: That of `as_if_unseen`.
       hierarchy: A tree or a DAG.
     """
     parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in _SHARES]
@@ -58,7 +58,7 @@ def fit_weights(
         for part, (left, right) in zip(
             parts[:-1], _hidings(classes[block], present, hierarchy), strict=True
         ):
-            near = without_training(similar[:, block], left, closing)
+            near = as_if_unseen(similar[:, block], left, closing)
             part.append(_options(near, usual, left, right, hierarchy))
         at_root = np.ones(len(classes[block]), int)
         parts[-1].append(_options(shuffled[:, block], usual, present[:, None], at_root, hierarchy))

@@ -92,13 +92,13 @@ def test_rows_of_a_path_come_back_as_paths_and_are_never_guessed(fitted):
     assert (model.predict(X) == twins).all(1).mean() == model.score(X, twins) > 0.85
 
 
-def test_a_label_may_be_a_path_and_one_that_training_lacked_is_named_as_such(fitted):
+def test_a_label_may_be_a_path_and_one_that_training_lacked_is_unseen(fitted):
     paths = np.char.add(np.char.add(groups(Y), " > "), Y)
     model = linear().fit(X, paths)
     assert sorted(model.hierarchy_.classes) == NAMES.tolist()
     assert model.score(X, Y) == model.score(X, paths) == pytest.approx(fitted.score(X, Y), abs=0.02)
-    with pytest.raises(hj.InputError, match="training had no 'owl'"):
-        linear().fit(X[Y != "owl"], Y[Y != "owl"]).calibrate(NEW, TRUE)
+    lacking = linear().fit(X[Y != "owl"], Y[Y != "owl"]).calibrate(NEW, TRUE)
+    assert lacking.unknown_.unseen == pytest.approx(np.mean(TRUE == "owl"))
     with pytest.raises(hj.InputError, match="'owl' does not lie under 'fish'"):
         linear(y_format="paths").fit(X[:2], [["fish", "owl"], ["fish", "cod"]])
 

@@ -53,11 +53,15 @@ def test_a_run_that_withholds_classes(data, tmp_path):
     )
 
     shutil.rmtree(data)
-    run, new = load_run(tmp_path / "run"), draw_examples(np.repeat([1, 0], 15), seed=2)
+    run, new = (
+        load_run(tmp_path / "run"),
+        draw_examples(np.append(np.full(15, 1), np.arange(15) % 5 * 5), seed=2),
+    )
     answers = run.predict(np.concatenate([new, foreign_examples(2, seed=1)]))
     known, unseen, foreign = answers[:15], answers[15:30], answers[30:]
     assert np.mean([answer.node == "class01" for answer in known]) > 0.7
-    assert np.mean([(x.node, x.is_unknown) == ("family0", True) for x in unseen]) > 0.5
+    families = [(f"family{k % 5 * 5 // 4}", True) for k in range(15)]
+    assert sum((x.node, x.is_unknown) == y for x, y in zip(unseen, families, strict=True)) > 7
     assert [(x.node, x.is_unknown, round(x.novelty)) for x in foreign] == [("root", True, 1)] * 2
 
 

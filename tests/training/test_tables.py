@@ -39,7 +39,8 @@ def test_a_folder_of_tables_as_they_come(tmp_path):
     assert run.evaluate().metrics == pytest.approx(results.metrics, nan_ok=True)
     for inputs in (tmp_path / "test.csv", frame[200:]):
         predicted = [answer.label for answer in run.predict(inputs)]
-        assert np.mean(predicted != labels[200:]) == pytest.approx(results.metrics["top1_error"])
+        errors = (predicted != labels[200:])[labels[200:] != "oak"]
+        assert errors.mean() == pytest.approx(results.metrics["top1_error"])
     with pytest.raises(InputError, match="different run"):
         train(config_for(tmp_path, "--config.model.noise=1", source=source), tmp_path / "run")
 

@@ -48,7 +48,6 @@ REFUSALS = {
     "only one has 'fern'": ({"p.csv": csv(FRAME[CLASSES[:5]]), **NAMED}, LISTED),
     "no 'crwo'. Did you mean 'crow'": ({"p.csv": csv(FRAME).replace("crow", "crwo"), **NAMED}, ""),
     "'owl' is listed twice": ({"p.csv": csv(FRAME).replace("crow", "owl"), **NAMED}, ""),
-    "'fern' is in the taxonomy, but is none": ({"p.csv": csv(FRAME[CLASSES[:5]]), **NAMED}, ""),
     "y.txt, line 60: .*no 'owls'": ({**HEADED, "y.txt": lines([*NAMES[:59], "owls"])}, ""),
     "line 60: .*no 'NA'": ({**HEADED, "y.txt": lines([*NAMES[:59], "NA"])}, ""),
     "count from 1": ({**HEADED, "y.npy": LABELS + 1}, ""),
