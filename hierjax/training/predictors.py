@@ -191,7 +191,8 @@ class NetworkPredictor:
         self.weights = stored_weights(found[1])
         check_shapes(self._model_def.shapes, self.weights)
         self.task.check_restored(self.weights)
-        _log.info("Restored %s at step %d.", folder.name, found[0])
+        if found[0]:  # A pretrained detector has taken no steps, and may have no lasting folder.
+            _log.info("Restored %s at step %d.", folder.name, found[0])
         return found[0]
 
 
