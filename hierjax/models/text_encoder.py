@@ -17,7 +17,7 @@ from hierjax.models.transformer import Block, layer_norm
 from hierjax.models.weights import set_weights, weights_of
 
 _TEXTS_PER_CALL = 4096
-_TOKENS_IN_CPU_CACHE, _TOKENS_PER_ACCELERATOR = 384, 8192
+_TOKENS_IN_CPU_CACHE, _TOKENS_PER_ACCELERATOR = 768, 8192
 _FARTHEST_OFFSET = 128  # MPNet tells no greater distances apart.
 
 
