@@ -24,7 +24,7 @@ from hierjax.estimators import HierarchicalClassifier
 from hierjax.io.table import Grid
 from hierjax.kernels import sets
 
-ACCURACY, DRAWS, RAREST = 0.95, 10, (5, 2)
+ACCURACY, DRAWS, RAREST = 0.95, 10, 5
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ROWS, WIDTH = 10_000, 384
 SHAPES = ((150, (256, 256)), (150, ()), (2500, ()), (5000, ()), (10_000, ()))
@@ -55,25 +55,24 @@ def embedded(path: Path) -> Split:
 
 
 def rare_classes(taxonomy: Path, train: Split, test: Split) -> None:
-    print("| Texts of a class | Answers | Exact | Root | Wrong | Wrong, worst draw |")
-    print("|---|---|--:|--:|--:|--:|")
-    for rarest in RAREST:
-        found: dict[bool, list[list[float]]] = {False: [], True: []}
-        for seed in range(DRAWS):
-            random, names = np.random.default_rng(seed), np.unique(train[1])
-            counts = random.permutation(np.geomspace(100, rarest, len(names)).round().astype(int))
-            of_classes = (random.permutation(np.flatnonzero(train[1] == name)) for name in names)
-            rows = np.concatenate([x[:count] for x, count in zip(of_classes, counts, strict=True)])
-            model = fitted(taxonomy, (train[0][rows], train[1][rows]), seed)
-            for balanced, shares in found.items():
-                answers = model.predict(test[0], balanced=balanced)
-                classes = covered(answers[:, None], model.hierarchy_)
-                is_wrong = ~holds(classes, test[1], model.hierarchy_)
-                shares.append([np.mean(x) for x in (answers == test[1], classes.all(1), is_wrong)])
+    found: dict[bool, list[list[float]]] = {False: [], True: []}
+    for seed in range(DRAWS):
+        random, names = np.random.default_rng(seed), np.unique(train[1])
+        counts = random.permutation(np.geomspace(100, RAREST, len(names)).round().astype(int))
+        of_classes = (random.permutation(np.flatnonzero(train[1] == name)) for name in names)
+        rows = np.concatenate([x[:count] for x, count in zip(of_classes, counts, strict=True)])
+        model = fitted(taxonomy, (train[0][rows], train[1][rows]), seed)
         for balanced, shares in found.items():
-            cells = [*np.mean(shares, axis=0), np.max(shares, axis=0)[2]]
-            figures = " | ".join(f"{100 * share:.1f}" for share in cells)
-            print(f"| 100 to {rarest} | balanced={balanced} | {figures} |", flush=True)
+            answers = model.predict(test[0], balanced=balanced)
+            classes = covered(answers[:, None], model.hierarchy_)
+            is_wrong = ~holds(classes, test[1], model.hierarchy_)
+            shares.append([np.mean(x) for x in (answers == test[1], classes.all(1), is_wrong)])
+    print("| Answers, % | Exact | Root | Wrong | Wrong in the worst draw |")
+    print("|---|--:|--:|--:|--:|")
+    for balanced, shares in found.items():
+        cells = [*np.mean(shares, axis=0), np.max(shares, axis=0)[2]]
+        figures = " | ".join(f"{100 * share:.1f}" for share in cells)
+        print(f"| balanced={balanced} | {figures} |", flush=True)
 
 
 def set_sizes(taxonomy: Any, train: Split, test: Split) -> None:
