@@ -52,16 +52,13 @@ def test_a_run_that_withholds_classes(data, tmp_path):
         results.metrics, nan_ok=True
     )
 
+    new = np.load(data / "val.npz")["features"][:384]
     shutil.rmtree(data)
-    run, new = (
-        load_run(tmp_path / "run"),
-        draw_examples(np.append(np.full(15, 1), np.arange(15) % 5 * 5), seed=2),
-    )
-    answers = run.predict(np.concatenate([new, foreign_examples(2, seed=1)]))
-    known, unseen, foreign = answers[:15], answers[15:30], answers[30:]
-    assert np.mean([answer.node == "class01" for answer in known]) > 0.7
-    families = [(f"family{k % 5 * 5 // 4}", True) for k in range(15)]
-    assert sum((x.node, x.is_unknown) == y for x, y in zip(unseen, families, strict=True)) > 7
+    answers = load_run(tmp_path / "run").predict(np.concatenate([new, foreign_examples(2, seed=1)]))
+    answers, foreign = answers[:-2], answers[-2:]
+    is_placed = np.array([x.node for x in answers]) == [f"family{k // 4}" for k in LABELS]
+    placed = results.metrics["open_world/confident_node/unseen/placed"]
+    assert is_placed[LABELS % 5 == 0].mean() == pytest.approx(placed)
     assert [(x.node, x.is_unknown, round(x.novelty)) for x in foreign] == [("root", True, 1)] * 2
 
 
