@@ -157,8 +157,10 @@ def test_a_dag_and_labels_that_are_whole_floats():
 def test_an_accuracy_is_kept_on_new_rows_by_climbing(fitted, tmp_path, monkeypatch):
     model = linear(accuracy=0.97).fit(*animals(2000))
     answers = model.predict(NEW)
-    assert np.mean((answers == TRUE) | (answers == groups(TRUE))) > 0.95 > model.score(NEW, TRUE)
+    is_right = (answers == TRUE) | (answers == groups(TRUE)) | (answers == "root")
+    assert is_right.mean() > 0.95 > model.score(NEW, TRUE)
     assert np.mean(answers == TRUE) > 0.5
+    assert np.mean(answers == "root") < 0.06  # Those that look like none of the classes.
     np.testing.assert_array_equal(reloaded(model, tmp_path, monkeypatch).predict(NEW), answers)
 
     with pytest.raises(hj.InputError, match="calibrate"):
@@ -166,7 +168,8 @@ def test_an_accuracy_is_kept_on_new_rows_by_climbing(fitted, tmp_path, monkeypat
     probs, hierarchy = fitted.predict_proba(NEW), fitted.hierarchy_
     threshold = hj.calibrate_threshold(probs, np.searchsorted(NAMES, TRUE), hierarchy, 0.97)
     nodes = hj.confident_node(fitted.predict_proba(X), hierarchy, threshold)
-    calibrated = copy.copy(fitted).calibrate(NEW, TRUE)
+    (calibrated := copy.copy(fitted)).unknown_ = None
+    calibrated.calibrate(NEW, TRUE)
     assert calibrated.predict(X, accuracy=0.97).tolist() == [hierarchy.names[n] for n in nodes]
     with pytest.raises(hj.InputError, match="takes 999 unrelated rows"):
         linear(accuracy=0.999).fit(X, Y)
