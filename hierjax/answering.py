@@ -238,7 +238,8 @@ class AnswerRule:
             return decoding.rank_classes(probs, self.hierarchy, k, rank_by=rank_by)
         merits = probs if rank_by == "score" else -decoding.expected_distance(probs, self.hierarchy)
         merits = jnp.where(self.factors[None] > 0, merits, -jnp.inf)
-        return decoding.rank_classes(merits, self.hierarchy, min(k, np.count_nonzero(self.factors)))
+        k = min(k, int(np.count_nonzero(self.factors)))
+        return decoding.rank_classes(merits, self.hierarchy, k)
 
     @jax.jit
     def _decode(self, probs: jax.Array, embeddings: jax.Array | None) -> Decoded:
@@ -278,7 +279,7 @@ class AnswerRule:
         `probs` and the third result, each node's probability, include any unknown classes.
         """
         hierarchy, scores = self.hierarchy, self.scores
-        is_possible = jnp.ones(hierarchy.num_classes, bool)
+        is_possible: Any = jnp.ones(hierarchy.num_classes, bool)
         if self.factors is not None:
             is_possible = self.factors > 0
         if self.unknown is not None:
@@ -413,7 +414,8 @@ def _scored(rule: AnswerRule, held_out: HeldOut) -> tuple[np.ndarray, np.ndarray
     for rows in np.split(np.arange(count), range(size, count, size)):
         part = held_out.take(rows)
         probs = rule.adjusted(checks.check_probabilities(part.probs, rule.hierarchy))
-        labels, weights = part.labels, np.ones(len(rows))
+        labels: Any = part.labels
+        weights: Any = np.ones(len(rows))
         if rule.unknown is not None:
             if part.embeddings is None:
                 raise InputError("A model of unknown classes needs the held-out embeddings too.")

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import logging
 import os
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]
         from hierjax.cli import box_answers
 
         return *box_answers.answers_of(args), True
-    flags = vars(args) | {"images": None, "accuracy": None}
+    flags: dict[str, Any] = vars(args) | {"images": None, "accuracy": None}
     reading = Options(**{flag.name: flags[flag.name] for flag in dataclasses.fields(Options)})
     loader, is_several = Loader(reading), bool(args.multilabel)
     new = loader.unlabelled(args.files[0])
@@ -62,7 +63,8 @@ def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]
     hierarchy, _ = loader.vocabulary.hierarchy(new.classes, new.file.path)
     scores = "sigmoid" if kind == "sigmoid" or is_several else "softmax"
     # The temperature is applied to the file's own numbers, whose softmax may round to 0 and 1.
-    options = AnswerOptions(**answer_flags.keywords(args, hierarchy) | {"temperature": 1.0})
+    chosen: dict[str, Any] = answer_flags.keywords(args, hierarchy) | {"temperature": 1.0}
+    options = AnswerOptions(**chosen)
     check_fit_for("multilabel" if is_several else "", options, args.rank_by, args.top_k)
     embeddings = args.embeddings and _read_embeddings(args.embeddings, new.file.path, new)
     temperature, held_out, unknown = args.temperature, None, None

@@ -33,7 +33,7 @@ class KeepProbabilities:
 
     def add(self, indices: np.ndarray, outputs: Any) -> None:
         self._evaluator.add(indices, outputs)
-        if not isinstance(outputs, dict) or np.ndim(outputs.get("labels")) != 1:
+        if not isinstance(outputs, dict) or np.ndim(outputs.get("labels", 0)) != 1:
             return
         indices, keys = np.asarray(indices), ("probs", "embeddings")
         arrays = [np.asarray(outputs[x], np.float32) for x in keys if outputs.get(x) is not None]

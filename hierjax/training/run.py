@@ -188,9 +188,13 @@ class Run:
             if temperature == FIT:
                 fitted, held_out = fitted_on(held_out, scores)
                 chosen = dataclasses.replace(chosen, temperature=fitted)
-        prior = self.predictor.prior(counts)
-        known = {"training_counts": counts, "prior": prior, "unknown": self._unknown(chosen.unseen)}
-        return AnswerRule.calibrated(hierarchy, chosen, held_out, scores=scores, **known)
+        return AnswerRule.calibrated(
+            *(hierarchy, chosen, held_out),
+            scores=scores,
+            unknown=self._unknown(chosen.unseen),
+            training_counts=counts,
+            prior=self.predictor.prior(counts),
+        )
 
     def _unknown(self, unseen: float | None) -> AnyModel | None:
         """The saved model of unknown classes, or else one that the data give.
@@ -238,7 +242,8 @@ class Run:
     def _options(self, temperature: float | str, **options: Any) -> AnswerOptions:
         """The checked options. A temperature that is yet to be fitted stands at 2."""
         check_temperature(temperature)
-        chosen = AnswerOptions(temperature=2.0 if temperature == FIT else temperature, **options)
+        number = 2.0 if temperature == FIT else float(temperature)
+        chosen = AnswerOptions(temperature=number, **options)
         check_fit_for(self._stored.kind, chosen)
         return chosen
 
