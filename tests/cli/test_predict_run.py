@@ -42,7 +42,7 @@ def test_the_answers_are_those_that_the_run_was_scored_on(photos, capsys):
 
     assert main([*command, "--threshold", "1"]) == 0
     rows = capsys.readouterr().out.splitlines()[-len(files) :]
-    assert {row.split()[-1] for row in rows} == {"life"}
+    assert {row.split()[-2] for row in rows} == {"life"}  # The novelty comes last.
 
 
 def test_the_ranking_and_the_settings_reach_the_run(photos, capsys, monkeypatch):
