@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.export
 import numpy as np
 
 from hierjax import devices
@@ -150,7 +151,7 @@ _FORMATS = {"onnx": _as_onnx, "stablehlo": _as_stablehlo}
 def _check_rule(rule: AnswerRule, held_out: HeldOut, format: str) -> None:
     """Made-up inputs mostly get the root, so the rule is also tried on real outputs."""
     arrays = {"probs": held_out.probs, "embeddings": held_out.embeddings}
-    some = {k: np.float32(x[:_HELD_OUT_ROWS]) for k, x in arrays.items() if x is not None}
+    some = {k: x[:_HELD_OUT_ROWS].astype(np.float32) for k, x in arrays.items() if x is not None}
     batch = jax.export.symbolic_shape("batch")
     specs = {k: jax.ShapeDtypeStruct((*batch, x.shape[1]), x.dtype) for k, x in some.items()}
     program = _converted(format, rule, specs)
@@ -164,8 +165,8 @@ def _check(found: Arrays, expected: Arrays, threshold: float, tolerance: float) 
     is_moved = (found["node"] != expected["node"]) & (np.minimum(*margins) < tolerance)
     for name, values in expected.items():
         share = _RELATIVE_TOLERANCE if values.dtype.kind == "f" else 0
-        is_close = np.isclose(found[name], values, share, tolerance)
-        if not is_close[slice(None) if name == "probabilities" else ~is_moved].all():
+        rows = slice(None) if name == "probabilities" else ~is_moved
+        if not np.allclose(found[name][rows], values[rows], share, tolerance):
             raise InputError(
                 f"The exported model differs from the run in its output {name!r}, so nothing was "
                 "written. Another --format may work."

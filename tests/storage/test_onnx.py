@@ -1,6 +1,9 @@
 """ONNX Runtime computes what JAX does, for each primitive and at any batch size."""
 
+import re
+
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import onnx
@@ -45,6 +48,7 @@ def shapes(x):
     count = x.shape[0]
     return [
         x.reshape(-1, 6).T,
+        lax.slice_in_dim(x, 1, 5, 2, axis=3),
         lax.reshape(x, (6, 20 * count), (3, 0, 1, 2)),
         jnp.stack(jnp.unstack(x, axis=1), -1),
         *jnp.split(x, [2], 3),
@@ -133,11 +137,8 @@ def test_onnx_runtime_agrees_with_jax(case):
 
 
 def test_the_cases_cover_every_translation():
-    def primitives(jaxpr):
-        inner = (name for x in jax.extend.core.subjaxprs(jaxpr) for name in primitives(x))
-        return {*inner, *(equation.primitive.name for equation in jaxpr.eqns)}
-
-    used = {name for case in CASES for name in primitives(jax.make_jaxpr(case)(SPEC).jaxpr)}
+    printed = " ".join(str(jax.make_jaxpr(case)(SPEC)) for case in CASES)
+    used = set(re.findall(r"= (\w+)", printed))
     newer = {"stack", "tile", "unstack"}  # An older JAX builds these from other primitives.
     assert {*OPERATORS, *DECOMPOSITIONS} - used <= newer
 

@@ -318,17 +318,17 @@ OPERATORS: dict[str, Translation] = {
 
 # Each takes the primitive's operands and parameters.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
-    "copy": lambda x: x,
+    "copy": lambda x, **_: x,
     "stop_gradient": lambda x: x,
     "ne": lambda x, y: ~(x == y),
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
-    "is_finite": lambda x: jnp.abs(x) < jnp.inf,
-    "square": lambda x: x * x,
+    "is_finite": lambda x, **_: jnp.abs(x) < jnp.inf,
+    "square": lambda x, **_: x * x,
     "integer_pow": _integer_power,
     "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
     "log1p": lambda x, **_: jnp.log(1 + x),
     "expm1": lambda x, **_: jnp.exp(x) - 1,
-    "erfc": lambda x: 1 - lax.erf(x),
+    "erfc": lambda x, **_: 1 - lax.erf(x),
     "reduce_and": lambda x, axes, **_: (~x).sum(axes) == 0,
     "reduce_or": lambda x, axes, **_: x.sum(axes) > 0,
     "split": _split,
