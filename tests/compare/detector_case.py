@@ -10,6 +10,9 @@ SIZES = {
     "small": {"short": 60, "long": 96, "frozen": 4, "proposals": 48, "samples": 16, "steps": 2},
     "timed": {"short": 384, "long": 512, "frozen": 1, "proposals": 1000, "samples": 512},
 }
+# In float32, a few of the full networks' ReLUs fall on the other side of 0. Which ones
+# depends on the CPU, and each moves the gradients by up to 1e-3. So these sizes train in float64.
+IN_FLOAT64 = ("full",)
 LEARNING_RATE = 1e-4
 SCHEDULE_AT = (0, 1, 500, 999, 1000, 59_999, 60_000, 80_000)
 

@@ -8,6 +8,7 @@ import json
 import pickle
 import re
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from detectron2.modeling.roi_heads import roi_heads
 from detectron2.modeling.sampling import subsample_labels
 from detectron2.solver import build_lr_scheduler, build_optimizer
 from detectron2.structures import Boxes, pairwise_iou
+from detectron2.structures import boxes as box_module
 from detectron2.utils.events import EventStorage
 from safetensors.torch import save_file
 
@@ -63,6 +65,17 @@ def use_given_samples():
     roi_heads.pairwise_iou = recording
     rpn.subsample_labels = sampler(lambda labels: case.anchor_priorities(len(labels)))
     roi_heads.subsample_labels = sampler(lambda labels: case.region_priorities(last["boxes"]))
+
+
+def use_float64(config, model, batch):
+    """From here on nothing is rounded to float32 but the anchors, as on our side."""
+    model.double()
+    getattr(model, "proposal_generator", model).anchor_generator.float()
+    model.pixel_mean = torch.tensor(config.MODEL.PIXEL_MEAN, dtype=torch.float64).view(3, 1, 1)
+    torch.Tensor.float = torch.Tensor.double
+    box_module.torch = rpn.torch = types.SimpleNamespace(**vars(torch) | {"float32": torch.float64})
+    for example in batch:
+        example["instances"].gt_boxes = Boxes(example["instances"].gt_boxes.tensor)
 
 
 @torch.no_grad()
@@ -134,8 +147,8 @@ def serve(folder, detector):
         print("done", flush=True)
 
 
-def run_detector(folder, detector, size):
-    size = case.SIZES[size]
+def run_detector(folder, detector, size_name):
+    size = case.SIZES[size_name]
     config, model, batch, test_batch = create_detector(folder, detector, size)
     model.eval()
     found = stages(model, detector, batch)
@@ -151,6 +164,8 @@ def run_detector(folder, detector, size):
     rates = [multiplier(step / config.SOLVER.MAX_ITER) for step in case.SCHEDULE_AT]
     found["schedule/rates"] = config.SOLVER.BASE_LR * torch.tensor(rates)
     config.SOLVER.BASE_LR = case.LEARNING_RATE
+    if size_name in case.IN_FLOAT64:
+        use_float64(config, model, batch)
     optimizer = build_optimizer(config, model)
     use_given_samples()
     model.train()

@@ -1,10 +1,13 @@
 """Our side of the comparison with Detectron2, under the same names, and how far the two differ."""
 
+import contextlib
 import json
 import shutil
+import types
 from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from PIL import Image
@@ -13,7 +16,7 @@ import hierjax as hj
 from hierjax import devices
 from hierjax.data.batches import BatchRequest
 from hierjax.detection.anchors import sample_matches
-from hierjax.models.detection import faster_rcnn, targets
+from hierjax.models.detection import detectron2, faster_rcnn, targets
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config, load_pretrained
 from hierjax.training.preemption import StopRequest
@@ -22,7 +25,7 @@ from hierjax.training.train_step import create_train_state, make_train_step
 from tests.compare import detector_case as case
 
 # The largest difference in an array, as a share of its largest value. Derivatives go by the norm
-# of the difference: rounding switches a ReLU or two, and each moves one channel by up to 1e-3.
+# of the difference: in float32 a ReLU may switch, and each moves one channel by up to 1e-3.
 TOLERANCES = {
     "pixels": 0,
     "boxes": 0,
@@ -38,6 +41,9 @@ TOLERANCES = {
     "updates": 1e-3,
     "schedule": 1.001e-3,  # Our warm-up is one step in a thousand ahead.
 }
+# The gradients are those of the first step. The optimisers' updates then differ by 2e-8.
+FLOAT64_TOLERANCES = TOLERANCES | dict.fromkeys(("losses", "momentum", "updates"), 1e-6)
+FLOAT64_TOLERANCES["gradients"] = 1e-12
 
 
 def write_data(folder, coco=None):
@@ -104,6 +110,29 @@ def flags(folder, size, weights="model"):
 
 def create_task(folder, detector, size, weights="model"):
     return DetectionTask(load_config(f"{detector}_coco:r50_1x_flat", flags(folder, size, weights)))
+
+
+@contextlib.contextmanager
+def in_float64():
+    """The package's own code, with float64 wherever it says float32. Only anchors are rounded."""
+    single, grid_anchors = jnp.float32, targets.grid_anchors
+
+    def anchors(*arguments, **options):
+        with mock.patch.object(jnp, "float32", single):
+            return grid_anchors(*arguments, **options).astype(jnp.float64)
+
+    numpy = types.SimpleNamespace(**vars(np) | {"float32": np.float64})
+    with (
+        jax.enable_x64(True),
+        mock.patch.object(jnp, "float32", jnp.float64),
+        mock.patch.object(detectron2, "np", numpy),
+        mock.patch.object(targets, "grid_anchors", anchors),
+    ):
+        yield
+
+
+def training_precision(size):
+    return in_float64() if size in case.IN_FLOAT64 else contextlib.nullcontext()
 
 
 def stages(task, weights, batch, proposals):
@@ -220,7 +249,15 @@ def outputs(folder, detector, size, theirs):
     batch = task.data.train.load(BatchRequest(np.arange(len(task.data.train))))
     proposals = [theirs[name] for name in sorted(theirs) if name.startswith("proposals/")]
     found = stages(task, weights, batch, proposals) | detections(task, folder)
-    return found | training(task, weights, batch, case.SIZES[size]["steps"])
+    with training_precision(size):
+        if size in case.IN_FLOAT64:
+            object.__setattr__(task.config, "compute_dtype", "float64")  # No setting offers it.
+            weights, batch = jax.tree.map(_widened, (weights | task.starting_weights()[0], batch))
+        return found | training(task, weights, batch, case.SIZES[size]["steps"])
+
+
+def _widened(array):
+    return np.asarray(array, float) if array.dtype == np.float32 else array
 
 
 def thinned(arrays):
@@ -255,5 +292,6 @@ def differences(ours, theirs):
     return largest
 
 
-def too_large(largest):
-    return {kind: error for kind, error in largest.items() if not error <= TOLERANCES[kind]}
+def too_large(largest, size="small"):
+    tolerances = FLOAT64_TOLERANCES if size in case.IN_FLOAT64 else TOLERANCES
+    return {kind: error for kind, error in largest.items() if not error <= tolerances[kind]}

@@ -51,7 +51,8 @@ def test_a_detector_computes_what_detectron2_does(tmp_path, detector, size):
     assert len(names) == described["trained"]
 
     def read(file):
-        weights = ours.create_task(tmp_path, detector, size, file).starting_weights()[0]
+        with ours.training_precision(size):
+            weights = ours.create_task(tmp_path, detector, size, file).starting_weights()[0]
         return {name: weights[name] for name in names}
 
     for kind in ("gradients", "momentum"):
@@ -65,7 +66,7 @@ def test_a_detector_computes_what_detectron2_does(tmp_path, detector, size):
 
     largest = ours.differences(ours.outputs(tmp_path, detector, size, theirs), theirs)
     print(f"\n{detector}, {size}:", *(f"{kind} {error:.0e}" for kind, error in largest.items()))
-    assert not ours.too_large(largest)
+    assert not ours.too_large(largest, size)
 
 
 def test_both_forms_of_imagenet_backbone_give_detectron2s_features(tmp_path):
