@@ -203,7 +203,7 @@ def partition(
         f"{hash_of(pool.identities[scored, CONTENT]):016x}",
         history.changes(TRAINED, trained) if past.record else Changes(),
         history.changes(HELD_OUT, held) if past.record and evaluation is not train else Changes(),
-        np.setdiff1d(kept, trained),
+        np.sort(kept[history.role[kept] == HELD_OUT]),
         all_groups=groups,
     )
     return dataclasses.replace(divided, notes=_notes(divided, evaluation is train))
@@ -213,7 +213,7 @@ def _is_seen(pool: Split, groups: Groups, history: History) -> np.ndarray:
     """Whether the run has trained on each example, on a copy of it, or on its group."""
     trained = history.record.take(history.record.roles != HELD_OUT)
     is_known = (history.role != NEW) & (history.role != HELD_OUT)
-    is_copy = np.isin(pool.identities[:, CONTENT], trained.identities[:, CONTENT])
+    is_copy = trained.holds_content(pool.identities)
     return is_known | (is_copy & ~groups.by_chance) | trained.holds_group(pool.keys)
 
 

@@ -43,7 +43,12 @@ class SplitRecord:
         """Whether each example is here by its content or, as an edited file, by name and label."""
         ours, theirs = (_keys(x[:, [NAME, LABEL]]) for x in (self.identities, identities))
         has_name = np.isin(theirs, ours) & (identities[:, NAME] != 0)
-        return has_name | np.isin(identities[:, CONTENT], self.identities[:, CONTENT])
+        return has_name | self.holds_content(identities)
+
+    def holds_content(self, identities: np.ndarray) -> np.ndarray:
+        # On millions of digests, this is many times faster than `np.isin`.
+        ours, theirs = np.sort(self.identities[:, CONTENT]), identities[:, CONTENT]
+        return np.searchsorted(ours, theirs, "left") < np.searchsorted(ours, theirs, "right")
 
     def holds_group(self, group_keys: np.ndarray) -> np.ndarray:
         return np.isin(group_keys, self.group_keys) & (group_keys != 0)
@@ -63,14 +68,16 @@ class History:
         for columns in ([CONTENT, NAME, LABEL], [CONTENT, NAME], [CONTENT, LABEL], [CONTENT]):
             self._match(columns, self.position == NEW)
         # A file that is like none before, but has a known name, has been edited.
-        is_copy = np.isin(pool[:, CONTENT], record.identities[:, CONTENT])
+        is_copy = record.holds_content(pool)
         self._match([NAME], (self.position == NEW) & ~is_copy & (pool[:, NAME] != 0))
         self.role = np.append(record.roles, NEW)[self.position]
 
     def _match(self, columns: list[int], is_open: np.ndarray) -> None:
         """Pairs examples that agree in these columns, one to one and those trained on first."""
         now = np.flatnonzero(is_open)
-        before = np.setdiff1d(np.arange(len(self.record.roles)), self.position)
+        is_free = np.ones(len(self.record.roles), bool)
+        is_free[self.position[self.position != NEW]] = False
+        before = np.flatnonzero(is_free)
         before = before[np.argsort(self.record.roles[before] == HELD_OUT, kind="stable")]
         keys = (
             _numbered(self.pool[now][:, columns]),
