@@ -20,8 +20,8 @@ from hierjax.unknown.examples import known_ancestors
 from hierjax.unknown.model import FITTED_SHARE
 
 # The trials with the class, without it, without a larger group, without the whole branch of the
-# root, and with each coordinate taken from another example.
-_SHARES = np.array([1 - FITTED_SHARE, *(FITTED_SHARE * np.array([0.7, 0.05, 0.15, 0.1]))])
+# root, and with each coordinate taken from another example. Last, without weight, as they are.
+_SHARES = np.array([1 - FITTED_SHARE, *(FITTED_SHARE * np.array([0.7, 0.05, 0.15, 0.1])), 0])
 _BLOCK = 256
 _NEAREST_OPTIONS, _OTHER_OPTIONS = 16, 8
 _RIDGE = 1e-4
@@ -55,17 +55,17 @@ def fit_weights(
         block = slice(start, start + _BLOCK)
         is_own = np.arange(len(present))[:, None] == classes[block]
         usual = np.where(is_own, typical_without[block], typical[:, None]).astype(np.float32)
-        for part, (left, right) in zip(
-            parts[:-1], _hidings(classes[block], present, hierarchy), strict=True
-        ):
+        known, *hidings = _hidings(classes[block], present, hierarchy)
+        parts[0].append(_options(similar[:, block], usual, *known, hierarchy))
+        for part, (left, right) in zip(parts[1:-2], hidings, strict=True):
             near = as_if_unseen(similar[:, block], left, closing)
             part.append(_options(near, usual, left, right, hierarchy))
-        at_root = np.ones(len(classes[block]), int)
-        parts[-1].append(_options(shuffled[:, block], usual, present[:, None], at_root, hierarchy))
+        parts[-2].append(_options(shuffled[:, block], usual, known[0], known[1] + 1, hierarchy))
+        parts[-1].append(_options(similar[:, block], usual, present[:, None], known[1], hierarchy))
     blocks = [block for part in parts for block in part]
     design, offsets = (np.concatenate(arrays, axis=1) for arrays in zip(*blocks, strict=True))
     weights, probs = _regression(design, offsets, np.repeat(_SHARES / len(classes), len(classes)))
-    return weights.reshape(NUM_KINDS, NUM_FEATURES), probs[1, : len(classes)]
+    return weights.reshape(NUM_KINDS, NUM_FEATURES), probs[1, -len(classes) :]
 
 
 def _hidings(

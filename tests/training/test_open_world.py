@@ -54,7 +54,7 @@ def test_a_run_that_withholds_classes(data, tmp_path):
 
     new = np.load(data / "val.npz")["features"][:384]
     shutil.rmtree(data)
-    answers = load_run(tmp_path / "run").predict(np.concatenate([new, foreign_examples(2, seed=1)]))
+    answers = load_run(tmp_path / "run").predict(np.concatenate([new, 9 * foreign_examples(2)]))
     answers, foreign = answers[:-2], answers[-2:]
     is_placed = np.array([x.node for x in answers]) == [f"family{k // 4}" for k in LABELS]
     placed = results.metrics["open_world/confident_node/unseen/placed"]
