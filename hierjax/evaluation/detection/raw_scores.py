@@ -75,7 +75,7 @@ class RawDetector:
             aggregate=AGGREGATES[self.scores],
             score_threshold=self.score_threshold,
             iou_threshold=self.iou_threshold,
-            max_candidates=_padded_length(pairs),
+            max_candidates=_padded_length(int(pairs)),
             max_detections=self.max_detections,
         )
 
@@ -119,7 +119,7 @@ _multilevel_nms = jax.jit(
 
 def _padded_length(length: int) -> int:
     """A power of four, so that few shapes are compiled."""
-    return max(4 ** ((int(length).bit_length() + 1) // 2), 256)
+    return max(4 ** ((length.bit_length() + 1) // 2), 256)
 
 
 def check_columns(name: str, count: int, classes: int, source: str) -> None:
@@ -141,7 +141,7 @@ def kind_of_scores(name: str, images: Iterable[np.ndarray], stated: str | None) 
     for probs in images:
         sums, best = probs.sum(axis=1), probs.max(axis=1)
         highest = max(highest, sums.max())
-        close += np.count_nonzero((best > 0.5) & (2 * sums - best > 1 + _ROUNDING))
+        close += int(np.sum((best > 0.5) & (2 * sums - best > 1 + _ROUNDING)))
     is_above = highest > 1 + _ROUNDING
     if is_above and stated == "softmax":
         raise InputError(
