@@ -157,7 +157,8 @@ def test_another_models_scores_take_the_options_and_its_embeddings(predict, caps
     assert "only an accuracy below 0.8 can be promised" in capsys.readouterr().err
     flags = "--embeddings asked-embeddings.npy --calibration-embeddings known-embeddings.npy"
     rows = predict("--unseen", "0.2", *flags.split(), given=given)
-    assert share_right(rows, TAXONOMY) > 0.9
+    # The promise is for the mixture, so the known four fifths may have all of its mistakes.
+    assert share_right(rows, TAXONOMY) > 1 - 0.1 / 0.8
     assert all(0 <= float(row["novelty"]) <= 1 for row in rows)
 
 
