@@ -19,6 +19,7 @@ from detectron2.data import DatasetMapper, MetadataCatalog
 from detectron2.data.build import filter_images_with_only_crowd_annotations
 from detectron2.data.datasets import load_coco_json
 from detectron2.modeling import build_model
+from detectron2.modeling.meta_arch import retinanet
 from detectron2.modeling.meta_arch.dense_detector import permute_to_N_HWA_K
 from detectron2.modeling.proposal_generator import rpn
 from detectron2.modeling.roi_heads import roi_heads
@@ -27,6 +28,7 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from detectron2.structures import Boxes, pairwise_iou
 from detectron2.structures import boxes as box_module
 from detectron2.utils.events import EventStorage
+from fvcore.nn import sigmoid_focal_loss
 from safetensors.torch import save_file
 
 from tests.compare import detector_case as case
@@ -73,6 +75,7 @@ def use_float64(config, model, batch):
     getattr(model, "proposal_generator", model).anchor_generator.float()
     model.pixel_mean = torch.tensor(config.MODEL.PIXEL_MEAN, dtype=torch.float64).view(3, 1, 1)
     torch.Tensor.float = torch.Tensor.double
+    retinanet.sigmoid_focal_loss_jit = sigmoid_focal_loss  # The compiled one would still round.
     box_module.torch = rpn.torch = types.SimpleNamespace(**vars(torch) | {"float32": torch.float64})
     for example in batch:
         example["instances"].gt_boxes = Boxes(example["instances"].gt_boxes.tensor)
