@@ -87,6 +87,17 @@ def test_answers_name_each_object_once_in_the_pixels_of_the_given_image(trained)
 
 
 @pytest.mark.slow
+def test_an_accuracy_is_calibrated_on_the_objects_found_in_held_out_images(trained):
+    image, objects = scene(2)
+    with pytest.raises(hj.InputError, match="all trained on"):
+        load_run(trained[1]).predict(image, accuracy=0.5)
+    run = load_run(trained[1], overrides=["--config.data.eval_split=val"])
+    assert {a.node for a in run.predict(image, accuracy=0.3)} == {name for name, _ in objects}
+    with pytest.warns(hj.InputWarning, match="only the root is safe"):
+        assert [a.node for a in run.predict(image, accuracy=0.95)] == ["root", "root"]
+
+
+@pytest.mark.slow
 def test_padding_and_crowds_are_neither_object_nor_background():
     objects = Objects(
         jnp.array([[0, 0, 10, 10], [20, 0, 50, 30], [0, 0, 0, 0]], float),

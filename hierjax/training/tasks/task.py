@@ -1,6 +1,6 @@
 """What the training loop asks of a task. It never asks which task it has."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -9,11 +9,9 @@ from flax import nnx
 
 from hierjax.data.batches import Batch, Examples
 from hierjax.data.holdout.partition import Partition
-from hierjax.data.new_inputs import NewInputs
 from hierjax.evaluation.results import Evaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.models.weights import ModelDef, Weights
-from hierjax.training.answers import Answer, Decision
 from hierjax.training.signature import Signature
 
 # `apply(function, batch)` is `function(model, batch)` on the trained model, jitted once per
@@ -99,6 +97,3 @@ class Task(Protocol):
         """A tree of arrays with one row per example, for the evaluator."""
 
     def evaluator(self) -> Evaluator: ...
-
-    def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
-        """Answers for a user's new inputs."""
