@@ -59,7 +59,7 @@ def read(path, flags=""):
     """The training rows, as a run with these flags reads them."""
     config = load_config("table", [f"--config.data.path={path}", *shlex.split(flags)])
     with called_by("setting"):
-        return TableData(config.data, config.hierarchy)._tables()[0]
+        return TableData(config.data, config.hierarchy).tables()[0]
 
 
 def content(rows):
