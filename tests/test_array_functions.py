@@ -4,6 +4,7 @@ import functools
 import inspect
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression

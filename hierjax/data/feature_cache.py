@@ -83,7 +83,7 @@ def cached_features(
     """
     kind = f"features/{encoder}"
     shards = list(_stored_shards(kind, keys))
-    is_missing = devices.gather_from_hosts(_positions(shards, keys) < 0).any(axis=0)
+    is_missing = np.max(devices.gather_from_hosts(_positions(shards, keys) < 0), axis=0)
     _, first = np.unique(keys, return_index=True)
     if (missing := np.sort(first[is_missing[first]])).size:
         known = f" The other {len(keys) - is_missing.sum():,} are cached." if shards else ""

@@ -211,7 +211,8 @@ def _from_every_host(index: Index) -> list[Index]:
 
 
 def _scan(shard: Shard, spec: ShardSpec, white_level: float) -> Index:
-    found, end = collections.defaultdict(list), 0
+    found: dict[str, list[Any]] = collections.defaultdict(list)
+    end = 0
     for row, (record, value) in enumerate(_inputs(shard, spec)):
         start = end
         end += value.nbytes if spec.width else len(value)
@@ -235,7 +236,7 @@ def _scan(shard: Shard, spec: ShardSpec, white_level: float) -> Index:
 def _inputs(shard: Shard, spec: ShardSpec) -> Iterator[tuple[Record, Any]]:
     """Each record with its image's bytes, or its embedding in float32."""
     for row, record in enumerate(shard.records()):
-        value = record.fields.get(spec.image_column)
+        value: Any = record.fields.get(spec.image_column)
         if spec.label not in record.fields or np.ndim(record.fields[spec.label]):
             raise InputError(f"{shard.url}, example {row} has no single label in {spec.label!r}.")
         if spec.width and np.shape(value) == (spec.width,):

@@ -45,7 +45,7 @@ class SourcePair:
         arrays = divided.all_groups._asdict() | {"sources": np.array([*self._named])}
         for name, source in self._named.items():
             arrays |= {f"{name}.{key}": array for key, array in source.found().items()}
-        np.savez(archive := io.BytesIO(), **arrays)
+        np.savez(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         return dataclasses.replace(divided, scan=archive.getvalue())
 
     def _recall(self, scan: bytes) -> Groups | None:

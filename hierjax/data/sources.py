@@ -85,7 +85,7 @@ class CheckedSource:
         self.names_are_numbers = listed is None and self.label_form == "number"
         twice = [_hash(self._pair(i // 2 % len(source))[0]) for i in range(2 * _STEADY_SAMPLE)]
         self.is_steady, self._is_recalled = twice[::2] == twice[1::2], False
-        labels = self._listed_labels if self.kind == "classification" else None
+        labels: Any = self._listed_labels if self.kind == "classification" else None
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
         # A digest of what the source tells without being read.
         told = len(self), self.spec, self.label_form, self.classes, self.is_steady

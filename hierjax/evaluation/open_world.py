@@ -156,13 +156,13 @@ def _kinds(
 def _answers(rule: AnswerRule, parts: list[HeldOut]) -> tuple[np.ndarray, np.ndarray]:
     """Each example's node and novelty. Without a model, that is the doubt in its best class."""
     probs = np.concatenate([part.probs for part in parts])
-    embeddings = rule.unknown and np.concatenate([part.embeddings for part in parts])
+    embeddings = np.concatenate([part.embeddings for part in parts]) if rule.unknown else None
     size, nodes, novelty = max(_CELLS_PER_PASS // rule.hierarchy.num_nodes, 1), [], []
     for start in range(0, len(probs), size):
         rows = slice(start, start + size)
-        found = rule(probs[rows], rule.unknown and embeddings[rows])
+        found = rule(probs[rows], None if embeddings is None else embeddings[rows])
         nodes.append(np.asarray(found.nodes)[:, 0])
-        novelty.append(found.novelty if rule.unknown else -np.max(found.probabilities, axis=1))
+        novelty.append(-np.max(found.probabilities, 1) if found.novelty is None else found.novelty)
     return np.concatenate(nodes), np.concatenate(novelty)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from hierjax.estimators import network
 from hierjax.hcoc.tree import Node
 
+AnyArray = Any  # NumPy's, or JAX's while a tree is exported.
 LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
 
 # Takes nodes and the rows of each. Gives each node's log-activations, log a [rows, K].
@@ -85,7 +86,7 @@ def run_tree(
     return Output(answers[top], nodes_run)
 
 
-def competence_of(node: Node, activations: np.ndarray, measure: str) -> np.ndarray:
+def competence_of(node: Node, activations: AnyArray, measure: str) -> AnyArray:
     """w_l(x) [rows, L], up to a factor per row that `_normalise` removes."""
     if measure == "sum":
         return activations @ node.clusters.astype(activations.dtype)
@@ -94,9 +95,9 @@ def competence_of(node: Node, activations: np.ndarray, measure: str) -> np.ndarr
 
 
 def evaluated_clusters(
-    node: Node, activations: np.ndarray, competence: np.ndarray, rule: str
-) -> np.ndarray:
-    """[rows, L]: the clusters that each row goes on to. The arrays may be NumPy's or JAX's."""
+    node: Node, activations: AnyArray, competence: AnyArray, rule: str
+) -> AnyArray:
+    """[rows, L]: the clusters that each row goes on to."""
     xp = activations.__array_namespace__()
     if rule == "all_subtrees":
         return xp.ones(competence.shape, bool)

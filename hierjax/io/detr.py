@@ -56,7 +56,8 @@ class DetrSpec:
 
 def read_detr_spec(source: str) -> DetrSpec:
     """From the `config.json` of a repository, of a folder, or beside a `.safetensors` file."""
-    config = {"use_timm_backbone": True} | read_config(source, "config.json")
+    config = read_config(source, "config.json")
+    config.setdefault("use_timm_backbone", True)
     for name, values in _SUPPORTED.items():
         if config.get(name) not in values:
             raise InputError(

@@ -148,8 +148,14 @@ def _texts(tokenizer: Any, classes: tuple[str, ...]) -> Inputs:
     shape = jax.export.symbolic_shape("batch, tokens", constraints=[f"tokens <= {limit}"])
     specs = dict.fromkeys(("input_ids", "attention_mask"), jax.ShapeDtypeStruct(shape, np.int64))
     arrays = np.maximum(ids, 0), (ids >= 0).astype(np.int64)
-    padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
-    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+    padding = {
+        "strategy": "BatchLongest",
+        "direction": "Right",
+        "pad_to_multiple_of": None,
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": "[PAD]",
+    }
     document = json.dumps(json.loads(tokenizer.json) | {"padding": padding})
     return Inputs(specs, samples, arrays, {"max_tokens": limit}, document)
 

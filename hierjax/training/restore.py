@@ -135,7 +135,7 @@ def _starting_weights(config: GradientConfig, task: Task, model_def: ModelDef) -
     shapes = {name: shape.shape for name, shape in model_def.shapes.items()}
     borrowed = {name: array for name, array in offered.items() if shapes.get(name) == array.shape}
     weights = initial_weights(create, config.seed, given | borrowed)
-    matched = {}
+    matched: dict[str, np.ndarray] = {}
     for name in sorted(donor.weights.keys() & weights.keys()):
         if theirs != task.hierarchy and (name not in borrowed or name.startswith("head.")):
             array = _by_class_name(donor.weights[name], theirs, weights[name], task.hierarchy)

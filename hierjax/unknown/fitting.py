@@ -1,5 +1,6 @@
 """Fits an `UnknownModel` on training embeddings, without any example of an unseen class."""
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -24,7 +25,7 @@ _MAX_SHARPNESS = 2
 
 def fit_unknown(
     embeddings: ArrayLike,
-    labels: ArrayLike,
+    labels: jax.typing.ArrayLike,
     hierarchy: Hierarchy,
     groups: ArrayLike | None = None,
     *,

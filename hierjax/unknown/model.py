@@ -120,8 +120,10 @@ def checked_inputs(
         raise InputError(f"model must come from fit_unknown, but is a {type(model).__name__}.")
     probs = checks.check_probabilities(probs, hierarchy)
     embeddings = checks.as_array(embeddings, "embeddings")
-    is_fitted = isinstance(model, UnknownModel)
-    count, width = model.points.shape[1:] if is_fitted else (probs.shape[-1], hierarchy.num_nodes)
+    if isinstance(model, UnknownModel):
+        count, width = model.points.shape[1:]
+    else:
+        count, width = probs.shape[-1], hierarchy.num_nodes
     if count != hierarchy.num_classes:
         raise InputError(f"The model has {count} classes, and the hierarchy {probs.shape[-1]}.")
     if probs.ndim != 2 or embeddings.shape != (probs.shape[0], width):

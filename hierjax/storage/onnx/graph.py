@@ -36,7 +36,7 @@ class Graph:
         """Adds an operator, and gives its output or a list of them."""
         names = [f"{kind}_{len(self._nodes)}_{index}" for index in range(outputs)]
         self._nodes.append(
-            onnx.helper.make_node(kind, map(self._name, inputs), names, **attributes)
+            onnx.helper.make_node(kind, [*map(self._name, inputs)], names, **attributes)
         )
         return names if outputs > 1 else names[0]
 
@@ -71,10 +71,10 @@ class Graph:
             "hierjax",
             [_declaration(name, spec) for name, spec in self._inputs.items()],
             [_declaration(name, spec) for name, (_, spec) in outputs.items()],
-            (
-                onnx.helper.make_tensor(name, *key, raw=True)
-                for key, name in self._constants.items()
-            ),
+            [
+                onnx.helper.make_tensor(name, element_type, shape, data, raw=True)
+                for (element_type, shape, data), name in self._constants.items()
+            ],
         )
         opsets = [onnx.helper.make_opsetid("", _OPSET)]
         return onnx.helper.make_model(

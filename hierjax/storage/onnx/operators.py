@@ -4,6 +4,7 @@ A translation takes the graph, the equation, and the values of the equation's op
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -134,7 +135,7 @@ def _pad(graph: Graph, equation: JaxprEqn, x: Value, fill: Value) -> Value:
 
 def _split(x: Any, *, sizes: Shape, axis: int) -> list[Any]:
     ends = [sum(sizes[:count]) for count in range(len(sizes) + 1)]
-    return [lax.slice_in_dim(x, *ends[part : part + 2], axis=axis) for part in range(len(sizes))]
+    return [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in itertools.pairwise(ends)]
 
 
 def _gather(graph: Graph, equation: JaxprEqn, x: Value, indices: Value) -> Value:

@@ -36,13 +36,19 @@ def _call(graph: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Value:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        return (
+            np.asarray(atom.val, _spec(atom).dtype) if isinstance(atom, Literal) else values[atom]
+        )
 
     for equation in jaxpr.eqns:
         results = _equation(graph, equation, [*map(read, equation.invars)])
         results = results if equation.primitive.multiple_results else [results]
         values.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
+
+
+def _spec(atom: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype)
 
 
 def _equation(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> Any:
@@ -55,10 +61,10 @@ def _equation(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> Any:
     if name == "cond" and not isinstance(inputs[0], str):
         return _call(graph, params["branches"][int(inputs[0])], inputs[1:])
     is_constant = name != "dim_as_value" and not any(isinstance(x, str) for x in inputs)
-    if is_constant and all(is_static(result.aval.shape) for result in equation.outvars):
+    if is_constant and all(is_static(_spec(result).shape) for result in equation.outvars):
         return equation.primitive.bind(*inputs, **params)
     if name in DECOMPOSITIONS:
-        specs = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+        specs = map(_spec, equation.invars)
         traced = jax.make_jaxpr(functools.partial(DECOMPOSITIONS[name], **params))(*specs)
         results = _call(graph, traced, inputs)
         return results if equation.primitive.multiple_results else results[0]

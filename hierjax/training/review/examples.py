@@ -129,7 +129,7 @@ def _of_network(
 def _frozen(config: ClassificationConfig) -> ClassificationConfig:
     """The config, with its backbone as it was pretrained if it has one."""
     model: Any = (config := copy_config(config)).model
-    is_pretrained = isinstance(model, ClassifierConfig) and model.weights
+    is_pretrained = isinstance(model, ClassifierConfig) and bool(model.weights)
     is_pretrained = is_pretrained and str(model.backbone).startswith(("resnet", "vit"))
     if (is_pretrained or isinstance(config, TextConfig)) and not model.frozen:
         _log.info("The trained backbone knows its labels by heart, so the pretrained one is used.")
