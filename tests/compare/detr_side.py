@@ -1,4 +1,4 @@
-"""Runs beside PyTorch: what DETR gives in `transformers`.
+"""Runs beside PyTorch: what DETR gives in `transformers`, in float64.
 
 python -m tests.compare.detr_side SOURCE BATCH.npz RESULTS.npz
 """
@@ -22,7 +22,7 @@ def inputs_of(batch, source):
 
 def labels_of(batch):
     for boxes, labels, size in zip(batch["boxes"], batch["labels"], batch["sizes"], strict=True):
-        fractions = torch.tensor(boxes[labels >= 0] / np.tile(size, 2))
+        fractions = torch.tensor(boxes[labels >= 0] / np.tile(size, 2), dtype=torch.float64)
         classes = torch.tensor(labels[labels >= 0], dtype=torch.long)
         yield {"boxes": corners_to_center_format(fractions), "class_labels": classes}
 
@@ -38,8 +38,11 @@ def layer_loss(model, hidden, labels):
 def main(source, batch_file, results_file):
     hf.logging.set_verbosity_error()
     batch = dict(np.load(batch_file))
-    model = hf.DetrForObjectDetection.from_pretrained(source, use_pretrained_backbone=False).eval()
+    model = hf.DetrForObjectDetection.from_pretrained(source, use_pretrained_backbone=False)
+    model = model.double().eval()
     inputs, labels = inputs_of(batch, source), list(labels_of(batch))
+    inputs["pixel_values"] = inputs["pixel_values"].double()
+    torch.set_default_dtype(torch.float64)
     outputs = model(**inputs, labels=labels, output_hidden_states=True)
     loss = outputs.loss + sum(
         layer_loss(model, hidden, labels) for hidden in outputs.decoder_hidden_states[1:-1]

@@ -48,16 +48,21 @@ def photo_batch(*sizes):
     return batch_of([photo.resize(size) for photo, size in zip(photos, sizes, strict=False)])
 
 
-def published_task():
+def published_task(dtype):
     """With all the published classes in their order, and the flat cross-entropy."""
     hierarchy = hj.Hierarchy.flat(read_detr_spec(PUBLISHED).classes)
-    task = DetectionTask(load_config("detr", ["--config.loss.weighting=flat"]), hierarchy)
+    config = load_config("detr", ["--config.loss.weighting=flat"])
+    config.compute_dtype = dtype
+    task = DetectionTask(config, hierarchy)
     return task, ModelDef(lambda rngs: task.create_model(rngs, pretrained=True))
 
 
-def our_results(batch):
+def our_results(batch, dtype="float32"):
     """Under the names and in the units of `transformers`."""
-    task, model_def = published_task()
+    task, model_def = published_task(dtype)
+    inputs = jax.tree.map(
+        lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, (model_def.loaded, batch)
+    )
 
     def compute(weights, batch):
         model = model_def.merge(weights)
@@ -65,7 +70,7 @@ def our_results(batch):
         return model(batch["images"], batch["sizes"])[:2], jax.tree.map(lambda x: x[0], loss)
 
     with jax.default_matmul_precision("highest"):
-        (boxes, logits), (loss, terms) = jax.device_get(jax.jit(compute)(model_def.loaded, batch))
+        (boxes, logits), (loss, terms) = jax.device_get(jax.jit(compute)(*inputs))
     low, high = np.split(boxes / np.tile(batch["sizes"], 2)[:, None], 2, axis=-1)
     return {
         "logits": logits,
