@@ -98,6 +98,12 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_bytes(path: PathLike, data: bytes) -> None:
+    with writing(path) as stream:
+        stream.write(data)
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
     """Writes so that a reader finds the old file or the new one, never a part.
 
     A symbolic link stays a link, and a file keeps its permissions.
@@ -106,13 +112,15 @@ def write_bytes(path: PathLike, data: bytes) -> None:
     try:
         # An object in a bucket appears whole, and a pipe or a device cannot be replaced.
         if is_remote(path) or (target.exists() and not target.is_file()):
-            target.write_bytes(data)
+            yield (buffer := io.BytesIO())
+            target.write_bytes(buffer.getvalue())
             return
         target = target.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            temporary.write_bytes(data)
+            with temporary.open("wb") as stream:
+                yield stream
             if target.exists():
                 shutil.copymode(target, temporary)
             temporary.replace(target)

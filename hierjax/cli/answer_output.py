@@ -1,22 +1,27 @@
 """A run's answers for new inputs, as a table, CSV, JSON or a workbook, or drawn as boxes."""
 
+import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from rich.console import Console
 
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import printable, write_bytes, write_csv, write_text, write_xlsx
+from hierjax.io import printable, write_bytes, write_csv, write_xlsx
 from hierjax.io.images.image_files import BRIGHTEST, load_image
+from hierjax.paths import writing
 from hierjax.report.blocks import TextTable
 from hierjax.report.terminal import print_table
-from hierjax.training.answers import Answer, Named
+from hierjax.training.answers import Answer, Answers, Named, Ranked
 
 _CORNERS = ("x0", "y0", "x1", "y1")
 _COLOURS = ("#FFD23F", "#5BC0EB", "#9BE564", "#FF8FA3", "#C9A7EB", "#FFA552", "#6FFFE9", "#F2F2F2")
@@ -46,76 +51,92 @@ def with_display_names(answers: Sequence[Answer], hierarchy: Hierarchy) -> list[
 
 
 def write_answers(
-    answers: Sequence[Answer],
+    batches: Iterable[Answers],
     form: str,
     output: str | None,
     *,
     has_boxes: bool,
-    node: str,
     max_nodes: int = 1,
 ) -> None:
-    """Writes to `output` or the screen. `node` heads that column of a table for people."""
-    keys = _keys(answers, has_boxes, max_nodes)
-    records = [{key: found.get(key) for key in keys} for found in map(_record, answers)]
-    header = [column for key in keys for column in (_CORNERS if key == "box" else [key])]
-    flat = (
-        r | dict(zip(_CORNERS, _box(a), strict=False))
-        for r, a in zip(records, answers, strict=True)
-    )
-    rows = [["" if record.get(key) is None else record[key] for key in header] for record in flat]
+    """Writes a file for programs to `output` or the screen. Text is written batch by batch."""
+    parts = (_columns(batch, has_boxes, max_nodes, is_flat=form != "json") for batch in batches)
+    first = next(parts, None) or _columns(Answers.of([]), has_boxes, max_nodes, is_flat=True)
+    columns = (part.values() for part in itertools.chain([first], parts))
+    rows = itertools.chain.from_iterable(zip(*x, strict=True) for x in columns)
     if form == "xlsx" and output:
-        write_xlsx(output, header, rows)
+        write_xlsx(output, [*first], list(rows))
         return
-    stream = io.StringIO() if output else sys.stdout
-    if form == "csv":
-        write_csv(stream, header, rows)
-    elif form == "json":
-        stream.write(json.dumps(records, indent=2) + "\n")
-    else:
+    with _text_stream(output) as stream:
+        if form == "csv":
+            write_csv(stream, [*first], rows)
+            return
+        stream.write("[")
+        for number, row in enumerate(rows):
+            record = json.dumps(dict(zip(first, row, strict=True)))
+            stream.write(f"{',' if number else ''}\n  {record}")
+        stream.write("\n]\n")
+
+
+def print_answers(
+    answers: Sequence[Answer], output: str | None, *, has_boxes: bool, node: str
+) -> None:
+    """Writes a table for people to `output` or the screen. `node` heads that column."""
+    with _text_stream(output) as stream:
         # A pipe or a file has no width, and there a row must stay one line.
         console = Console(file=stream, highlight=False, width=None if stream.isatty() else 10_000)
         print_table(_table(answers, has_boxes, node), console)
-    if output and isinstance(stream, io.StringIO):
-        write_text(output, stream.getvalue())
 
 
-def _keys(answers: Sequence[Answer], has_boxes: bool, max_nodes: int) -> list[str]:
-    """The fields of a file. Those that every file has come first."""
-    keys = ["input", *_ranked("label", 1), *_ranked("node", 1)]
-    top_k = max((len(answer.labels) for answer in answers), default=1)
-    for kind, count in (("node", max_nodes), ("label", top_k)):
-        keys += [key for rank in range(2, count + 1) for key in _ranked(kind, rank)]
+@contextlib.contextmanager
+def _text_stream(output: str | None) -> Iterator[IO[str]]:
+    if not output:
+        yield sys.stdout
+        return
+    with writing(output) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+def _columns(
+    answers: Answers, has_boxes: bool, max_nodes: int, *, is_flat: bool
+) -> dict[str, Sequence[Any]]:
+    """The fields of a file. Those that every file has come first. A flat one has no lists."""
+    gap, count = "" if is_flat else None, len(answers.inputs)
+    has_failed = np.array([*map(bool, answers.errors)] or np.zeros(count), bool)
+
+    def column(values: np.ndarray, is_absent: np.ndarray = has_failed) -> list[Any]:
+        cells = values.astype(np.float64).round(6) if values.dtype.kind == "f" else values
+        return np.where(is_absent, np.array(gap, object), cells.astype(object)).tolist()
+
+    def ranked(kind: str, entries: Ranked, rank: int) -> dict[str, list[Any]]:
+        key = kind if rank == 1 else f"{kind}_{rank}"
+        keys = key, "probability" if key == "label" else f"{key}_probability"
+        if rank > entries.names.shape[1]:
+            return dict.fromkeys(keys, [gap] * count)
+        names, probabilities = entries.names[:, rank - 1], entries.probabilities[:, rank - 1]
+        is_absent = has_failed | np.equal(names, np.array(None))
+        return {keys[0]: column(names, is_absent), keys[1]: column(probabilities, is_absent)}
+
+    columns: dict[str, Sequence[Any]] = {"input": answers.inputs}
+    columns |= ranked("label", answers.labels, 1)
+    for rank in range(1, max_nodes + 1):
+        columns |= ranked("node", answers.nodes, rank)
+    for rank in range(2, answers.labels.names.shape[1] + 1):
+        columns |= ranked("label", answers.labels, rank)
     if has_boxes:
-        keys.append("box")
-    if any(answer.novelty is not None for answer in answers):
-        keys += ["unknown", "novelty"]
-    if any(answer.error for answer in answers):
-        keys.append("error")
-    return keys
-
-
-def _ranked(kind: str, rank: int) -> tuple[str, str]:
-    """The fields of a "label" or a "node", and of its probability."""
-    name = kind if rank == 1 else f"{kind}_{rank}"
-    return name, "probability" if name == "label" else f"{name}_probability"
-
-
-def _record(answer: Answer) -> dict[str, object]:
-    if answer.error:
-        return {"input": answer.input, "error": answer.error}
-    record: dict[str, object] = {"input": answer.input, "box": _box(answer)}
-    if answer.novelty is not None:
-        record |= {"unknown": answer.is_unknown, "novelty": round(answer.novelty, 6)}
-    for kind, entries in (("label", answer.labels), ("node", answer.nodes)):
-        for rank, named in enumerate(entries, start=1):
-            record |= zip(
-                _ranked(kind, rank), (named.name, round(named.probability, 6)), strict=True
-            )
-    return record
-
-
-def _box(answer: Answer) -> list[float]:
-    return [round(corner, 1) for corner in answer.box or ()]
+        given = answers.boxes or [None] * count
+        boxes = [box and [round(corner, 1) for corner in box] for box in given]
+        corners = {x: [box[i] if box else gap for box in boxes] for i, x in enumerate(_CORNERS)}
+        columns |= corners if is_flat else {"box": boxes}
+    if answers.novelty:
+        columns["unknown"] = column(answers.nodes.is_unknown[:, 0])
+        columns["novelty"] = column(np.array(answers.novelty, float))
+    if answers.errors:
+        columns["error"] = [error or gap for error in answers.errors]
+    return columns
 
 
 def _table(answers: Sequence[Answer], has_boxes: bool, node: str) -> TextTable:

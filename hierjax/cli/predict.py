@@ -4,9 +4,10 @@ import argparse
 import atexit
 import contextlib
 import gc
+import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hierjax.answering import DEFAULT_THRESHOLD
@@ -16,7 +17,7 @@ from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.boxes.detections import holds_boxes
 from hierjax.paths import file_of, suffix_of
-from hierjax.training.answers import Answer
+from hierjax.training.answers import Answers
 
 _FORMATS = {".csv": "csv", ".json": "json", ".xlsx": "xlsx", ".txt": "table"}
 
@@ -80,30 +81,34 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 @_rare_garbage_collection()
 def run(args: argparse.Namespace) -> None:
-    from hierjax.cli.answer_output import draw_answers, with_display_names, write_answers
+    from hierjax.cli import answer_output
 
     form = _format_of(args)
     _check(args)
     drawings = _drawing_paths(args.files, Path(args.draw)) if args.draw else {}
     if args.workdir or args.config:
-        answers, hierarchy, has_boxes = _of_run(args, drawings)
+        batches, hierarchy, has_boxes = _of_run(args, drawings)
     else:
         answers, hierarchy, has_boxes = score_answers.answers_of(args)
-    shown = with_display_names(answers, hierarchy)
+        batches = [Answers.of(answers)]
+    shown = []
+    if form == "table" or has_boxes:
+        batches = list(batches)
+        shown = answer_output.with_display_names([*itertools.chain(*batches)], hierarchy)
     threshold = DEFAULT_THRESHOLD if args.threshold is None else args.threshold
-    heading = f"Most specific above {threshold:g}"
-    if args.accuracy is not None:
-        heading = f"Right {100 * args.accuracy:g}% of the time"
-    write_answers(
-        *(shown if form == "table" else answers, form, args.output),
-        has_boxes=has_boxes,
-        node=heading,
-        max_nodes=args.max_nodes,
-    )
-    if has_boxes and not answers:
+    if form == "table":
+        heading = f"Most specific above {threshold:g}"
+        if args.accuracy is not None:
+            heading = f"Right {100 * args.accuracy:g}% of the time"
+        answer_output.print_answers(shown, args.output, has_boxes=has_boxes, node=heading)
+    else:
+        answer_output.write_answers(
+            batches, form, args.output, has_boxes=has_boxes, max_nodes=args.max_nodes
+        )
+    if has_boxes and not shown:
         _log.info("Nothing was found above the threshold of %g.", threshold)
     if drawings:
-        draw_answers(shown, drawings)
+        answer_output.draw_answers(shown, drawings)
         _log.info("Drew the boxes into %s", args.draw)
 
 
@@ -132,7 +137,7 @@ def _check(args: argparse.Namespace) -> None:
 
 def _of_run(
     args: argparse.Namespace, drawings: Mapping[str, Path]
-) -> tuple[list[Answer], Hierarchy, bool]:
+) -> tuple[Iterable[Answers], Hierarchy, bool]:
     from hierjax import training
     from hierjax.data.new_inputs import named_images
     from hierjax.devices import keep_compiled
@@ -155,14 +160,15 @@ def _of_run(
     choices = answer_flags.keywords(args, trained.hierarchy)
     # A run on texts would take the names of the files for texts.
     files = list(map(Path, args.files)) if trained.config.task == "text" else args.files
-    answers = trained.predict(
+    batches = trained.answer_batches(
         files, skip_unreadable=True, rank_by=args.rank_by, top_k=args.top_k, **choices
     )
-    if failed := [answer for answer in answers if answer.error]:
-        if len(failed) == len(named_images(args.files)):
-            raise InputError(failed[0].error)
-        warn(f"{len(failed):,} image(s) could not be read, and have a row without an answer.")
-    return answers, trained.hierarchy, has_boxes
+    first = next(batches, Answers.of([]))
+    if errors := [*filter(None, first.errors)]:
+        if len(errors) == len(named_images(args.files)):
+            raise InputError(errors[0])
+        warn(f"{len(errors):,} image(s) could not be read, and have a row without an answer.")
+    return itertools.chain([first], batches), trained.hierarchy, has_boxes
 
 
 def _format_of(args: argparse.Namespace) -> str:

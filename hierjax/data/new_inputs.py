@@ -23,10 +23,10 @@ from hierjax.io.texts import TEXT_SUFFIXES, joined_texts, read_unlabelled, text_
 from hierjax.paths import suffix_of
 from hierjax.settings.data import ImageDataSettings
 
-ROWS_PER_BATCH = 1024
 _INPUTS_PER_DEVICE = 8
 
 Named = Iterator[tuple[str, Any]]
+Rows = Iterable[tuple[list[str], np.ndarray]]
 
 
 class NewInputs:
@@ -125,9 +125,10 @@ class NewInputs:
                 raise InputError(f"This run takes texts, and input {position} is {item!r:.60}.")
         return names, texts
 
-    def row_batches(self, layout: Layout, spelling: Spelling) -> Iterator[tuple[Any, np.ndarray]]:
+    def row_batches(self, layout: Layout, spelling: Spelling, size: int) -> Rows:
         """Names and features of the rows of table files, of a data frame or of an array."""
         inputs, columns, kinds = self._inputs, layout.columns, layout.kinds
+        tables: Rows
         if hasattr(inputs, "columns"):
             features = columns_by_name(
                 np.asarray(inputs, object), list(map(str, inputs.columns)), columns
@@ -137,15 +138,15 @@ class NewInputs:
                     features[:, position] = as_cells(features[:, position], spelling.missing)
             tables = [(list(map(str, getattr(inputs, "index", range(len(features))))), features)]
         elif isinstance(inputs, str | os.PathLike):
-            tables = [_file_rows(inputs, layout, spelling)]
+            tables = _file_rows([inputs], layout, spelling, size)
         elif all(isinstance(item, str | os.PathLike) for item in inputs):
-            tables = [_file_rows(path, layout, spelling) for path in inputs]
+            tables = _file_rows(inputs, layout, spelling, size)
         else:
             features = np.atleast_2d(np.asarray(inputs, object if kinds else None))
             tables = [(list(map(str, range(len(features)))), features)]
         for names, features in tables:
-            for start in range(0, len(names), ROWS_PER_BATCH):
-                batch = slice(start, start + ROWS_PER_BATCH)
+            for start in range(0, len(names), size):
+                batch = slice(start, start + size)
                 yield names[batch], features[batch]
 
 
@@ -227,6 +228,7 @@ def columns_by_name(
     return features[:, [positions[name] for name in wanted]]
 
 
-def _file_rows(path: Any, layout: Layout, spelling: Spelling) -> tuple[list[str], np.ndarray]:
-    features, lines = read_features(path, layout, spelling)
-    return [f"{os.fspath(path)}:{line}" for line in lines], features
+def _file_rows(paths: Iterable[Any], layout: Layout, spelling: Spelling, size: int) -> Rows:
+    for path in map(os.fspath, paths):
+        for features, lines in read_features(path, layout, spelling, size):
+            yield [f"{path}:{line}" for line in lines], features

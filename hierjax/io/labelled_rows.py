@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.cells import MISSING, column_key
+from hierjax.io.column_numbers import DATE_ORDERS, DECIMALS
 from hierjax.io.label_lists import Knows, split_labels
 from hierjax.io.resolve import report_reading
+from hierjax.io.table import Table
 from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
 from hierjax.paths import PathLike
 
@@ -128,7 +130,7 @@ def read_like(
     names: Sequence[str] = (),
 ) -> LabelledRows:
     """A later table, with the layout's columns in any order. Labels are spelt as in `names`."""
-    cells = _open_like(path, layout, [layout.label])
+    cells = Cells(*_open_like(path, layout, [layout.label]))
     if not set(map(column_key, layout.levels)) <= set(map(column_key, cells.headings)):
         layout = dataclasses.replace(layout, levels=())  # Names that repeat are refused later.
     columns = [*layout.levels, layout.label]
@@ -137,13 +139,29 @@ def read_like(
 
 
 def read_features(
-    path: PathLike, layout: Layout, spelling: Spelling | None = None
-) -> tuple[np.ndarray, list[int]]:
-    """The features of a later table, which needs no labels, and each row's line number."""
-    cells = _open_like(path, layout, [])
-    features = cells.features(layout.stated, spelling or Spelling(), is_new=False)[0]
-    _report(cells, Layout(layout.columns, layout.kinds), len(features))
-    return features, cells.lines
+    path: PathLike, layout: Layout, spelling: Spelling | None = None, size: int = 8192
+) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """The features of a later table, which needs no labels, with each row's line number.
+
+    They come in blocks of `size` rows. A column keeps the notation that it first shows.
+    """
+    table, headings = _open_like(path, layout, [])
+    rows, count, settled = table.stream(), 0, dict[str, str]()
+    while (block := list(itertools.islice(rows, size))) or not count:
+        cells = Cells(table, headings, block)
+        stated = layout.stated | settled
+        features, _, notations = cells.features(stated, spelling or Spelling(), is_new=False)
+        for name, notation in notations.items():
+            is_telling = notation in (*DECIMALS, *DATE_ORDERS)
+            if is_telling and settled.setdefault(name, notation) != notation:
+                raise InputError(
+                    f"{cells.where(name, 0)}: up to here the column reads as {settled[name]!r}, "
+                    f"and the rows that follow as {notation!r}. Write it in one notation, without "
+                    "thousands separators."
+                )
+        count += len(block)
+        yield features, cells.lines
+    _report(cells, Layout(layout.columns, layout.kinds), count)
 
 
 def written_labels(
@@ -213,8 +231,10 @@ def _as_path(steps: tuple[str, ...], is_name: Knows) -> str:
     return str(tuple(names)) if ">" in "".join(names) else " > ".join(names)
 
 
-def _open_like(path: PathLike, layout: Layout, labels: Sequence[str]) -> Cells:
-    """A table that has the layout's features and these columns of labels."""
+def _open_like(
+    path: PathLike, layout: Layout, labels: Sequence[str]
+) -> tuple[Table, Sequence[str]]:
+    """A table with the layout's features and these columns of labels, and its headings."""
     grid, wanted = open_grid(path)[0], [*layout.columns, *labels]
     if not layout.width:
         keys = set(map(column_key, wanted))
@@ -224,16 +244,16 @@ def _open_like(path: PathLike, layout: Layout, labels: Sequence[str]) -> Cells:
         if lacking := [name for name in wanted if column_key(name) not in present]:
             hint = suggest(lacking[0], table.header) or f" Its columns are {table.header!r:.200}."
             raise InputError(f"{path} has no column {lacking[0]!r}.{hint}")
-        return Cells(table)
+        return table, table.headings
     table = grid.table(0 if grid.is_named else None)
     if not labels and table.width == len(layout.columns) < layout.width:
-        return Cells(table, headings=layout.columns)
+        return table, layout.columns
     if table.width != layout.width or grid.is_named:
         raise InputError(
             f"The training table had no header and {layout.width} columns. {path} needs the "
             f"same or, for predictions, only the features: {', '.join(layout.columns):.200}."
         )
-    return Cells(table)
+    return table, table.headings
 
 
 def _report(cells: Cells, layout: Layout, count: int, *, is_weighted: bool = False) -> None:
@@ -251,6 +271,6 @@ def _report(cells: Cells, layout: Layout, count: int, *, is_weighted: bool = Fal
     used = set(map(cells.place, [*layout.columns, *labels]))
     unused = [x for i, x in enumerate(cells.headings) if i not in used and x != WEIGHT]
     left_out = cells.table.left_out + unused
-    if unlabelled := len(cells.lines) - count:
+    if (unlabelled := len(cells.lines) - count) > 0:
         left_out.insert(0, f"{unlabelled:,} row(s) with the label {NO_LABEL}")
     report_reading(cells.path, how, left_out)

@@ -56,13 +56,15 @@ def open_grid(path: PathLike) -> tuple[Grid, dict[str, str]]:
 
 
 class Cells:
-    """All rows of a table, read once. A column is found by its heading, in any letter case."""
+    """A table's rows, or those given. A column is found by its heading, in any letter case."""
 
-    def __init__(self, table: Table, headings: Sequence[str] = ()) -> None:
+    def __init__(
+        self, table: Table, headings: Sequence[str] = (), given: Sequence[Row] | None = None
+    ) -> None:
         self.table, self.path, self.headings = table, table.path, list(headings or table.headings)
         self.lines: list[int] = []
         self._blocks: list[list[str]] = []
-        rows = table.stream()
+        rows = table.stream() if given is None else iter(given)
         while block := list(itertools.islice(rows, 1 + _CELLS_PER_BLOCK // max(table.width, 1))):
             self.lines += [row.line for row in block]
             columns = zip(*(row.cells for row in block), strict=True)

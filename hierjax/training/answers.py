@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -68,6 +68,66 @@ class Answer:
         return Named(self.node, self.node_probability, self.is_unknown), *self.other_nodes
 
 
+class Ranked(NamedTuple):
+    """`Named` for a batch: arrays [n, rank]. A row with fewer entries ends in the name None."""
+
+    names: np.ndarray
+    probabilities: np.ndarray
+    is_unknown: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Named]]) -> "Ranked":
+        width = max(map(len, rows), default=1)
+        padded = [[*row, *[(None, 0.0, False)] * (width - len(row))] for row in rows]
+        cells = np.array(padded, object).reshape(len(rows), width, 3)
+        return cls(cells[..., 0], cells[..., 1].astype(float), cells[..., 2].astype(bool))
+
+    def rows(self) -> Iterator[list[Named]]:
+        for row in zip(*(array.tolist() for array in self), strict=True):
+            yield [Named(*entry) for entry in zip(*row, strict=True) if entry[0] is not None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """A batch of answers by column, so that a large table needs no object for each row.
+
+    Iterating gives each `Answer`. The last three columns are empty if no answer has that field.
+    """
+
+    inputs: Sequence[str]
+    labels: Ranked
+    nodes: Ranked
+    novelty: Sequence[float | None] = ()
+    boxes: Sequence[Any] = ()
+    errors: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer]) -> "Answers":
+        novelty, errors = [x.novelty for x in answers], [x.error for x in answers]
+        boxes = [x.box for x in answers]
+        return cls(
+            [answer.input for answer in answers],
+            Ranked.of([answer.labels for answer in answers]),
+            Ranked.of([answer.nodes for answer in answers]),
+            novelty if any(score is not None for score in novelty) else (),
+            boxes if any(boxes) else (),
+            errors if any(errors) else (),
+        )
+
+    def __iter__(self) -> Iterator[Answer]:
+        rows = zip(self.inputs, self.labels.rows(), self.nodes.rows(), strict=True)
+        for row, (name, (label, *labels), (node, *nodes)) in enumerate(rows):
+            yield Answer(
+                *(name, label.name, label.probability, node.name, node.probability),
+                box=self.boxes[row] if self.boxes else None,
+                error=self.errors[row] if self.errors else "",
+                is_unknown=node.is_unknown,
+                novelty=self.novelty[row] if self.novelty else None,
+                other_labels=tuple(labels),
+                other_nodes=tuple(nodes),
+            )
+
+
 @dataclasses.dataclass(frozen=True)
 class Decision:
     """Puts names to what a rule decides. The other fields are arguments of a run's `predict`."""
@@ -80,7 +140,7 @@ class Decision:
     def __post_init__(self) -> None:
         check_ranking(self.rank_by, self.top_k)
 
-    def answers(self, names: Sequence[str], probs: Any, embeddings: Any = None) -> list[Answer]:
+    def answers(self, names: Sequence[str], probs: Any, embeddings: Any = None) -> Answers:
         """One answer per name, from its row of class probabilities. Further rows are padding."""
         if np.ndim(probs) > 2:
             raise InputError("This run has many answers per input. Use run.probabilities.")
@@ -127,25 +187,22 @@ class Decision:
                 answers.append(Answer(name, *label, name_of[node], float(of_nodes[node])))
         return answers
 
-    def _named(self, inputs: Sequence[str], decoded: Decoded, scores: str = "") -> list[Answer]:
+    def _named(self, inputs: Sequence[str], decoded: Decoded, scores: str = "") -> Answers:
         shares = as_distribution(decoded.probabilities, scores or self.rule.scores)
-        ranking = np.asarray(self.rule.best_classes(shares, self.top_k, self.rank_by))
-        decoded, names, answers = jax.device_get(decoded), self.rule.hierarchy.names, []
-        best = np.take_along_axis(np.minimum(decoded.probabilities, 1), ranking, -1)
-        columns = [x.tolist() for x in (ranking, best, *decoded[:3])]
-        novelty = [None] * len(best) if decoded.novelty is None else decoded.novelty.tolist()
-        for name, score, classes, probs, *nodes in zip(inputs, novelty, *columns, strict=False):
-            label, *labels = (Named(names[k], p) for k, p in zip(classes, probs, strict=True))
-            node, *others = (Named(names[k], *x) for k, *x in zip(*nodes, strict=True) if k >= 0)
-            answer = Answer(
-                *(name, label.name, label.probability, node.name, node.probability),
-                is_unknown=node.is_unknown,
-                novelty=score,
-                other_labels=tuple(labels),
-                other_nodes=tuple(others),
-            )
-            answers.append(answer)
-        return answers
+        ranking = self.rule.best_classes(shares, self.top_k, self.rank_by)
+        decoded, ranking = jax.tree.map(lambda x: np.asarray(x)[: len(inputs)], (decoded, ranking))
+        best = np.minimum(np.take_along_axis(decoded.probabilities, ranking, -1), 1)
+        return Answers(
+            inputs,
+            Ranked(self._names[ranking], np.asarray(best), np.zeros(ranking.shape, bool)),
+            Ranked(self._names[decoded.nodes], *map(np.asarray, decoded[1:3])),
+            () if decoded.novelty is None else decoded.novelty.tolist(),
+        )
+
+    @functools.cached_property
+    def _names(self) -> np.ndarray:
+        """By node id, and None for -1."""
+        return np.array([*self.rule.hierarchy.names, None], object)
 
 
 def check_ranking(rank_by: str, top_k: int) -> None:

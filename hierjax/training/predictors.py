@@ -15,7 +15,7 @@ from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.data.holdout.partition import Partition, Past
-from hierjax.data.new_inputs import ROWS_PER_BATCH, NewInputs, in_batches
+from hierjax.data.new_inputs import NewInputs, in_batches
 from hierjax.errors import InputError
 from hierjax.evaluation.open_world import saved_placements
 from hierjax.evaluation.relabelled import Relabelled
@@ -25,7 +25,7 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.io.documents import read_json
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.models.weights import ModelDef, check_shapes
-from hierjax.training.answers import Answer, Decision
+from hierjax.training.answers import Answers, Decision
 from hierjax.training.logs import best_step, read_log
 from hierjax.training.preemption import StopRequest
 from hierjax.training.restore import stored_weights
@@ -36,6 +36,8 @@ from hierjax.unknown import AnyModel, GivenUnknown, UnknownModel
 from hierjax.unknown.model import from_arrays
 
 Outputs = tuple[Sequence[str], np.ndarray, Any]
+
+_FEW_ROWS, _MANY_ROWS = 1024, 8192  # Of a batch of a table.
 
 _log = logging.getLogger("hierjax")
 
@@ -60,7 +62,7 @@ class Predictor(Protocol):
     def prior(self, training_counts: np.ndarray | None) -> np.ndarray | None:
         """[K]: the weight that each class had in training."""
 
-    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]: ...
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answers]: ...
 
     def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         """Batches of names, probabilities and any embeddings, which may have rows of padding."""
@@ -153,12 +155,12 @@ class NetworkPredictor:
         assert results is not None
         return results, task.data.partition
 
-    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answers]:
         if self.task.signature.kind == "detection":
-            yield from self.task.answers(self._apply, inputs, decision)
+            yield Answers.of([*self.task.answers(self._apply, inputs, decision)])
             return
         for outputs in self.probabilities(inputs):
-            yield from decision.answers(*outputs)
+            yield decision.answers(*outputs)
 
     def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         if self.task.signature.kind == "detection":
@@ -234,22 +236,28 @@ class EstimatorPredictor:
         self.check_backbone()
         return self.task.evaluate(self.model, revision), self.task.data.splits[2]
 
-    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+    def answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answers]:
         for names, *arrays in self.probabilities(inputs):
-            rows = np.resize(np.arange(len(names)), max(ROWS_PER_BATCH, len(names)))
+            size = _FEW_ROWS if len(names) <= _FEW_ROWS else max(self._batch_rows, len(names))
+            rows = np.resize(np.arange(len(names)), size)
             # Batches of one shape compile once.
-            yield from decision.answers(names, *jax.tree.map(operator.itemgetter(rows), arrays))
+            yield decision.answers(names, *jax.tree.map(operator.itemgetter(rows), arrays))
 
     def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         self.check_backbone()
         data = self.task.data
         if data.extractor is None:
-            batches = inputs.row_batches(data.trained_layout, data.spelling)
+            batches = inputs.row_batches(data.trained_layout, data.spelling, self._batch_rows)
         else:
             crops = in_batches(inputs.crops(data.image_settings))
             batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
         for names, features in batches:
             yield names, *self.model.probabilities_and_embeddings(features)
+
+    @property
+    def _batch_rows(self) -> int:
+        """Large batches save calls, where their probabilities take little memory."""
+        return _MANY_ROWS if self.model.hierarchy_.num_nodes <= _FEW_ROWS else _FEW_ROWS
 
     def check_backbone(self) -> None:
         extractor = self.task.data.extractor

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import json
 import logging
 import os
@@ -29,7 +30,14 @@ from hierjax.io.specs import called_by
 from hierjax.io.taxonomies.revision import Revision, revise
 from hierjax.settings.parts import is_from_custom_code
 from hierjax.settings.schema import copy_config, settings
-from hierjax.training.answers import Answer, Decision, check_fit_for, check_ranking, with_failures
+from hierjax.training.answers import (
+    Answer,
+    Answers,
+    Decision,
+    check_fit_for,
+    check_ranking,
+    with_failures,
+)
 from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import check_known_examples
@@ -159,9 +167,11 @@ class Run:
           max_nodes: With `accuracy`, how many nodes an answer may have. One of them is right.
           top_k: How many of the best classes to give.
         """
-        check_ranking(rank_by, top_k)
-        check_fit_for(self._stored.kind, AnswerOptions(), rank_by, top_k)
-        rule = self.answer_rule(
+        batches = self.answer_batches(
+            inputs,
+            rank_by=rank_by,
+            skip_unreadable=skip_unreadable,
+            top_k=top_k,
             threshold=threshold,
             accuracy=accuracy,
             temperature=temperature,
@@ -170,10 +180,26 @@ class Run:
             only=only,
             max_nodes=max_nodes,
         )
-        decision = Decision(rule, rank_by, top_k, is_calibrated=accuracy is not None)
+        return list(itertools.chain.from_iterable(batches))
+
+    def answer_batches(
+        self, inputs: Any, *, rank_by: str, skip_unreadable: bool, top_k: int, **options: Any
+    ) -> Iterator[Answers]:
+        """What `predict` gives, in batches that are read as they are asked for.
+
+        Images come as one batch, in which those that cannot be read have their places.
+        """
+        check_ranking(rank_by, top_k)
+        check_fit_for(self._stored.kind, AnswerOptions(), rank_by, top_k)
+        is_calibrated = options.get("accuracy") is not None
+        decision = Decision(self.answer_rule(**options), rank_by, top_k, is_calibrated)
         reader = NewInputs(inputs, skip_unreadable=skip_unreadable)
-        answers = list(self._answers(reader, decision))
-        return with_failures(answers, reader.names, reader.failed)
+        batches = self._answers(reader, decision)
+        batches = itertools.chain([*itertools.islice(batches, 1)], batches)
+        if not reader.names:
+            return batches
+        answers = list(itertools.chain.from_iterable(batches))
+        return iter([Answers.of(with_failures(answers, reader.names, reader.failed))])
 
     def answer_rule(self, *, temperature: float | str = 1.0, **options: Any) -> AnswerRule:
         """The calibrated function from probabilities to nodes, for these options of `predict`."""
@@ -232,12 +258,12 @@ class Run:
         rows = [probs[: len(names)] for names, probs, _ in batches]
         return np.concatenate(rows or [np.zeros((0, self.hierarchy.num_classes), np.float32)])
 
-    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
+    def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answers]:
         if self._stored.kind != "multilabel":
             yield from self.predictor.answers(inputs, decision)
             return
         for names, probs, _ in self.predictor.probabilities(inputs):
-            yield from decision.answers_for_label_sets(names, probs)
+            yield Answers.of(decision.answers_for_label_sets(names, probs))
 
     def _options(self, temperature: float | str, **options: Any) -> AnswerOptions:
         """The checked options. A temperature that is yet to be fitted stands at 2."""

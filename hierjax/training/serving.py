@@ -1,5 +1,6 @@
 """A run's answers as one file, in ONNX or StableHLO, which is checked before it is written."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ def _outputs(decoded: Decoded) -> Arrays:
 
 def _predicted(run: Any, rule: AnswerRule, samples: Any) -> Arrays:
     """The outputs as `predict` has them, by its own way from the inputs to the rule."""
-    answers = list(run.predictor.answers(NewInputs(samples), Decision(rule)))
+    answers = [*itertools.chain(*run.predictor.answers(NewInputs(samples), Decision(rule)))]
     fields = ["node_probability", *([] if rule.unknown is None else ["novelty", "is_unknown"])]
     return {
         "probabilities": rule.adjusted(run.probabilities(samples)),

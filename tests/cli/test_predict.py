@@ -16,7 +16,7 @@ from hierjax.config.classification import ClassificationConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.data.new_inputs import named_images
 from hierjax.io.table import Grid
-from hierjax.training.answers import Answer
+from hierjax.training.answers import Answer, Answers
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import StoredRun
 
@@ -41,10 +41,10 @@ def _runs(tmp_path, monkeypatch):
             first, box = named_images(files)[0][0], (10.0, 30.0, 60.0, 70.0)
             box = box if workdir == "detector" else None
             probability = (threshold or 0.5) + 0.125
-            return [Answer(first, name, 0.25, name, probability, box) for name in NAMES]
+            yield Answers.of([Answer(first, name, 0.25, name, probability, box) for name in NAMES])
 
         return SimpleNamespace(
-            predict=answers, hierarchy=Hierarchy.flat(NAMES), config=ClassificationConfig()
+            answer_batches=answers, hierarchy=Hierarchy.flat(NAMES), config=ClassificationConfig()
         )
 
     monkeypatch.setattr("hierjax.training.run.load_run", load_run)

@@ -16,9 +16,9 @@ import pytest
 
 from hierjax import InputError
 from hierjax.data.tables import TableData
-from hierjax.io import table_cells, write_xlsx
+from hierjax.io import labelled_rows, table_cells, write_xlsx
 from hierjax.io.column_kinds import kind_of
-from hierjax.io.labelled_rows import read_features, read_like
+from hierjax.io.labelled_rows import read_like
 from hierjax.io.resolve import Ambiguous
 from hierjax.io.specs import called_by
 from hierjax.io.table_splits import find_splits
@@ -53,6 +53,11 @@ def as_csv(rows, **options):
     stream = io.StringIO()
     csv.writer(stream, **options).writerows(rows)
     return stream.getvalue()
+
+
+def read_features(path, layout, size=100):
+    features, lines = zip(*labelled_rows.read_features(path, layout, size=size), strict=True)
+    return np.concatenate(features), np.concatenate(lines).tolist()
 
 
 def read(path, flags=""):
@@ -579,3 +584,13 @@ def test_a_spoilt_table_gives_at_most_an_input_error():
                 saved(text, "t.arff" if "@" in text else "t.csv"), rng.choice(["", TAXONOMY])
             )
             assert np.shape(rows.features) == (len(rows.labels), len(rows.columns))
+
+
+def test_a_column_keeps_its_notation_from_block_to_block():
+    layout = read(saved("mass,width,kind\n0.5,2,a\n")).layout
+    features, lines = read_features(saved("mass;width\n0,5;1\n7;2\n1,234;3\n"), layout, size=1)
+    assert (features.tolist(), lines) == ([[0.5, 1], [7, 2], [1.234, 3]], [2, 3, 4])
+    with pytest.raises(InputError, match=r"line 3, column 'mass': up to here .* 'point'"):
+        read_features(saved("mass;width\n1,234;1\n0,5;2\n"), layout, size=1)
+    with pytest.raises(InputError, match="no rows"):
+        read_features(saved("mass;width\n"), layout)

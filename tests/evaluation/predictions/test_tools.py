@@ -12,7 +12,7 @@ from hierjax.cli.answer_output import write_answers
 from hierjax.cli.main import main
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.options import Options
-from hierjax.training.answers import Answer, Named
+from hierjax.training.answers import Answer, Answers, Named
 from tests.evaluation.predictions.files import (
     BEST,
     EXPECTED,
@@ -146,7 +146,8 @@ def test_the_output_of_predict(form):
     answers = [
         Answer(f"new/{i}", x, 0.4, "root", 1.0, **more) for i, x in zip(IDS, BEST, strict=True)
     ]
-    write_answers(answers, form, f"out.{form}", has_boxes=False, node="")
+    batches = map(Answers.of, (answers[:2], answers[2:]))
+    write_answers(batches, form, f"out.{form}", has_boxes=False)
     SHUFFLED.to_csv("y.csv", index=False)
     for column, key, value in [
         (None, "top1_error", EXPECTED["top1_error"]),
