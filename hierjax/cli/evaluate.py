@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from hierjax import devices
 from hierjax.cli import hardware, predictions
+from hierjax.cli.messages import add_verbose
 from hierjax.errors import InputError
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY
 from hierjax.io import absolute
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
     )
+    add_verbose(parser)
     predictions.add_calibration(
         parser, "the share of right answers whose cost in detail to show (default: 0.95)"
     )
@@ -139,7 +141,7 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
         is_changed |= bool(restored.changes)
     if not devices.is_main_host():
         return
-    print_results(named)
+    print_results(named, verbose=args.verbose)
     output = _check_output(args, list(workdirs), is_changed=is_changed)
     logs = {name: read_log(absolute(workdir)) for name, workdir in workdirs.items()}
     save_evaluation(output, named, logs=logs)

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import logging
 import os
 import signal
 import sys
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with plain_messages(), called_by("flag"):
             args = parse(list(sys.argv[1:] if argv is None else argv))
+            if getattr(args, "verbose", False):
+                logging.getLogger("hierjax").setLevel(logging.DEBUG)
             status = args.run(args) or 0
         sys.stdout.flush()
     except KeyboardInterrupt as stop:

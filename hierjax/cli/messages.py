@@ -1,5 +1,6 @@
 """What the commands say on stderr: notes, warnings and errors, as plain and inert lines."""
 
+import argparse
 import contextlib
 import logging
 import sys
@@ -9,6 +10,12 @@ from typing import Any
 
 from hierjax.errors import InputWarning
 from hierjax.io import printable
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--verbose", action="store_true", help="print every table, and each score during training"
+    )
 
 
 def say(text: str) -> None:

@@ -203,7 +203,8 @@ def _describe(results: Results, path: str, flags: Mapping[str, Any]) -> None:
         for name, file in {"Predictions": path, **files}.items()
         if file
     }
-    shown = flags.keys() - {"predictions", "labels", "hierarchy", "classes", "output", "checkpoint"}
+    shown = flags.keys() - {"predictions", "labels", "hierarchy", "classes"}
+    shown -= {"output", "checkpoint", "verbose"}
     settings = {
         f"--{name.replace('_', '-')}": ",".join(value) if isinstance(value, list) else str(value)
         for name, value in flags.items()
@@ -223,7 +224,7 @@ def show(named: Mapping[str, Results], args: argparse.Namespace) -> None:
     """Prints the results, and saves them if there is a place for that."""
     from hierjax.report import print_results, save_evaluation
 
-    print_results(named)
+    print_results(named, verbose=args.verbose)
     if (output := args.output) is None:
         _log.info("Add --output DIR for report.html and metrics.json.")
         return

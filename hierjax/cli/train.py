@@ -5,6 +5,7 @@ import os
 
 from hierjax import devices
 from hierjax.cli import hardware
+from hierjax.cli.messages import add_verbose
 from hierjax.config.parsing import find_config, load_config
 
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on with a run whose data, learning rate or own code have changed",
     )
+    add_verbose(parser)
     hardware.add_arguments(parser)
     parser.set_defaults(overrides=[])
 
@@ -66,5 +68,5 @@ def run(args: argparse.Namespace) -> None:
 
     results = train(config, workdir, profile=args.profile, accept_changes=args.accept_changes)
     if devices.is_main_host():
-        print_results({os.path.basename(workdir.rstrip("/")): results})
+        print_results({os.path.basename(workdir.rstrip("/")): results}, verbose=args.verbose)
         print(f"Report: {os.path.join(workdir, 'report.html')}")

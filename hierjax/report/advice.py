@@ -25,7 +25,7 @@ def _guaranteed(results: Results) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels, holds & (results.hierarchy.class_counts[nodes] == 1), ~holds
 
 
-def branch_table(results: Results, name: str = "", *, count: int = _MAX_BRANCHES) -> TextTable:
+def branch_table(results: Results, name: str = "") -> TextTable:
     """The guaranteed answers in each group of the lowest level that has few, the worst first."""
     if "guarantee/node" not in results.arrays:
         return TextTable("", (), [])
@@ -36,8 +36,10 @@ def branch_table(results: Results, name: str = "", *, count: int = _MAX_BRANCHES
         sum_below(labels, values, hierarchy)
         for values in (np.ones(len(labels)), is_exact, is_wrong)
     )
+    if not is_wrong.any():
+        return TextTable("", (), [])
     nodes, effect, rows = nodes[examples[nodes] > 0], design_effect(results), []
-    for node in nodes[np.argsort(-wrong[nodes] / examples[nodes], kind="stable")[:count]]:
+    for node in nodes[np.argsort(-wrong[nodes] / examples[nodes], kind="stable")[:_MAX_BRANCHES]]:
         total = examples[node]
         shares = np.array([exact[node], total - exact[node] - wrong[node], wrong[node]]) / total
         low, high = (100 * end for end in wilson_interval(shares[2], total / effect))
@@ -48,7 +50,7 @@ def branch_table(results: Results, name: str = "", *, count: int = _MAX_BRANCHES
     if len(rows) < len(nodes):
         caption += f" These are the worst {len(rows)} of {len(nodes):,}."
     header = ["Branch", "Examples", "Exact", "Vague", "Wrong", "95% interval"]
-    return TextTable(f"{title}: {name}" if name else title, header, rows, caption)
+    return TextTable(f"{title}: {name}" if name else title, header, rows, caption).if_varied()
 
 
 def sentences(results: Results) -> Iterator[str]:

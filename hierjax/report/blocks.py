@@ -21,6 +21,11 @@ class TextTable:
     text_columns: int = 1
     bold: Collection[tuple[int, int]] = ()
 
+    def if_varied(self) -> "TextTable":
+        """Without its rows if they all have the same numbers, and so say nothing."""
+        numbers = {tuple(row[self.text_columns :]) for row in self.rows}
+        return self if len(numbers) > 1 else TextTable("", (), [])
+
 
 @dataclass(frozen=True)
 class Sentences:
@@ -43,16 +48,12 @@ class Plot:
 
 @dataclass(frozen=True)
 class Listing:
-    """A table, perhaps with pictures or texts beside each row. A "tree" or a "long" one scrolls.
-
-    `abridged` gives a shorter table for a terminal of the given width.
-    """
+    """A table, perhaps with pictures or texts beside each row. A "tree" or a "long" one scrolls."""
 
     template: ClassVar[str] = "table"
     table: TextTable
     pictures: Sequence[Sequence[np.ndarray | str]] = ()
     style: str = "table"
-    abridged: Callable[[int], TextTable] | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from hierjax.report.metric_tables import headings, metric_table
 from hierjax.report.named import NamedResults
 from hierjax.settings.estimators import HCOC_RULES
 
+_MAX_LISTED, _MAX_CLASSES = 400, 100
+
 
 class Node(TypedDict):
     """An entry of `details["tree"]`."""
@@ -44,23 +46,19 @@ def top_nodes(results: Results, limit: int) -> list[Node]:
     return list(below(None))
 
 
-def _list_classes(node: Node, width: int) -> str:
-    """As many of the node's classes as fit in about `width` characters."""
+def _list_classes(node: Node) -> str:
     if node["parent"] is None:
         return "all classes"
     names = [str(name) for name in node["classes"]]
-    separator = " " if all(len(name) == 1 for name in names) else ", "
-    if len(separator.join(names)) <= width:
-        return separator.join(names)
-    shown = 1
-    while len(separator.join(names[: shown + 1])) <= width - 9:
-        shown += 1
-    return f"{separator.join(names[:shown])} +{len(names) - shown} more"
+    more = f" +{len(names) - _MAX_CLASSES} more" if len(names) > _MAX_CLASSES else ""
+    return (" " if all(len(name) == 1 for name in names) else ", ").join(
+        names[:_MAX_CLASSES]
+    ) + more
 
 
-def tree_table(title: str, results: Results, *, limit: int, width: int) -> TextTable:
-    """The tree as an indented list whose first column is about `width` characters wide."""
-    everything, nodes = results.details["tree"], top_nodes(results, limit)
+def tree_table(title: str, results: Results) -> TextTable:
+    """The tree as an indented list."""
+    everything, nodes = results.details["tree"], top_nodes(results, _MAX_LISTED)
     last_child = {node["parent"]: node["id"] for node in nodes}
     stems: dict[int, str] = {}
     rows = []
@@ -70,10 +68,9 @@ def tree_table(title: str, results: Results, *, limit: int, width: int) -> TextT
             stem, is_last = stems[node["parent"]], last_child[node["parent"]] == node["id"]
             branch = stem + ("└─ " if is_last else "├─ ")
             stems[node["id"]] = stem + ("   " if is_last else "│  ")
-        start = f"{branch}{node['name']}: "
         rows.append(
             [
-                start + _list_classes(node, width - len(start)),
+                f"{branch}{node['name']}: {_list_classes(node)}",
                 str(len(node["classes"])),
                 f"{node['weakness']:.3f}",
                 format_number(node["held_out_weakness"], ".3f"),

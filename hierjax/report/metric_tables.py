@@ -33,28 +33,29 @@ def metric_table(
 ) -> TextTable:
     """Each metric of `columns` under each key prefix of `rows`. Both map to their labels.
 
-    `by` heads the labels of the rows. What no result has is left out.
+    `by` heads the labels of the rows, which are not shown without it. What no result has is left
+    out.
     """
 
-    def value(results: Results, key: str) -> float | None:
-        return None if key in results.custom_metrics else results.metrics.get(key)
+    def value(results: Results, key: str, metric: Metric) -> float | None:
+        """A custom metric may have the key of another kind's built-in one."""
+        is_same = (key in results.custom_metrics) == (metric == Metric(key))
+        return results.metrics.get(key) if is_same else None
 
     cells = {
-        (label, name): {metric: value(results, prefix + metric.name) for metric in columns}
+        (label, name): {x: value(results, prefix + x.name, x) for x in columns}
         for prefix, label in rows.items()
         for name, results in named.items()
     }
     shown = [x for x in columns if any(row[x] is not None for row in cells.values())]
+    texts = slice(0 if by else 1, 2 if len(named) > 1 else 1)
     body = [
-        [*labels, *(format_value(metric, row[metric]) for metric in shown)]
+        [*labels[texts], *(format_value(metric, row[metric]) for metric in shown)]
         for labels, row in cells.items()
         if any(row[metric] is not None for metric in shown)
     ]
-    header = [by, "Run", *(columns[x] for x in shown)]
-    if len(named) > 1:
-        return TextTable(title, header, body, caption, text_columns=2)
-    header, *body = ([row[0], *row[2:]] for row in [header, *body])
-    return TextTable(title, header, body, caption)
+    header = [by, "Run"][texts]
+    return TextTable(title, [*header, *map(columns.__getitem__, shown)], body, caption, len(header))
 
 
 def headings(metrics: Iterable[Metric]) -> dict[Metric, str]:
@@ -67,43 +68,32 @@ def _labels(metrics: Iterable[Metric]) -> dict[Metric, str]:
     return {metric: metric.label for metric in metrics}
 
 
-def _level_labels(named: NamedResults) -> list[str]:
-    """As in "2 family (44)": each level with its number of groups."""
-    labels = []
+def level_table(
+    title: str, named: NamedResults, columns: Mapping[Metric, str], caption: str = ""
+) -> TextTable:
+    """A row for each level, as in "2 family (44)". A single result's accuracy has its interval."""
+    levels = {}
     for level in range(named.num_levels):
         hierarchies = [r.hierarchy for r in named.values() if level < r.num_levels]
         sizes = dict.fromkeys(f"{len(hierarchy.levels[level]):,}" for hierarchy in hierarchies)
-        labels.append(f"{named.level_title(level)} ({' or '.join(sizes)})")
-    return labels
+        levels[f"level{level}/"] = f"{named.level_title(level)} ({' or '.join(sizes)})"
+    table = metric_table(title, named, "Level (groups)", levels, columns, caption)
+    if len(named) > 1 or ACCURACY not in columns or named.baseline.family != "classification":
+        return table
+    ends = (interval_of(named.baseline, prefix + ACCURACY.name) for prefix in levels)
+    cells = ["95% interval", *(format_interval(ACCURACY, interval) for interval in ends)]
+    header, *rows = (
+        [*row[:2], cell, *row[2:]]
+        for row, cell in zip([table.header, *table.rows], cells, strict=False)
+    )
+    return TextTable(title, header, rows, caption)
 
 
-def level_table(named: NamedResults, metric: Metric) -> TextTable:
-    """One metric, with a row for each level and a column for each result."""
-    rows = [
-        [label, *(format_value(metric, r.value(metric.at(level))) for r in named.values())]
-        for level, label in enumerate(_level_labels(named))
-        if named.has(metric.at(level))
-    ]
-    header = ["Level (groups)", *(named if len(named) > 1 else [metric.label])]
-    return TextTable(f"{metric.label} at each level, %", header, rows)
-
-
-def accuracy_tables(named: NamedResults) -> list[TextTable]:
-    """Accuracy and calibration error at each level. A single result also gets its intervals."""
-    if len(named) > 1:
-        return [level_table(named, ACCURACY), level_table(named, CALIBRATION_ERROR)]
-    results, rows = named.baseline, []
-    for level, label in enumerate(_level_labels(named)):
-        accuracy, error = ACCURACY.at(level), CALIBRATION_ERROR.at(level)
-        value, gap = (format_value(x, results.value(x)) for x in (accuracy, error))
-        interval = format_interval(accuracy, interval_of(results, accuracy.name))
-        rows.append([label, value, interval, gap])
-    header, caption = ["Level (groups)", ACCURACY.label, "95% interval"], ""
-    if named.has(CALIBRATION_ERROR.at(0)):
-        header.append(CALIBRATION_ERROR.label)
-        caption = "The calibration error is the mean gap between confidence and accuracy."
-    rows = [row[: len(header)] for row in rows]
-    return [TextTable("Accuracy at each level, %", header, rows, caption)]
+def accuracy_table(named: NamedResults) -> TextTable:
+    caption = "The calibration error is the mean gap between confidence and accuracy."
+    columns = _labels([ACCURACY, CALIBRATION_ERROR, registry.MIOU])
+    is_calibrated = named.has(CALIBRATION_ERROR.at(0))
+    return level_table("At each level, %", named, columns, caption if is_calibrated else "")
 
 
 def multilabel_table(named: NamedResults) -> TextTable:
@@ -111,17 +101,8 @@ def multilabel_table(named: NamedResults) -> TextTable:
         "Over every node but the root, with labels closed upward. F1 is at a score of 0.5. An "
         "example is incoherent if a node scores higher than its parent."
     )
-    rows, columns = {"": "all nodes"}, headings(registry.MULTILABEL_METRICS)
-    return metric_table("Several labels per example", named, "", rows, columns, caption)
-
-
-def custom_metrics_table(named: NamedResults) -> TextTable:
-    rows = [
-        [metric.name, *(format_value(metric, results.value(metric)) for results in named.values())]
-        for metric in named.custom_metrics
-    ]
-    header = ["Metric", *(named if len(named) > 1 else ["Value"])]
-    return TextTable("Value of each custom metric", header, rows)
+    columns = headings(registry.MULTILABEL_METRICS)
+    return metric_table("Several labels per example", named, "", {"": ""}, columns, caption)
 
 
 def class_means_table(named: NamedResults) -> TextTable:
@@ -131,8 +112,7 @@ def class_means_table(named: NamedResults) -> TextTable:
         caption += f" {BANDS_CAPTION}"
     else:
         metrics = (registry.BALANCED_ACCURACY, registry.MACRO_F1)
-    rows = {"": "all classes"}
-    return metric_table("Means over classes, %", named, "", rows, _labels(metrics), caption)
+    return metric_table("Means over classes, %", named, "", {"": ""}, _labels(metrics), caption)
 
 
 def severity_table(named: NamedResults) -> TextTable:
@@ -170,37 +150,50 @@ def answer_tables(named: NamedResults) -> list[TextTable]:
     is_vague, accuracy = has_vague_answers(named), shared_accuracy(named)
     ways = {"answers/": "as given"} if is_vague else {}
     ways["confident_node/"] = "above 0.5"
+    caption = GUARANTEE_CAPTION
     if accuracy:
-        ways |= {"guarantee/": f"right {accuracy}", "guarantee/flat/": f"right {accuracy}, flat"}
+        ways["guarantee/"] = f"right {accuracy}"
+    if accuracy and named.num_levels > 1:
+        ways["guarantee/flat/"] = f"right {accuracy}, flat"
+        caption += " Flat is the best class or the root."
     outcomes = metric_table(
         "Exact, vague and wrong answers, %",
         named,
         "Answer",
         ways,
         _labels([*registry.OUTCOMES, registry.THRESHOLD]),
-        f"{GUARANTEE_CAPTION} Flat is the best class or the root." if accuracy else "",
+        caption if accuracy else "",
     )
-    rules = {"": "up from the best class", "confident_node/": "confident node", "flat/": "flat"}
-    caption = "The area under the share of wrong answers as the threshold rises. Lower is better."
-    areas = metric_table("hAURC", named, "Answer", rules, _labels([registry.HAURC]), caption)
-
+    if named.num_levels == 1 or not named.has_mistakes:
+        return [outcomes]
     answers = {"": "as given" if is_vague else "best class", "confident_node/": "confident node"}
-    columns = _labels(registry.HIERARCHICAL_SCORES)
+    answers["flat/"] = "flat"
+    columns = headings([*registry.HIERARCHICAL_SCORES, registry.HAURC])
     caption = "The answer's ancestors against the label's."
     if _has_scores(named):
-        caption += " The confident node is the most specific one with a probability above 0.5."
-    overlap = metric_table("Hierarchical scores, %", named, "Answer", answers, columns, caption)
-    return [outcomes, overlap, areas]
+        caption += (
+            " The confident node is the most specific one with a probability above 0.5. hAURC is "
+            "the area under the share of wrong answers as a rising threshold moves each kind of "
+            "answer up the hierarchy. Lower is better."
+        )
+    return [
+        outcomes,
+        metric_table("Hierarchical scores", named, "Answer", answers, columns, caption),
+    ]
+
+
+def way_labels(named: NamedResults) -> dict[str, str]:
+    """By their prefix, the ways to answer inputs that may be of unseen classes."""
+    accuracy = shared_accuracy(named)
+    ways = {registry.GUARANTEED: f"right {accuracy}"} if accuracy else {}
+    return ways | {registry.AT_ONE_HALF: "above 0.5", registry.AS_GIVEN: "as given"}
 
 
 def open_world_tables(named: NamedResults) -> list[TextTable]:
     """The answers for inputs of known classes, of unseen classes and of none."""
-    accuracy = shared_accuracy(named)
-    ways = {registry.GUARANTEED: f"right {accuracy}"} if accuracy else {}
-    ways |= {registry.AT_ONE_HALF: "above 0.5", registry.AS_GIVEN: "as given"}
     rows = {
         way + kind: f"{label}: {kind.rstrip('/') or 'all'}"
-        for way, label in ways.items()
+        for way, label in way_labels(named).items()
         for kind in (*(f"{kind}/" for kind in registry.INPUT_KINDS), "")
     }
     caption = (
@@ -248,39 +241,28 @@ def class_table(results: Results, metrics: NodeMetrics, *, count: int) -> TextTa
     if total > count:
         title = f"The {count:,} costliest classes, %"
         caption = f"The tree and classes.csv have all {total:,}."
-    return TextTable(title, [*texts, *counts, *shares], rows, caption, len(texts))
+    return TextTable(title, [*texts, *counts, *shares], rows, caption, len(texts)).if_varied()
 
 
-def confusion_table(results: Results, *, count: int) -> TextTable:
+def confusion_table(results: Results) -> TextTable:
     names = results.hierarchy.display_names
     rows = [
         [names[pair.label], names[pair.predicted], f"{len(pair.rows):,}", str(pair.distance)]
-        for pair in costliest_confusions(results, count=count)
+        for pair in costliest_confusions(results)
     ]
     header = ["True", "Predicted", "Examples", "Distance"]
     caption = "Ranked by examples times distance."
     return TextTable("Costliest confusions", header, rows, caption, text_columns=2)
 
 
-def precision_table(named: NamedResults) -> TextTable:
-    metrics = (registry.AP, registry.AP50, registry.AP75, *registry.AP_BY_SIZE)
-    return _every_level("Average precision, %", named, metrics)
-
-
-def recall_table(named: NamedResults) -> TextTable:
-    return _every_level("Average recall, %", named, registry.AVERAGE_RECALLS)
-
-
-def tide_table(named: NamedResults) -> TextTable:
+def detection_tables(named: NamedResults) -> list[TextTable]:
+    precision = _labels([registry.AP, registry.AP50, registry.AP75, *registry.AP_BY_SIZE])
     caption = (
         "What AP50 would gain without each kind of error: wrong class, poor localisation, both, "
         "duplicate, background, missed object."
     )
-    return _every_level("TIDE errors, points of AP50", named, registry.TIDE_ERRORS, caption)
-
-
-def _every_level(
-    title: str, named: NamedResults, metrics: Iterable[Metric], caption: str = ""
-) -> TextTable:
-    levels = {f"level{level}/": label for level, label in enumerate(_level_labels(named))}
-    return metric_table(title, named, "Level (groups)", levels, _labels(metrics), caption)
+    return [
+        level_table("Average precision, %", named, precision),
+        level_table("TIDE errors, points of AP50", named, _labels(registry.TIDE_ERRORS), caption),
+        level_table("Average recall, %", named, _labels(registry.AVERAGE_RECALLS)),
+    ]

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from hierjax.errors import InputError
 from hierjax.evaluation.comparison import Comparison, compare, same_levels
-from hierjax.evaluation.registry import Metric
+from hierjax.evaluation.registry import TOP1_ERROR, Metric
 from hierjax.evaluation.results import Results
 from hierjax.report.formatting import count_of, level_name
 
@@ -52,6 +52,10 @@ class NamedResults(dict[str, Results]):
     def custom_metrics(self) -> list[Metric]:
         names = (name for results in self.values() for name in results.custom_metrics)
         return list(map(Metric, dict.fromkeys(names)))
+
+    @property
+    def has_mistakes(self) -> bool:
+        return any(results.value(TOP1_ERROR) for results in self.values())
 
     def has(self, metric: Metric) -> bool:
         """Whether any of the results has the metric."""

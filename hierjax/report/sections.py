@@ -45,6 +45,7 @@ Rows = Iterable[Iterable[Block]]
 
 _MAX_DESCRIBED = 3
 _MAX_CURVES = 6
+_MIN_POINTS = 3  # A table says all that a plot of fewer would.
 _CLASSES_LISTED = 1000
 _CURVE_METRICS = (*registry.HEADLINE_METRICS, registry.AP50.at(0), registry.AP.at(1))
 
@@ -52,8 +53,8 @@ _CURVE_METRICS = (*registry.HEADLINE_METRICS, registry.AP50.at(0), registry.AP.a
 class Section(NamedTuple):
     """A heading, the families of results that have it, and what makes its rows of blocks.
 
-    The terminal prints the sentences and tables of a section that is `in_terminal`. Plots and
-    folded rows are for the page.
+    A verbose terminal prints the sentences and tables of a section that is `in_terminal`. Plots
+    and folded rows are for the page.
     """
 
     heading: str
@@ -65,7 +66,7 @@ class Section(NamedTuple):
 def sections_of(named: NamedResults, *, is_terminal: bool) -> Iterator[tuple[str, list[Row]]]:
     """For results of one family, each heading that has any rows, with those."""
     if not named.baseline.num_examples:
-        yield "Summary", [[Sentences("", ["The model is trained, and has not been scored."])]]
+        yield "Summary", [[Sentences("", list(sentences.of_result(named.baseline)))]]
         return
     for section in SECTIONS:
         is_wanted = section.in_terminal or not is_terminal
@@ -96,12 +97,12 @@ def _of_each(rows_of: Callable[[Results], Rows]) -> Callable[[NamedResults], Row
 # For every family
 
 
-def _in_short(describe: Callable[[Results], Iterable[str]], named: NamedResults) -> Rows:
+def _in_short(named: NamedResults) -> Rows:
     """How good each result is (of many, only the first), and how each differs from the first."""
     first, baseline = named.baseline_name, named.baseline
     described = named if len(named) <= _MAX_DESCRIBED else {first: baseline}
     blocks = [
-        Sentences(name if len(named) > 1 else "", list(describe(results)))
+        Sentences(name if len(named) > 1 else "", list(sentences.of_result(results)))
         for name, results in described.items()
     ]
     blocks += [
@@ -113,7 +114,7 @@ def _in_short(describe: Callable[[Results], Iterable[str]], named: NamedResults)
 
 def _guarantee_bars(named: NamedResults) -> Iterator[Block]:
     ways = {"guarantee/": "with the hierarchy", "guarantee/flat/": "without"}
-    if len(named) > 1 or named.num_levels == 1:
+    if len(named) > 1 or not sentences.is_clearly_less_silent(named.baseline):
         ways = {"guarantee/": ""}
     shares = []
     for name, results in named.items():
@@ -129,7 +130,7 @@ def _guarantee_bars(named: NamedResults) -> Iterator[Block]:
 
 def _differences(named: NamedResults) -> Rows:
     row: Row = list(map(Listing, difference_tables(named)))
-    key = level_metric(named).at(1).name
+    key = level_metric(named).at(_MIN_POINTS - 1).name
     if any(key in comparison.differences for comparison in named.comparisons().values()):
         caption = f"Against {named.baseline_name}. Bars are 95% intervals."
         row.insert(0, Plot("Gain at each level", partial(plots.plot_differences, named), caption))
@@ -151,12 +152,14 @@ def _taxonomy(named: NamedResults) -> Rows:
         if room >= 0 or index == 0:
             classes = tables.class_table(results, metrics, count=_CLASSES_LISTED // len(named))
             lists += [view.outline(), Listing(classes, style="long")]
-        by_name[name] = [[picture] if picture.rows else [], lists, [downloads(results, len(named))]]
+        has_picture = picture.rows and np.nanmax(metrics.error, initial=0) > 0
+        by_name[name] = [[picture] if has_picture else [], lists, [downloads(results, len(named))]]
     return _folded(by_name)
 
 
 def _custom_metrics(named: NamedResults) -> Rows:
-    yield [Listing(tables.custom_metrics_table(named))]
+    columns = tables.headings(named.custom_metrics)
+    yield [Listing(tables.metric_table("Custom metrics", named, "", {"": ""}, columns))]
 
 
 def _training(named: NamedResults) -> Rows:
@@ -166,7 +169,8 @@ def _training(named: NamedResults) -> Rows:
     evaluated = (f"eval/{metric.name}" for metric in _CURVE_METRICS if named.has(metric))
 
     def has_curve(key: str) -> bool:
-        return any(sum(row.get(key) is not None for row in log) > 1 for log in logs.values())
+        values = ([x for row in log if (x := row.get(key)) is not None] for log in logs.values())
+        return any(len(curve) >= _MIN_POINTS and min(curve) < max(curve) for curve in values)
 
     keys = list(filter(has_curve, [*losses[:4], *evaluated, "train/learning_rate"]))
     yield [
@@ -197,6 +201,8 @@ def _thumbnails(results: Results, key: str = "thumbnails") -> dict[int, Any]:
 
 
 def _confusions(results: Results) -> Rows:
+    if not (confusions := costliest_confusions(results)):
+        return
     level = readable_level(results.hierarchy)
     groups, name = len(results.hierarchy.levels[level]), level_name([results.hierarchy], level)
     caption = "In tree order, on a square-root colour scale. Frames mark siblings."
@@ -212,21 +218,21 @@ def _confusions(results: Results) -> Rows:
             for row in pair.rows[:PICTURES_PER_CONFUSION].tolist()
             if row in picture_of
         ]
-        for pair in (costliest_confusions(results) if picture_of else ())
+        for pair in (confusions if picture_of else ())
     ]
-    pairs = Listing(
-        tables.confusion_table(results, count=10),
-        pictures,
-        abridged=lambda width: tables.confusion_table(results, count=5),
-    )
+    pairs = Listing(tables.confusion_table(results), pictures)
     yield [Plot(title, draw, caption, (side, side), is_fixed=False), pairs]
 
 
 def _accuracy_and_severity(named: NamedResults) -> Rows:
-    accuracy = [*tables.accuracy_tables(named), tables.class_means_table(named)]
-    yield map(Listing, [*accuracy, tables.severity_table(named)])
+    accuracy = tables.accuracy_table(named)
+    if not named.has_mistakes:
+        yield [Listing(accuracy)]
+        return
+    severity = [tables.severity_table(named)] if named.num_levels > 1 else []
+    yield map(Listing, [accuracy, tables.class_means_table(named), *severity])
     curves: Row = []
-    if named.num_levels > 1:
+    if named.num_levels >= _MIN_POINTS:
         curves += [
             Plot(
                 "Accuracy at each level",
@@ -249,12 +255,9 @@ def _accuracy_and_severity(named: NamedResults) -> Rows:
 
 
 def _vaguer_answers(named: NamedResults) -> Rows:
-    def branches(name: str) -> Listing:
-        table = partial(branch_table, named[name], name if len(named) > 1 else "")
-        return Listing(table(), abridged=lambda width: table(count=5))
-
     yield map(Listing, tables.answer_tables(named))
-    yield map(branches, list(named)[:_MAX_DESCRIBED])
+    described = list(named.items())[:_MAX_DESCRIBED]
+    yield [Listing(branch_table(x, name if len(named) > 1 else "")) for name, x in described]
 
 
 def _open_world(named: NamedResults) -> Rows:
@@ -264,10 +267,6 @@ def _open_world(named: NamedResults) -> Rows:
 def _hcoc(named: NamedResults) -> Rows:
     def titled(title: str, name: str) -> str:
         return f"{title}: {name}" if len(named) > 1 else title
-
-    def abridged(name: str, width: int) -> TextTable:
-        title = titled("Nodes", name)
-        return tree_table(title, named[name], limit=100, width=min(width, 120) - 44)
 
     trees = {name: results for name, results in named.items() if results.kind == "hcoc"}
     if trees:
@@ -282,8 +281,8 @@ def _hcoc(named: NamedResults) -> Rows:
             size=(5.2, 0.8 + 0.2 * len(top_nodes(results, MAX_NODES))),
             is_fixed=False,
         )
-        nodes = tree_table(titled("Nodes", name), results, limit=400, width=1200)
-        yield [top, Listing(nodes, style="tree", abridged=partial(abridged, name))]
+        nodes = Listing(tree_table(titled("Nodes", name), results), style="tree")
+        yield [top, nodes] if len(results.details["tree"]) > 1 else [nodes]
 
 
 # For several labels per example, and a label per pixel
@@ -295,7 +294,7 @@ def _multilabel_metrics(named: NamedResults) -> Rows:
 
 
 def _segmentation_metrics(named: NamedResults) -> Rows:
-    yield [Listing(tables.level_table(named, x)) for x in (registry.ACCURACY, registry.MIOU)]
+    yield [Listing(tables.accuracy_table(named))]
 
 
 # For detectors
@@ -326,32 +325,21 @@ def _worst_boxes(results: Results) -> Rows:
 
 
 def _average_precision(named: NamedResults) -> Rows:
-    table = (
-        tables.level_table(named, registry.AP) if len(named) > 1 else tables.precision_table(named)
-    )
-    yield [Listing(table), Plot("AP at each level", partial(plots.plot_levels, named))]
-
-
-def _detection_errors(named: NamedResults) -> Rows:
-    yield [
-        Plot(
-            capitalised(x.phrase), partial(plots.plot_levels, named, metric=x.name), size=(4.0, 2.5)
-        )
-        for x in registry.TIDE_ERRORS
-    ]
-
-
-def _every_level(named: NamedResults) -> Rows:
-    precision = [tables.precision_table(named)] if len(named) > 1 else []
-    yield map(Listing, [*precision, tables.tide_table(named), tables.recall_table(named)])
+    yield map(Listing, tables.detection_tables(named))
+    if named.num_levels >= _MIN_POINTS:
+        draw = partial(plots.plot_levels, named)
+        yield [
+            Plot("AP at each level", draw, size=(4.0, 2.5)),
+            *(
+                Plot(capitalised(x.phrase), partial(draw, metric=x.name), size=(4.0, 2.5))
+                for x in registry.TIDE_ERRORS[:2]  # Those that change most with the level.
+            ),
+        ]
 
 
 _ALL = {kind.family for kind in registry.KINDS.values()}
 SECTIONS = (
-    Section("In short", {"classification"}, partial(_in_short, sentences.of_classifier)),
-    Section("In short", {"multilabel"}, partial(_in_short, sentences.of_multilabel)),
-    Section("In short", {"segmentation"}, partial(_in_short, sentences.of_segmentation)),
-    Section("In short", {"detection"}, partial(_in_short, sentences.of_detector)),
+    Section("In short", _ALL, _in_short),
     Section("Differences", _ALL, _differences),
     Section("Taxonomy", _ALL, _taxonomy, in_terminal=False),
     Section("Confusions", {"classification"}, _of_each(_confusions)),
@@ -363,8 +351,6 @@ SECTIONS = (
     Section("Metrics", {"segmentation"}, _segmentation_metrics),
     Section("Worst mistakes", {"detection"}, _of_each(_worst_boxes), in_terminal=False),
     Section("Average precision", {"detection"}, _average_precision),
-    Section("Detection errors", {"detection"}, _detection_errors, in_terminal=False),
-    Section("Every level in full", {"detection"}, _every_level),
     Section("Custom metrics", _ALL, _custom_metrics),
     Section("Training", _ALL, _training, in_terminal=False),
     Section("What was scored", _ALL, _of_each(_origin), in_terminal=False),

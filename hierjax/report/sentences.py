@@ -1,4 +1,4 @@
-"""The few plain sentences that a report opens with."""
+"""The plain sentences that a report opens with. A terminal shows each result's first three."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,37 +7,60 @@ import numpy as np
 
 from hierjax.calibration import examples_needed, why_only_the_root
 from hierjax.detection.objects import FOUND_ABOVE
-from hierjax.evaluation import nodes
+from hierjax.evaluation import nodes, registry
 from hierjax.evaluation.bootstrap import NO_INTERVAL, Interval, interval_of_mean, interval_of_ratio
 from hierjax.evaluation.comparison import Comparison
 from hierjax.evaluation.confusions import wrong_answers
-from hierjax.evaluation.guarantee import CalibrationSet
+from hierjax.evaluation.guarantee import CalibrationSet, holds_label
 from hierjax.evaluation.intervals import design_effect, interval_of, wilson_interval
-from hierjax.evaluation.registry import HEADLINE_METRICS, KINDS, TIDE_ERRORS
 from hierjax.evaluation.results import Results
 from hierjax.report import advice
 from hierjax.report.formatting import capitalised, count_of, level_name
 
+_FEW = 10
+"""Fewer mistakes than this get no interval, and no pattern is read into them."""
 
-def of_classifier(results: Results) -> Iterator[str]:
-    arrays, metrics = results.arrays, results.metrics
+
+def of_result(results: Results) -> Iterator[str]:
+    """How good the result is, the most important first."""
+    if not results.num_examples:
+        return iter(["The model is trained, and has not been scored."])
+    return {
+        "classification": _of_classifier,
+        "detection": _of_detector,
+        "multilabel": _of_multilabel,
+        "segmentation": _of_segmentation,
+    }[results.family](results)
+
+
+def _of_classifier(results: Results) -> Iterator[str]:
+    arrays, top = results.arrays, results.num_levels
     count = int(np.sum(arrays["labels"] < results.hierarchy.num_classes))
     if not count:
         return
-    examples, (level, at_level) = count_of(count, "example"), _coarse_level(results)
-    if metrics.get("answers/vague", 0) > 0:
-        yield f"Of its answers for {examples}, {_three_outcomes(results, 'answers/')}."
+    examples, is_wrong = count_of(count, "example"), wrong_answers(results)
+    distances = arrays["distance@1"][is_wrong]
+    if results.metrics.get("answers/vague", 0) > 0:
+        text = f"Of {examples}, it gives {_outcomes(results, 'answers/', count)}"
+    elif min(right := count - len(distances), len(distances)) < _FEW:
+        text = f"It gets {right:,} of {examples} right"
     else:
-        right = f"It gets {_share(results, 'level0/accuracy')} of {examples} right"
-        upper = f", and {_share(results, f'level{level}/accuracy')} {at_level}" if level else ""
-        yield f"{right}{upper}."
-    distances, top = arrays["distance@1"][wrong_answers(results)], results.num_levels
-    if level and len(distances):
-        values = np.where(wrong_answers(results), arrays["distance@1"], np.nan)
-        interval = interval_of_mean(values, results.groups)
-        mean = _with_interval(distances.mean(), interval, scale=1, unit="")
+        text = f"It gets {_share(results, 'level0/accuracy')} of {examples} right"
+    if has_pattern := top > 1 and len(distances) >= _FEW:
+        ends = interval_of_mean(np.where(is_wrong, arrays["distance@1"], np.nan), results.groups)
+        mean = _with_interval(distances.mean(), ends, scale=1, unit="")
+        text += f", and a mistake is on average {mean} levels from the truth, of at most {top}"
+    yield f"{text}."
+
+    promise = f"Asked to be right {100 * results.details.get('accuracy', 0):g}% of the time"
+    yield from _unseen_classes(results, promise)
+    if unseen_way(results) and not results.details.get("unseen_share"):
+        promise += ", with no allowance for unseen classes"
+    yield from _guarantee(results, promise, "examples")
+    yield from _against_flat(results)
+    if has_pattern:
+        level, at_level = _coarse_level(results)
         yield (
-            f"A mistake is on average {mean} levels from the truth, of at most {top}. "
             f"Of the mistakes, {np.mean(distances <= level):.0%} are still right {at_level}, and "
             f"{np.mean(distances == top):.0%} are as far off as can be."
         )
@@ -46,109 +69,157 @@ def of_classifier(results: Results) -> Iterator[str]:
         return wilson_interval(error, count / design_effect(results, arrays["top1_error"]))
 
     yield from _costliest_branch(results, interval_of_error, is_weighted=top > 1)
-    yield from _guarantee(results)
     yield from advice.sentences(results)
 
 
-def _guarantee(results: Results) -> Iterator[str]:
+def _guarantee(results: Results, promise: str, counted: str) -> Iterator[str]:
+    """The answers at a guaranteed accuracy, or why there are none. `counted` calibrate it."""
     if (accuracy := results.details.get("accuracy")) is None:
         return
-    share, sample = f"{100 * accuracy:g}%", CalibrationSet.of(results)
-    if not sample.size:
+    sample = CalibrationSet.of(results)
+    if len(sample.counted) and not sample.size:
         yield "No accuracy can be guaranteed from examples that were trained on."
     elif "guarantee/accuracy" not in results.metrics:
-        needed = examples_needed(accuracy)
-        kind = "" if sample.size == len(sample.counted) else "unrelated "
         yield (
-            f"What it would cost to be right {share} of the time takes at least {2 * needed:,} "
-            f"{kind}examples to tell: {needed:,} to set the threshold, and as many to score it."
+            f"To test a guarantee of {100 * accuracy:g}% takes at least "
+            f"{2 * examples_needed(accuracy):,} unrelated {counted}, and this evaluation has "
+            f"{sample.size:,}."
         )
     elif results.metrics["guarantee/threshold"] == 1:
         yield why_only_the_root(sample.size, accuracy, sample.unseen)
     else:
-        text = (
-            f"To be right {share} of the time, it must be vague when unsure. Of its answers then, "
-            f"{_three_outcomes(results, 'guarantee/')}. The vaguest is the root, which says "
-            f"nothing: it answers that for {_share(results, 'guarantee/root')} of the examples"
+        yield f"{promise}, it gives {_outcomes(results, 'guarantee/', len(sample.groups))}."
+
+
+def _outcomes(results: Results, prefix: str, count: int) -> str:
+    """The kinds of answer that occur among `count`, with their shares."""
+    exact, vague, root, wrong = (results.metrics.get(prefix + x.name, 0) for x in registry.OUTCOMES)
+    group = "a true group" if f"{prefix}root" in results.metrics else "a true but vague answer"
+    ends = interval_of(results, f"{prefix}exact") if _is_enough(exact, count) else NO_INTERVAL
+    parts = {
+        f"the exact class for {_with_interval(exact, ends)}": exact,
+        f"{group} for {_percent(vague - root)}": vague - root,
+        f"no answer for {_percent(root)}": root,
+        f"a wrong answer for {_percent(wrong)}": wrong,
+    }
+    *others, last = (text for text, share in parts.items() if share * count > 0.5)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def is_clearly_less_silent(results: Results) -> bool:
+    """Whether the hierarchy leaves fewer inputs without an answer than flat classes do.
+
+    If the two intervals lie apart, that of their difference excludes 0 at any correlation.
+    """
+    keys = "guarantee/root", "guarantee/flat/root"
+    if results.num_levels == 1 or keys[0] not in results.metrics:
+        return False
+    (_, high), (low, _) = (interval_of(results, key) for key in keys)
+    return high < low
+
+
+def _against_flat(results: Results) -> Iterator[str]:
+    """What answering with groups gains over the best class or nothing, and what it costs."""
+    if (answers := results.arrays.get("guarantee/node")) is None:
+        return
+    hierarchy, labels = results.hierarchy, results.arrays["labels"][answers >= 0]
+    answers = answers[answers >= 0]
+    sizes = hierarchy.class_counts[answers]
+    is_group = (sizes > 1) & (sizes < hierarchy.num_classes)
+    is_group &= holds_label(answers, labels, hierarchy)
+    if not is_group.any():
+        return
+
+    def change(kind: str) -> list[str]:
+        return [_percent(results.metrics[f"guarantee/{way}{kind}"]) for way in ("flat/", "")]
+
+    if is_clearly_less_silent(results):
+        text = "The hierarchy cuts “no answer” from {} to {}".format(*change("root"))
+    else:
+        text = "The hierarchy does not clearly cut “no answer” here"
+    if results.metrics["guarantee/exact"] < results.metrics["guarantee/flat/exact"]:
+        text += ", while exact answers fall from {} to {}".format(*change("exact"))
+    sizes, widest = np.sort(sizes[is_group]), answers[is_group][sizes[is_group].argmax()]
+    width = f"{sizes[-1]:,} classes"
+    if sizes[0] < sizes[-1]:
+        name = hierarchy.display_names[widest]
+        width = f"a median of {sizes[len(sizes) // 2]:,} classes and up to {sizes[-1]:,} (“{name}”)"
+    yield f"{text}; a group that it answers has {width}."
+
+
+def _unseen_classes(results: Results, promise: str) -> Iterator[str]:
+    """What becomes of inputs that training lacks, and what allowing for them costs the others."""
+    metrics, share = results.metrics, results.value(registry.ALLOWED_UNSEEN)
+    if (way := unseen_way(results)) is None:
+        return
+    how = {
+        registry.GUARANTEED: f"{promise} {'overall' if share else 'on known classes'}",
+        registry.AT_ONE_HALF: "At a threshold of 0.5",
+        registry.AS_GIVEN: "With its answers as given",
+    }[way]
+    if f"{way}unseen/placed" in metrics:
+        placed, vague, wrong = (
+            _percent(metrics[f"{way}unseen/{kind}"]) for kind in ("placed", "vague", "wrong")
         )
-        if results.num_levels > 1:
-            text += (
-                f", and without the hierarchy would for {_share(results, 'guarantee/flat/root')}"
-            )
-        yield f"{text}."
+        yield (
+            f"{how}, it gives the closest known group for {placed} of the inputs of unseen "
+            f"classes, a wider one or none for {vague} and a wrong answer for {wrong}."
+        )
+    if share and way == registry.GUARANTEED and (exact := metrics.get(f"{way}known/exact")):
+        text = f"it is exact for {_percent(exact)} of the known ones"
+        if "guarantee/exact" in metrics and not results.details.get("unseen_share"):
+            text += f", against {_percent(metrics['guarantee/exact'])} without that allowance"
+        yield f"Allowing for {_percent(share)} of unseen inputs, {text}."
 
 
-def _three_outcomes(results: Results, prefix: str) -> str:
-    shares = (_share(results, prefix + kind) for kind in ("exact", "vague", "wrong"))
-    return "{} are exact, {} true but vague and {} wrong".format(*shares)
+def unseen_way(results: Results) -> str | None:
+    """The prefix of the most telling metrics for inputs of unseen classes, if there are any."""
+    ways = registry.GUARANTEED, registry.AT_ONE_HALF, registry.AS_GIVEN
+    return next((way for way in ways if f"{way}wrong" in results.metrics), None)
 
 
-def of_detector(results: Results) -> Iterator[str]:
-    arrays, (level, at_level) = results.arrays, _coarse_level(results)
+def _of_detector(results: Results) -> Iterator[str]:
+    arrays = results.arrays
     if math.isnan(results.metrics["level0/AP"]):
         return
-    upper = f" With classes merged {at_level}, AP is {_share(results, f'level{level}/AP')}."
     yield (
         f"Its average precision (AP) is {_share(results, 'level0/AP')}, and "
         f"{_share(results, 'level0/AP50')} if a box need only overlap by half."
-        + (upper if level else "")
     )
-    if math.isnan(interval_of(results, "level0/AP")[0]):
-        yield "There are too many detections or classes to resample for an interval of AP."
     if "boxes/labels" in arrays:
         labels, answers = arrays["boxes/labels"], arrays["boxes/predicted"]
         kinds = labels == answers, (labels != answers) & (answers >= 0), answers < 0
-        found, confused, missed = (
-            _with_interval(
-                rows[labels >= 0].mean(), _interval_of_objects(results, rows, labels >= 0)
-            )
-            for rows in kinds
-        )
+        found, confused, missed = (_percent(rows[labels >= 0].mean()) for rows in kinds)
         yield (
             f"Allowed as many boxes as there are objects, {np.sum(labels >= 0):,}, it finds "
             f"{found} of them, gives {confused} a wrong class and misses {missed}."
         )
-    costs = {capitalised(x.phrase): results.metrics[x.at(0).name] for x in TIDE_ERRORS}
+    if "accuracy" in results.details:
+        promise = (
+            f"Asked to be right about {100 * results.details['accuracy']:g}% of the "
+            f"{count_of(len(CalibrationSet.of(results).groups), 'object')} that it finds with a "
+            f"probability above {FOUND_ABOVE:g} (missed objects and boxes around nothing aside)"
+        )
+        yield from _guarantee(results, promise, "images in which it finds an object")
+        yield from _against_flat(results)
+    costs = {capitalised(x.phrase): results.metrics[x.at(0).name] for x in registry.TIDE_ERRORS}
     if costs[worst := max(costs, key=costs.__getitem__)] >= 0.0005:
         yield f"{worst} cost most: {100 * costs[worst]:.1f} points of AP at half overlap."
 
     def interval_of_error(node: int, error: float, count: float) -> Interval:
         is_inside = np.isin(labels, results.hierarchy.classes_under(node))
-        return _interval_of_objects(results, labels != answers, is_inside)
+        wrong, objects = (
+            np.bincount(arrays["boxes/images"], mask, results.num_examples)
+            for mask in (is_inside & (labels != answers), is_inside)
+        )
+        return interval_of_ratio(wrong, objects, results.groups)
 
     yield from _costliest_branch(results, interval_of_error)
-    yield from _guarantee_of_names(results)
+    if math.isnan(interval_of(results, "level0/AP")[0]):
+        yield "There are too many detections or classes to resample for an interval of AP."
 
 
-def _guarantee_of_names(results: Results) -> Iterator[str]:
-    if (accuracy := results.details.get("accuracy")) is None:
-        return
-    share, sample = f"{100 * accuracy:g}%", CalibrationSet.of(results)
-    if "guarantee/accuracy" not in results.metrics:
-        yield (
-            f"What it would cost to name objects rightly {share} of the time takes at least "
-            f"{2 * examples_needed(accuracy):,} unrelated held-out images in which it finds one, "
-            f"and there are {sample.size:,}."
-        )
-    elif results.metrics["guarantee/threshold"] == 1:
-        yield why_only_the_root(sample.size, accuracy, sample.unseen)
-    else:
-        yield (
-            f"It finds {count_of(len(sample.groups), 'object')} with a probability above "
-            f"{FOUND_ABOVE:g}. To name {share} of those rightly, it must be vague when unsure. Of "
-            f"its names then, {_three_outcomes(results, 'guarantee/')}. That says nothing of "
-            "missed objects, or of boxes around nothing."
-        )
-
-
-def _interval_of_objects(results: Results, rows: np.ndarray, among: np.ndarray) -> Interval:
-    """Of the share of the objects `among` that are in `rows`, from resampled images."""
-    images, count = results.arrays["boxes/images"], results.num_examples
-    parts, wholes = (np.bincount(images, mask, count) for mask in (rows & among, among))
-    return interval_of_ratio(parts, wholes, results.groups)
-
-
-def of_multilabel(results: Results) -> Iterator[str]:
+def _of_multilabel(results: Results) -> Iterator[str]:
     yield (
         f"Over all nodes, its area under the precision-recall curve is {_share(results, 'auprc')}."
     )
@@ -156,7 +227,7 @@ def of_multilabel(results: Results) -> Iterator[str]:
         f"With the labels above a score of 0.5 as its answers, F1 is {_share(results, 'micro_f1')} "
         f"over all labels, and {_share(results, 'macro_f1')} if each node counts alike."
     )
-    if (metrics := nodes.node_metrics(results)) is not None and metrics.cost.any():
+    if (metrics := nodes.node_metrics(results)) is not None and metrics.cost.max() >= _FEW:
         node = int(metrics.cost.argmax())
         count, error = metrics.examples[node], metrics.error[node]
         interval = wilson_interval(error, count / design_effect(results))
@@ -166,7 +237,7 @@ def of_multilabel(results: Results) -> Iterator[str]:
         )
 
 
-def of_segmentation(results: Results) -> Iterator[str]:
+def _of_segmentation(results: Results) -> Iterator[str]:
     level, at_level = _coarse_level(results)
     upper = f", and {_share(results, f'level{level}/accuracy')} {at_level}" if level else ""
     yield f"It gets {_share(results, 'level0/accuracy')} of the labels right{upper}."
@@ -185,37 +256,47 @@ def _costliest_branch(
     hierarchy, metrics = results.hierarchy, nodes.node_metrics(results)
     if metrics is None or (node := nodes.costliest_branch(metrics, hierarchy)) is None:
         return
-    error = metrics.error[node]
-    shown = _with_interval(error, interval_of_error(node, error, metrics.examples[node]))
+    error, count = metrics.error[node], metrics.examples[node]
+    if round(error * count) < _FEW or metrics.error[hierarchy.root] == 1:
+        return
+    ends = interval_of_error(node, error, count) if _is_enough(error, count) else NO_INTERVAL
     noun = "class" if node < hierarchy.num_classes else "branch"
     examples, cost = (x[node] / x[hierarchy.root] for x in (metrics.examples, metrics.cost))
     yield (
-        f"The costliest {noun} is “{hierarchy.display_names[node]}”, with an error of {shown}. "
-        f"It has {_rough(examples)} of the {KINDS[results.kind].counted} and {_rough(cost)} of "
-        f"the mistakes{', weighed by distance' if is_weighted else ''}."
+        f"The costliest {noun} is “{hierarchy.display_names[node]}”, with an error of "
+        f"{_with_interval(error, ends)}: it has {_percent(examples)} of the "
+        f"{registry.KINDS[results.kind].counted} and {_percent(cost)} of the mistakes"
+        f"{', weighed by distance' if is_weighted else ''}."
     )
 
 
 def of_comparison(comparison: Comparison, baseline: Results) -> Iterator[str]:
-    parts = []
-    for metric in HEADLINE_METRICS:
-        value, low, high = comparison.differences.get(metric.name, (np.nan,) * 3)
-        if baseline.value(metric) is not None and not math.isnan(value):
+    """A change whose interval includes 0 gets no number. The tables have it, with the interval."""
+    parts, differences = [], dict(comparison.differences)
+    if error := differences.get(registry.TOP1_ERROR.name):
+        fewest = (baseline.metrics["top1_error"] + min(error.value, 0)) * baseline.num_examples
+        if np.round(fewest) < _FEW or baseline.num_levels == 1:
+            differences.pop(registry.MISTAKE_SEVERITY.name, None)
+    for metric in registry.HEADLINE_METRICS:
+        value, low, high = differences.get(metric.name, (np.nan,) * 3)
+        if baseline.value(metric) is None or math.isnan(value):
+            continue
+        if low <= 0 <= high:
+            parts.append(f"the {metric.phrase} does not clearly change")
+        else:
             scale, unit = metric.unit.scale, metric.unit.symbol.replace("%", " points")
             change = _with_interval(value, (low, high), scale=scale, unit=unit, sign="+")
-            doubt = ", which may be chance" if low <= 0 <= high else ""
+            doubt = ", which may be chance" if math.isnan(low) else ""
             parts.append(f"the {metric.phrase} changes by {change}{doubt}")
     if parts:
         yield f"{capitalised('; '.join(parts))}."
 
     node_names = baseline.hierarchy.display_names
     for way, changes in [("better", comparison.better), ("worse", comparison.worse)]:
-        shown = [change for change in changes if change.is_clear] or changes
-        names = [f"“{node_names[x.node]}” ({100 * x.error.value:+.1f}" for x in shown]
-        if shown:
+        clear = (change for change in changes if change.is_clear)
+        if names := [f"“{node_names[x.node]}” ({100 * x.error.value:+.1f}" for x in clear]:
             names[0] += " points of error"
-            doubt = "" if shown[0].is_clear else ", which may be chance"
-            yield f"It got {way} in {'), '.join(names)}){doubt}."
+            yield f"It got {way} in {'), '.join(names)})."
 
 
 def _coarse_level(results: Results) -> tuple[int, str]:
@@ -227,17 +308,24 @@ def _coarse_level(results: Results) -> tuple[int, str]:
     return level, f"at {where} ({count_of(sizes[level], 'group')})"
 
 
+def _is_enough(share: float, count: float) -> bool:
+    """Whether a share of `count` examples rests on enough of either kind for an interval."""
+    return round(min(share, 1 - share) * count) >= _FEW
+
+
 def _share(results: Results, key: str) -> str:
-    return _with_interval(results.metrics[key], interval_of(results, key))
+    ends = interval_of(results, key) if results.num_examples >= _FEW else NO_INTERVAL
+    return _with_interval(results.metrics[key], ends)
 
 
-def _rough(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"
+def _percent(share: float) -> str:
+    """With one decimal, or two where that would pass for none or all."""
+    return f"{share:.{2 if 1e-9 < min(share, 1 - share) < 5e-4 else 1}%}"
 
 
 def _with_interval(
     value: float, ends: Interval, *, scale: int = 100, unit: str = "%", sign: str = ""
 ) -> str:
-    """As in "60.6% (59.6 to 61.6)"."""
+    """As in "60.6% (59.6 to 61.6)". An interval without any width is left out."""
     middle, low, high = (f"{scale * x:{sign}.{1 if scale > 1 else 2}f}" for x in (value, *ends))
-    return middle + unit + ("" if math.isnan(ends[0]) else f" ({low} to {high})")
+    return middle + unit + ("" if low == high else f" ({low} to {high})")

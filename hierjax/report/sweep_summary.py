@@ -180,8 +180,9 @@ def save_summary(folder: Path, summary: Summary, title: str) -> None:
     if len(summary.results) > 1 and _has_severity(summary):
         draw = functools.partial(plot_error_severity, summary.results)
         caption = "Lower is better in both. Bars are standard errors over the seeds."
-        plots.append(Plot("Error against severity", draw, caption, (4.4, 3.2), is_fixed=False))
-        write_bytes(folder / SWEEP_PLOT, drawn(plots[0], "pdf"))
+        plot = Plot("Error against severity", draw, caption, (4.4, 3.2), is_fixed=False)
+        write_bytes(folder / SWEEP_PLOT, drawn(plot, "pdf"))
+        plots = [plot] if len(summary.results) > 2 else []  # The table says all of two points.
     report.write_report(
         folder / "report.html",
         summary.first_results,
@@ -203,16 +204,21 @@ def _has_severity(summary: Summary) -> bool:
 
 
 def _in_short(summary: Summary) -> Iterator[str]:
-    """Which row has the best mean by each headline metric."""
+    """Which row has the best mean by each headline metric, and whether it beats the first."""
+    baseline = next(iter(summary.results))
     for metric in registry.HEADLINE_METRICS:
         means = {row: mean_and_error(values) for row, values in summary.values(metric).items()}
         if len(rows := [row for row in means if means[row][0]]) > 1:
             row = max(rows, key=lambda row: metric.sign * means[row][1])
             count, *numbers = means[row]
             shown = " ± ".join(format_value(metric, x) for x in numbers if not math.isnan(x))
+            is_clear = row == baseline or (
+                mean_and_error(summary.differences(metric)[row]).p_value < 0.05
+            )
+            doubt = "" if is_clear else f" Its lead over “{baseline}” may be chance."
             yield (
                 f"“{row}” has the {'highest' if metric.sign > 0 else 'lowest'} {metric.phrase}: "
-                f"{shown}{metric.unit.symbol}, over {count_of(count, 'seed')}."
+                f"{shown}{metric.unit.symbol}, over {count_of(count, 'seed')}.{doubt}"
             )
 
 

@@ -1,8 +1,11 @@
-"""Results as tables in a terminal."""
+"""Results in a terminal: a few sentences and one table, or every table."""
 
+import dataclasses
+import itertools
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import rich.box
 import rich.table
 from rich.cells import cell_len
@@ -11,40 +14,91 @@ from rich.text import Text
 
 from hierjax.evaluation.results import Results
 from hierjax.io import printable
+from hierjax.io.specs import argument
+from hierjax.report import sentences
 from hierjax.report.blocks import Listing, Sentences, TextTable
+from hierjax.report.formatting import format_value
+from hierjax.report.headline_table import headline_table
 from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of
 
 _GAP = 2
 _HEADING = 10  # The width that a heading keeps above narrower numbers.
+_PROSE_WIDTH = 100
+_SENTENCES = 3
+_ROWS = (2, 5)  # The fewest and the most that a single result's table is thinned to.
+_SHARED_LINES = 18  # What 25 leave for the text and the rows, after gaps, headings and the end.
 
 
-def print_results(named: Results | Mapping[str, Results]) -> None:
-    """Prints the metrics of one result, or of several side by side.
+def print_results(named: Results | Mapping[str, Results], *, verbose: bool = False) -> None:
+    """Prints a summary of one result, or of several side by side.
 
     Args:
         named: Results by the name to show. Each later one is compared with the first.
+        verbose: Whether to print every sentence and table, rather than three and one.
     """
-    console = Console(highlight=False)
-    for family in NamedResults(named).families():
-        for name, results in family.items():
-            console.print(Text.assemble((printable(name), "bold"), f": {describe(results)}"))
-        sections = sections_of(family, is_terminal=True)
-        blocks = [block for _, rows in sections for row in rows for block in row]
-        for paragraph in (block for block in blocks if isinstance(block, Sentences)):
+    console, everything = Console(highlight=False), NamedResults(named)
+    for family in everything.families():
+        sizes = {name: describe(results) for name, results in family.items()}
+        if len(set(sizes.values())) == 1:
+            sizes = {", ".join(family): describe(family.baseline)}
+        lines = sum(_print(f"{name}: {size}", console, "bold") for name, size in sizes.items())
+        lines += sum(_print(note, console) for note in family.notes())
+        if verbose:
+            _print_sections(family, console)
+        else:
             console.print()
-            if paragraph.title:
-                console.print(Text(printable(paragraph.title), "bold"))
-            for sentence in paragraph.sentences:
-                console.print(Text(printable(sentence)), width=min(console.width, 100))
-        if family.baseline.num_examples:
-            console.print(Text("Ranges in brackets are 95% intervals.", "dim"))
-        for note in family.notes():
-            console.print(Text(printable(note)))
-        for listing in (block for block in blocks if isinstance(block, Listing)):
-            table = listing.abridged(console.width) if listing.abridged else listing.table
-            print_table(table, console)
+            lines += sum(_print(sentence, console) for sentence in _headlines(family))
+            if (table := headline_table(family)).rows:
+                rows = int(np.clip(_SHARED_LINES - lines, *_ROWS))
+                print_table(table if len(family) > 1 else _thinned(table, rows), console)
         console.print()
+    if any(results.num_examples for results in everything.values()):
+        more = f" {argument(True, python='verbose', flag='--verbose')} prints every table."
+        _print(f"Ranges in brackets are 95% intervals.{'' if verbose else more}", console, "dim")
+
+
+def _headlines(named: NamedResults) -> Iterator[str]:
+    """One result's first sentences and custom metrics, or how each differs from the first."""
+    baseline = named.baseline
+    if len(named) == 1:
+        yield from itertools.islice(sentences.of_result(baseline), _SENTENCES)
+        if values := [
+            f"{x.name} {format_value(x, baseline.value(x))}" for x in named.custom_metrics
+        ]:
+            yield f"Custom metrics: {', '.join(values)}."
+    for name, comparison in named.comparisons().items():
+        first = itertools.islice(sentences.of_comparison(comparison, baseline), 1)
+        yield " ".join([f"{name} against {named.baseline_name}:", *first, *comparison.notes])
+
+
+def _thinned(table: TextTable, count: int) -> TextTable:
+    """At most `count` rows, evenly spaced from the first to the last."""
+    kept = np.unique(np.linspace(0, len(table.rows) - 1, count).round().astype(int))
+    return dataclasses.replace(table, rows=[table.rows[row] for row in kept])
+
+
+def _print_sections(named: NamedResults, console: Console) -> None:
+    for _, rows in sections_of(named, is_terminal=True):
+        for block in itertools.chain.from_iterable(rows):
+            if isinstance(block, Listing):
+                print_table(block.table, console)
+            elif isinstance(block, Sentences):
+                console.print()
+                _print(block.title, console, "bold")
+                for sentence in block.sentences:
+                    _print(sentence, console)
+
+
+def _print(text: str, console: Console, style: str = "") -> int:
+    """Prints any text as it is written, and returns the number of lines."""
+    if not text:
+        return 0
+    lines = Text(printable(text), style).wrap(console, min(console.width, _PROSE_WIDTH))
+    for line in lines:
+        line.rstrip()
+        console.print(line)
+    return len(lines)
 
 
 def print_table(table: TextTable, console: Console) -> None:
@@ -59,8 +113,7 @@ def print_table(table: TextTable, console: Console) -> None:
             header[column] = "\n".join(lines)
     widths = _widths([header, *rows])
     console.print()
-    if table.title:
-        console.print(Text(printable(table.title), "bold"))
+    _print(table.title, console, "bold")
     for columns in _column_runs(widths, table.text_columns, console.width):
         grid = rich.table.Table(
             box=rich.box.SIMPLE_HEAD,
@@ -80,8 +133,7 @@ def print_table(table: TextTable, console: Console) -> None:
             styles = {x: "bold" if (number, x) in table.bold else "" for x in columns}
             grid.add_row(*(Text(row[column], style) for column, style in styles.items()))
         console.print(grid)
-    if table.caption:
-        console.print(Text(printable(table.caption), "dim"), width=min(console.width, 100))
+    _print(table.caption, console, "dim")
 
 
 def _widths(rows: list[list[str]]) -> list[int]:

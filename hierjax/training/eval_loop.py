@@ -146,16 +146,11 @@ def with_partition(
     if partition.unseen_share >= NOTABLE_SHARE and "level0/accuracy" in results.metrics:
         overall = (1 - partition.unseen_share) * results.metrics["level0/accuracy"]
         results.metrics |= {"unseen_share": partition.unseen_share, "accuracy_with_unseen": overall}
-        how = (
-            "Answers allow for those, which costs what the table of known, unseen and foreign "
-            "inputs shows"
-            if is_modelled
-            else "The guarantee counts those as wrong"
-        )
+        how = "Answers allow for those" if is_modelled else "The guarantee counts those as wrong"
         results.notes.append(
             f"{partition.unseen_share:.1%} of the examples are alone in their class, so about as "
-            f"many new inputs will be of classes that training lacks. {how}. The other metrics are "
-            f"for known classes; over all inputs, expect an accuracy of {overall:.1%}."
+            f"many new inputs will be of unseen classes. {how}. With them, expect an accuracy of "
+            f"{overall:.1%}; the other metrics are for known classes."
         )
     return results
 

@@ -102,7 +102,7 @@ def train_loop(
                 if not is_logged:
                     log.write(step, means | row)
                 if step < config.steps:
-                    _show_score(metric.name, step, results)
+                    meter.show_score(metric.name, step, results.metrics[metric.name])
                 if is_finished or step == config.steps:
                     log.flush()
                     return results, step
@@ -150,6 +150,7 @@ class _Meter:
         self._start = self._queued_step = step
         self._batch_size, self._bar = batch_size, bar
         self._speed: dict[str, float] = {}
+        self._shown: dict[str, str] = {}
         self.restart_clock()
 
     def add(self, metrics: Metrics) -> None:
@@ -186,10 +187,20 @@ class _Meter:
         steps = self.sums.pop("steps", 0)
         means = {f"train/{name}": total / steps for name, total in self.sums.items()}
         if means:
-            self._bar.set_postfix(loss=f"{means['train/loss']:.4f}", refresh=False)
+            self._show("loss", means["train/loss"])
         self.sums.clear()
         self.restart_clock()
         return means | self._speed
+
+    def show_score(self, name: str, step: int, value: float) -> None:
+        """Puts the latest held-out score on the bar. Only a verbose log has a line for each."""
+        self._show(name, value)
+        with tqdm.external_write_mode(sys.stderr):
+            _log.debug("Step %d: %s is %.4f.", step, name, value)
+
+    def _show(self, name: str, value: float) -> None:
+        self._shown[name] = f"{value:.4f}"
+        self._bar.set_postfix(self._shown, refresh=False)
 
     def restart_clock(self) -> None:
         self._clock_step, self._clock = self._queued_step, time.perf_counter()
@@ -231,11 +242,6 @@ def _save(
             keep=() if best is None else (best,),
         )
     meter.saved_step = step
-
-
-def _show_score(name: str, step: int, results: Results) -> None:
-    with tqdm.external_write_mode(sys.stderr):
-        _log.info("Step %d: %s is %.4f.", step, name, results.metrics[name])
 
 
 def _toggle_profiler(

@@ -64,8 +64,8 @@ def train(
             stored = dataclasses.replace(stored, **vars(task.signature))
             sizes = len(task.data.train), len(task.data.evaluation)  # Bad data stop the run now.
             _log.info(
-                "%d examples to train on and %d to evaluate on, with %s.",
-                *sizes,
+                "%s examples to train on and %s to evaluate on, with %s.",
+                *(f"{size:,}" for size in sizes),
                 devices.describe(),
             )
             state, unlogged = starting_point(config, task, model_def, folder, stored)
@@ -82,8 +82,8 @@ def train(
             )
             if step < config.steps:
                 results.notes.append(
-                    "Training stopped early, by its score on these examples. The results are those "
-                    "of the last step, not of the best one, which `--checkpoint best` gives."
+                    "Training stopped early, by its score on these examples. These are the last "
+                    "step's results, and `--checkpoint best` gives the best one's."
                 )
             was_finished = step == start
             describe_run(results, folder, config, step)

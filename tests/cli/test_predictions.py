@@ -30,11 +30,13 @@ def test_two_models_are_compared_and_saved(tmp_path, capsys):
     files = ["--predictions", "vit/logits.npy", "--predictions", "resnet/logits.npy"]
     assert main(["eval", *files, *FLAGS, "--output", "out"]) == 0
     printed = capsys.readouterr().out
-    assert "resnet minus vit" in printed
+    assert "resnet against vit: The error" in printed
     assert "taken for logits" in printed
     severity = plain_metrics(*sample(seed=1))["mistake_severity"]
     assert Results.load("out/resnet").metrics["mistake_severity"] == pytest.approx(severity)
     assert "resnet minus vit" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert main(["eval", *files, *FLAGS, "--verbose"]) == 0
+    assert "resnet minus vit" in capsys.readouterr().out
 
 
 def test_coco_results_are_scored_against_their_ground_truth(tmp_path, capsys):

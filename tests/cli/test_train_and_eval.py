@@ -22,8 +22,13 @@ def test_the_quickstart_trains_and_two_runs_are_compared(tmp_path, capsys):
     metrics = (tmp_path / "runs/quickstart/metrics.json").read_text()
     assert json.loads(metrics)["top1_error"] < 0.75
     capsys.readouterr()
+    assert main(["eval", "--workdir", "runs/quickstart", "--accuracy", "0.8"]) == 0
+    printed = "".join(capsys.readouterr())
+    assert "Asked to be right 80% of the time" in printed
+    assert len(printed.splitlines()) <= 25
 
-    assert main(["eval", "--workdir", "runs/quickstart-flat", "--workdir", "runs/quickstart"]) == 0
+    runs = ["--workdir", "runs/quickstart-flat", "--workdir", "runs/quickstart"]
+    assert main(["eval", *runs, "--verbose"]) == 0
     table = capsys.readouterr().out
     assert all(
         text in table.lower() for text in ("quickstart-flat", "severity", "expected distance")

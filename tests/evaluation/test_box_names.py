@@ -82,7 +82,7 @@ def files(tmp_path, monkeypatch):
 def test_predict_names_new_objects_as_often_as_eval_says(files, tmp_path, capsys):
     calibration = ["--accuracy", "0.9", "--labels", "truth.json"]
     assert main(["eval", "--predictions", "known.npz", *calibration, "--output", "out"]) == 0
-    assert "To name 90% of those rightly" in " ".join(capsys.readouterr().out.split())
+    assert "Asked to be right about 90% of the" in " ".join(capsys.readouterr().out.split())
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     flags = ["--calibrate-on", "known.npz", *calibration, "--output", "answers.json"]
     assert main(["predict", "new.npz", *flags]) == 0

@@ -92,4 +92,7 @@ def test_another_model_is_scored_on_classes_that_it_lacks(has_scores, tmp_path, 
     way = "open_world/confident_node/" if has_scores else "open_world/answers/"
     found = [metrics[f"{way}unseen/{name}"] for name in ("placed", "vague", "wrong")]
     assert (found, metrics["top1_error"]) == ([0.5, 0.25, 0.25], 0)
+    placed = metrics["open_world/unseen/placed"] if has_scores else 0.5
+    assert f"closest known group for {placed:.1%}" in " ".join(capsys.readouterr().out.split())
+    assert main(["eval", f"--predictions={file}", *flags[:-1], "--verbose"]) == 0
     assert "Known, unseen and foreign inputs" in capsys.readouterr().out

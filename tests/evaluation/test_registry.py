@@ -65,6 +65,7 @@ def test_the_name_of_a_custom_metric_changes_nothing_else(name, capsys):
         named = {"first": with_custom(name), "second": with_custom(name, seed=1)}
         assert named["first"].metric(name) == Metric(name)
         print_results(named)
+        print_results(named, verbose=True)
         tables = sweep_tables(Summary({row: [x] for row, x in named.items()}, [0]))
         return f"{capsys.readouterr().out} {tables}"
 

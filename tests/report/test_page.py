@@ -23,7 +23,7 @@ from hierjax.evaluation.nodes import node_metrics
 from hierjax.report import save_evaluation, write_report
 from hierjax.report.taxonomy_view import TaxonomyView
 from tests.boxes import detection_results
-from tests.evaluation.samples import CLASSES, TREE, boxes, sample
+from tests.evaluation.samples import CLASSES, TREE, boxes, evaluate, sample
 from tests.report.conftest import ODD_NAMES
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -66,10 +66,20 @@ def files_in(page):
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory, classifiers, detectors, hcoc):
+def report(tmp_path_factory, classifiers, hcoc):
     """One page with every kind of result."""
     path = tmp_path_factory.mktemp("page") / "report.html"
-    named = {"flat": classifiers["flat"], HOSTILE: hcoc, "rough": detectors["rough"]}
+    deep = hj.Hierarchy.from_paths(
+        [["pet", "mammal", "cat"], ["pet", "mammal", "dog"], ["car", "van"], ["pet", "cod"]],
+        classes="file",
+    )
+    truth, found = boxes(names=("cat", "dog", "van"))
+    truth["categories"].append({"id": 4, "name": "cod"})
+    named = {
+        "flat": classifiers["flat"],
+        HOSTILE: hcoc,
+        "rough": detection_results(truth, found, deep),
+    }
     several, (logits, labels) = MultilabelEvaluator(TREE), sample()
     several.add(np.arange(60), {"probs": expit(logits - 1), "labels": np.eye(6)[labels]})
     named["several"] = several.result()
@@ -199,6 +209,20 @@ def test_a_detectors_worst_mistakes_are_pictures(tmp_path):
     assert (results.arrays["thumbnails"][0] == (255, 59, 48)).all(axis=-1).sum() > 100
     with pytest.raises(hj.InputError, match="holds none of the images"):
         compare_detectors(truth, [found], None, BoxOptions(images=tmp_path / "elsewhere"))
+
+
+def test_what_says_nothing_is_left_out(tmp_path, odd):
+    def page_of(results, log):
+        write_report(tmp_path / "report.html", {"run": results}, logs={"run": log})
+        return (tmp_path / "report.html").read_text("utf-8")
+
+    page = page_of(odd, LOG[:2])  # It has two levels, and every class has the same numbers.
+    assert set(texts_in_plots(page)) == {"Confusion at level 0", "Operating curve"}
+    assert "Every class, %" not in page
+    labels = np.arange(60) % 6
+    page = page_of(evaluate(9 * np.eye(6)[labels], labels), [x | {"train/loss": 1} for x in LOG])
+    assert not texts_in_plots(page)
+    assert not re.search("<h3>[^<]*(istakes|confusions|each branch|Hierarchical)", page)
 
 
 def test_results_with_little_in_them_still_make_a_page(tmp_path, classifiers):

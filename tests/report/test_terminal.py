@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import scipy.stats
 from rich.cells import cell_len
+from scipy.special import expit
 
 import hierjax as hj
 from hierjax.evaluation import ClassificationEvaluator, compare
+from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.report import print_results
-from tests.evaluation.samples import evaluate, sample
+from tests.evaluation.samples import TREE, evaluate, sample
 from tests.report.conftest import ODD_NAMES
 
 
@@ -20,8 +22,8 @@ def printed(capsys, monkeypatch):
     """The lines of a terminal 80 wide, with single spaces."""
     monkeypatch.setenv("COLUMNS", "80")
 
-    def lines(named):
-        print_results(named)
+    def lines(named, verbose=True):
+        print_results(named, verbose=verbose)
         text = capsys.readouterr().out
         assert max(map(cell_len, text.split("\n"))) <= 80
         assert not {"…", "\x1b"} & set(text)
@@ -52,30 +54,43 @@ def test_it_opens_in_plain_words_with_the_names_of_levels(printed, tmp_path):
     birds = hj.load_hierarchy(tmp_path / "birds.csv", classes="file")
 
     def said(answers):
-        evaluator, labels = ClassificationEvaluator(birds), np.repeat(np.arange(4), 5)
-        evaluator.add(range(20), {"predicted": list(map(birds.index, answers)), "labels": labels})
+        evaluator, labels = ClassificationEvaluator(birds), np.repeat(np.arange(4), 25)
+        predicted = np.repeat(list(map(birds.index, answers)), 5)
+        evaluator.add(range(100), {"predicted": predicted, "labels": labels})
         return re.sub(r" \([\d.]+ to [\d.]+\)", " (..)", " ".join(printed(evaluator.result())))
 
     answers = ["owl"] * 5 + ["scops"] * 5 + ["jay"] * 3 + ["owl"] + ["crow"] + ["jay"] * 5
     for sentence in [
-        "It gets 80.0% (..) of 20 examples right, and 95.0% (..) at the family level (2 groups).",
-        "A mistake is on average 1.25 (..) levels from the truth, of at most 2.",
+        "It gets 80.0% (..) of 100 examples right, and a mistake is on average 1.25 (..) levels "
+        "from the truth, of at most 2.",
         "75% are still right at the family level (2 groups), and 25% are as far off as can be.",
-        "“Corvidae”, with an error of 40.0% (..). It has 50% of the examples and 100% of the",
+        "“Corvidae”, with an error of 40.0% (..): it has 50.0% of the examples and 100.0% of the",
         "1 family (2) 95.00",
     ]:
         assert sentence in said(answers)
     vague = said(["Strigidae"] * 2 + answers[2:])
-    assert "70.0% (..) are exact, 10.0% (..) true but vague and 20.0% (..) wrong." in vague
+    assert "for 70.0% (..), a true but vague answer for 10.0% and a wrong answer for 20.0%" in vague
     assert "owl Strigidae" not in vague
 
 
-def test_it_says_what_an_accuracy_costs_or_how_many_examples_that_takes(printed, classifiers):
-    flat = classifiers["flat"]
-    text = " ".join(printed(flat))
-    assert f"answers that for {flat.metrics['guarantee/root']:.1%} (" in text
-    assert f"without the hierarchy would for {flat.metrics['guarantee/flat/root']:.1%} (" in text
-    assert "takes at least 38 examples" in " ".join(printed(evaluate(*sample(30))))
+def test_every_kind_of_result_has_a_summary_with_one_table(printed, classifiers, detectors, hcoc):
+    deep = hj.Hierarchy.from_paths(
+        [[f"{level}-{i >> level}" for level in range(7, -1, -1)] for i in range(256)],
+        classes="file",
+    )
+    labels = np.arange(512) % 256
+    logits = np.random.default_rng(0).normal(size=(512, 256)) + 3 * np.eye(256)[labels]
+    noted = evaluate(logits, labels, deep)
+    noted.notes += [f"Note {number} on the data." for number in range(6)]
+    several, (logits, labels) = MultilabelEvaluator(TREE), sample()
+    several.add(np.arange(60), {"probs": expit(logits - 1), "labels": np.eye(6)[labels]})
+    for named in (hcoc, detectors["rough"], detectors, classifiers, several.result(), noted):
+        lines = printed(named, verbose=False)[:-1]
+        assert len(lines) <= 24  # A command adds the report's path.
+        assert sum(set(line) == {"─"} for line in lines) == 1
+    assert set(noted.notes) <= set(lines)
+    levels = [line.split()[0] for line in lines if re.match(r"\d.*\]$", line)]
+    assert (levels[0], levels[-1]) == ("0", "7")
 
 
 def test_a_comparison_carries_intervals(printed, classifiers):

@@ -63,7 +63,7 @@ def test_each_rules_figures_are_those_of_the_saved_model(trained, table):
 
 
 def test_eval_prints_the_rules_and_the_tree(trained, capsys):
-    assert main(["eval", "--workdir", str(trained[0] / "run")]) == 0
+    assert main(["eval", "--workdir", str(trained[0] / "run"), "--verbose"]) == 0
     printed = capsys.readouterr().out
     assert all(
         text in printed

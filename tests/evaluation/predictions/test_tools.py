@@ -225,7 +225,7 @@ PUBLISHED = {
 def test_three_models_top_five_on_imagenet(shared, tmp_path, monkeypatch, without_pages):
     monkeypatch.chdir(shared / "data/imagenet-top5")
     # The printed differences take longer to resample than the files to score.
-    monkeypatch.setattr("hierjax.report.print_results", lambda named: None)
+    monkeypatch.setattr("hierjax.report.print_results", lambda named, verbose: None)
     flags = ["--labels=labels.npy", "--classes=classes.txt", "--hierarchy=tree.csv"]
     files = [f"{model}.npy" for model in PUBLISHED]
     assert main(["eval", "--predictions", *files, *flags, f"--output={tmp_path}"]) == 0
