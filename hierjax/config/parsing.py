@@ -1,7 +1,6 @@
 """From a config file and `--config.*` flags to checked settings."""
 
 import ast
-import glob
 import inspect
 import os
 import sys
@@ -9,22 +8,19 @@ import types
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hierjax.config.common import RunConfig
 from hierjax.errors import InputError, suggest
-from hierjax.paths import file_of
 from hierjax.settings.parts import custom_parts
 from hierjax.settings.schema import (
     TYPE_NAMES,
     Setting,
-    copy_config,
     set_all,
     settings,
     union_members,
 )
 
-C = TypeVar("C", bound=RunConfig)
 
 _PREFIX = "--config."
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -111,23 +107,6 @@ def bundled_configs() -> dict[str, Path]:
 def bundled_folder() -> Path:
     package = Path(__file__).parents[1]  # A wheel has them inside it, and a clone beside it.
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-
-
-def with_absolute_paths(config: C) -> C:
-    """A copy of `config` that finds its files from any working directory."""
-    config = copy_config(config)
-    for item in settings(config):
-        if item.rules.path and isinstance(item.value, str | os.PathLike):
-            path = os.path.expanduser(item.value)
-            # A bare word such as "train" or "coco" is a name, even if a folder is called that too.
-            is_name = item.path[-1] not in ("path", "init_from") and path.isidentifier()
-            is_local = os.path.exists(
-                file_of(path)
-            ) or (  # Or the start of the names of a table's splits.
-                path and item.name == "data.path" and glob.glob(glob.escape(path) + "[-_. ]*")
-            )
-            item.set(os.path.abspath(path) if is_local and not is_name else os.fspath(item.value))
-    return config
 
 
 def override(config: RunConfig, flags: Sequence[str]) -> None:

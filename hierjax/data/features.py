@@ -25,6 +25,7 @@ from hierjax.models.backbones import create_backbone, create_transformer, transf
 from hierjax.models.classifier import pooled_features
 from hierjax.models.pretrained import weights_source
 from hierjax.models.weights import ModelDef, Weights, initial_weights
+from hierjax.settings.models import IMAGENET_STATISTICS, PixelStatistics
 
 _VERSION = 2  # Raise it when the same settings come to give other features.
 _IMAGES_PER_DEVICE = 32
@@ -57,8 +58,10 @@ class FeatureExamples:
 class FeatureExtractor:
     """A pretrained backbone, as a function from images to features."""
 
-    def __init__(self, backbone: str, weights: str) -> None:
-        self._backbone, self._source = backbone, weights
+    def __init__(
+        self, backbone: str, weights: str, statistics: PixelStatistics = IMAGENET_STATISTICS
+    ) -> None:
+        self._backbone, self._source, self._statistics = backbone, weights, statistics
         self._model_def = ModelDef(self._create)
         self.weights = self._model_def.loaded
         if self.weights.keys() != self._model_def.shapes.keys():
@@ -67,6 +70,8 @@ class FeatureExtractor:
         if backbone == "vit":  # What the weights do not tell. Runs store it, so it must not change.
             spec = transformer_spec(weights)
             architecture = spec.heads, spec.epsilon, spec.antialias, spec.mean, spec.std
+        elif statistics != IMAGENET_STATISTICS:
+            architecture = backbone, *statistics
         self.checksum = digest([architecture, *(self.weights[x] for x in sorted(self.weights))])
 
     def _create(self, rngs: Any) -> Any:
@@ -78,7 +83,7 @@ class FeatureExtractor:
         """The backbone as a pure function."""
         # The cache outlives the hardware, so its content must not depend on it.
         with jax.default_matmul_precision("highest"):
-            return pooled_features(self._model_def.merge(weights), images)
+            return pooled_features(self._model_def.merge(weights), images, self._statistics)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features of cropped uint8 images, as many as the local devices divide."""
@@ -157,18 +162,20 @@ def _preprocessing(images: ImageExamples) -> list[Any]:
     return [(*crop, PIL.__version__, float(config.white_level)), layout]
 
 
-def shared_extractor(backbone: str, weights: str) -> FeatureExtractor:
+def shared_extractor(backbone: str, weights: str, statistics: PixelStatistics) -> FeatureExtractor:
     """The last extractor again if its files are unchanged, as from run to run of a sweep."""
     path = find_model_file(weights_source(backbone, weights))
     files = stamp(path) if os.path.exists(path) else ""
     return _last_extractor(
-        backbone, weights, (files, backbone == "vit" and transformer_spec(weights))
+        backbone, weights, statistics, (files, backbone == "vit" and transformer_spec(weights))
     )
 
 
 @functools.lru_cache(maxsize=1)
-def _last_extractor(backbone: str, weights: str, files: object) -> FeatureExtractor:
-    return FeatureExtractor(backbone, weights)
+def _last_extractor(
+    backbone: str, weights: str, statistics: PixelStatistics, files: object
+) -> FeatureExtractor:
+    return FeatureExtractor(backbone, weights, statistics)
 
 
 def feature_scale(rows: np.ndarray | ShardedRows) -> Weights:

@@ -258,7 +258,7 @@ class TableData:
             return None
         from hierjax.data.features import FeatureExtractor  # Tables do without Flax.
 
-        return FeatureExtractor(images.backbone, images.weights)
+        return FeatureExtractor(images.backbone, images.weights, images.pixel_statistics)
 
     def _image_splits(self) -> Splits:
         from hierjax.data.images import partition_images, read_images

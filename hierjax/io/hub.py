@@ -77,6 +77,18 @@ def read_config(source: str, name: str = "config.json") -> dict[str, Any]:
     return config
 
 
+def read_pixel_statistics(source: str) -> dict[str, tuple[float, ...]]:
+    """The "mean" and "std" of a timm model's inputs, if its weights come with a config.json."""
+    path = os.path.join(find_model_folder(source, ["config.json"]), "config.json")
+    config = read_config(path) if os.path.exists(path) else {}
+    stated = config.get("pretrained_cfg", config) if "architecture" in config else {}
+    try:
+        found = {name: stated[name] for name in ("mean", "std") if name in stated}
+        return {k: tuple(np.broadcast_to(np.array(x, float), 3).tolist()) for k, x in found.items()}
+    except (TypeError, ValueError):
+        raise InputError(f"In {path}, mean and std must be one or three numbers.") from None
+
+
 def check_tensors(
     source: str, tensors: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]
 ) -> None:

@@ -16,16 +16,14 @@ from hierjax.models.convnets import ConvNorm, ResNet, SmallCNN
 from hierjax.models.pretrained import load_timm_weights, weights_source
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import ModelDef, freeze, set_weights, weights_of
+from hierjax.settings.models import IMAGENET_STATISTICS, PixelStatistics
 from hierjax.settings.parts import Part, call_part
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
 
 _TRACED_IMAGE_SIZE = 256
 
 
 def normalise_pixels(
-    images: jax.Array, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
+    images: jax.Array, statistics: PixelStatistics = IMAGENET_STATISTICS
 ) -> jax.Array:
     """Grey or RGB pixels from 0 to 255, as standardised `[batch, height, width, 3]`."""
     shape = getattr(images, "shape", ())
@@ -35,7 +33,7 @@ def normalise_pixels(
             f"The built-in config.model takes images of shape (height, width, 3), not inputs "
             f"{given}. For vectors set config.model.backbone=none, or give a model of your own."
         )
-    centre, spread = (jnp.array(x).reshape(1, 1, 1, 3) for x in (mean, std))
+    centre, spread = (jnp.array(x).reshape(1, 1, 1, 3) for x in statistics)
     return (images.reshape(*shape[:3], -1).astype(jnp.float32) / 255 - centre) / spread
 
 

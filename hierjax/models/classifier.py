@@ -25,14 +25,18 @@ from hierjax.models.convnets import feature_width
 from hierjax.models.text_encoder import TextEncoder
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import Frozen
-from hierjax.settings.models import ClassifierSettings
+from hierjax.settings.models import IMAGENET_STATISTICS, ClassifierSettings, PixelStatistics
 
 
-def pooled_features(backbone: Backbone | VisionTransformer, images: jax.Array) -> jax.Array:
-    """One float32 vector for each uint8 image of `[batch, height, width, 3]`."""
+def pooled_features(
+    backbone: Backbone | VisionTransformer,
+    images: jax.Array,
+    statistics: PixelStatistics = IMAGENET_STATISTICS,
+) -> jax.Array:
+    """One float32 vector for each uint8 image. A transformer has `statistics` of its own."""
     if isinstance(backbone, VisionTransformer):
-        return backbone(normalise_pixels(images, backbone.spec.mean, backbone.spec.std))
-    return backbone(normalise_pixels(images))[-1].astype(jnp.float32).mean(axis=(1, 2))
+        return backbone(normalise_pixels(images, (backbone.spec.mean, backbone.spec.std)))
+    return backbone(normalise_pixels(images, statistics))[-1].astype(jnp.float32).mean(axis=(1, 2))
 
 
 class Classifier(nnx.Module):
@@ -48,9 +52,11 @@ class Classifier(nnx.Module):
         hidden: Sequence[int] = (),
         scores: str = "softmax",
         is_last: bool = True,
+        statistics: PixelStatistics = IMAGENET_STATISTICS,
         rngs: nnx.Rngs,
     ) -> None:
         self.backbone, self.width, self.dropout = backbone, width, dropout
+        self.statistics = statistics
         if backbone is None or isinstance(backbone, TextEncoder):
             self.feature_mean = Frozen(jnp.zeros(width))
             self.feature_std = Frozen(jnp.ones(width))
@@ -80,7 +86,7 @@ class Classifier(nnx.Module):
         if isinstance(self.backbone, TextEncoder):
             features = self._standardised(self.backbone(inputs))
         elif self.backbone is not None:
-            features = pooled_features(self.backbone, inputs)
+            features = pooled_features(self.backbone, inputs, self.statistics)
         elif inputs.shape[1:] == (self.width,):
             features = self._standardised(inputs)
         else:
@@ -191,5 +197,6 @@ def create_classifier(
         hidden=config.hidden,
         scores=scores,
         is_last=is_last,
+        statistics=config.pixel_statistics,
         rngs=rngs,
     )

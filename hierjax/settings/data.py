@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.settings.models import BACKBONES
+from hierjax.settings.models import BACKBONES, PixelSettings
 from hierjax.settings.schema import setting
 
 _TABLE_SETTINGS = (
@@ -141,7 +141,7 @@ class BoxDataConfig:
 
 
 @dataclass(slots=True)
-class ImageFeaturesConfig:
+class ImageFeaturesConfig(PixelSettings):
     """A frozen backbone that turns images into rows. Without one, the data is a table."""
 
     # Empty for a table.

@@ -9,9 +9,28 @@ from hierjax.settings.schema import setting
 BACKBONES = ("small_cnn", "resnet18", "resnet34", "resnet50", "resnet101")
 PICKLES = (".pkl", ".pth")  # As Detectron2 saves them.
 
+PixelStatistics = tuple[tuple[float, ...], tuple[float, ...]]  # Each channel's mean and deviation.
+IMAGENET_STATISTICS: PixelStatistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 @dataclass(slots=True, kw_only=True)
-class ClassifierSettings:
+class PixelSettings:
+    """How a convolutional backbone standardises RGB values from 0 to 1."""
+
+    # For a new run, empty takes that of a timm config.json beside the weights, or else ImageNet's.
+    pixel_mean: tuple[float, ...] = setting((), on_resume="kept")
+    pixel_std: tuple[float, ...] = setting((), above=0, on_resume="kept")  # Likewise.
+
+    @property
+    def pixel_statistics(self) -> PixelStatistics:
+        mean, std = self.pixel_mean, self.pixel_std
+        if {len(mean), len(std)} - {0, 3}:
+            raise InputError("pixel_mean and pixel_std take three numbers: red, green and blue.")
+        return tuple(mean) or IMAGENET_STATISTICS[0], tuple(std) or IMAGENET_STATISTICS[1]
+
+
+@dataclass(slots=True, kw_only=True)
+class ClassifierSettings(PixelSettings):
     """A backbone with a head."""
 
     # "vit" is the vision transformer in `weights`, and "none" takes the inputs as features.
@@ -26,6 +45,8 @@ class ClassifierSettings:
     def validate(self) -> None:
         if self.backbone == "vit" and not self.weights:
             raise InputError("A transformer takes its architecture from config.model.weights.")
+        if self.backbone == "vit" and (self.pixel_mean or self.pixel_std):
+            raise InputError("A transformer takes pixel_mean and pixel_std from its config files.")
         can_freeze = self.weights and str(self.backbone).startswith(("resnet", "vit"))
         if self.frozen and not (can_freeze or self.backbone == "none"):
             raise InputError(
@@ -64,7 +85,7 @@ class RegionConfig:
 
 
 @dataclass(slots=True, kw_only=True)
-class DetectorSettings:
+class DetectorSettings(PixelSettings):
     """A backbone, a feature pyramid and the heads on it. Or a DETR, which has no pyramid."""
 
     # One stage with sigmoids, two with a softmax, or the DETR that `weights` describes.

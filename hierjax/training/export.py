@@ -12,7 +12,7 @@ from hierjax.config.detection import DetectorConfig
 from hierjax.config.stored import to_dict
 from hierjax.errors import InputError
 from hierjax.io import PathLike, write_bytes, write_json, write_text
-from hierjax.models.backbones import IMAGENET_MEAN, IMAGENET_STD, transformer_spec
+from hierjax.models.backbones import transformer_spec
 from hierjax.models.pretrained import as_timm_tensors
 from hierjax.models.weights import Weights
 from hierjax.settings.parts import custom_parts, is_custom
@@ -86,7 +86,7 @@ def _of_network(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
         preprocessing |= _normalisation(spec.mean, spec.std)
         model["transformer"] = dataclasses.asdict(spec)
     elif is_built_in and backbone != "none":
-        preprocessing |= _normalisation()
+        preprocessing |= _normalisation(*config.model.pixel_statistics)
     else:
         preprocessing["normalisation"] = "inside the model"
 
@@ -155,7 +155,8 @@ def _of_hcoc(run: Any) -> tuple[Weights, dict[str, Any], dict[str, Any]]:
         tensors |= _prefixed(
             "backbone.", as_timm_tensors(run.predictor.task.data.extractor.weights)
         )
-        preprocessing |= _centre_crop(images.image_size, images.crop) | _normalisation()
+        preprocessing |= _centre_crop(images.image_size, images.crop)
+        preprocessing |= _normalisation(*images.pixel_statistics)
     else:
         preprocessing["columns"] = run.predictor.trained_on["columns"]
     return tensors, {"nodes": nodes}, preprocessing
@@ -170,7 +171,7 @@ def _centre_crop(size: int, share: float) -> dict[str, Any]:
     }
 
 
-def _normalisation(mean: Any = IMAGENET_MEAN, std: Any = IMAGENET_STD) -> dict[str, Any]:
+def _normalisation(mean: Sequence[float], std: Sequence[float]) -> dict[str, Any]:
     return {"normalisation": "(RGB / 255 - mean) / std", "mean": mean, "std": std}
 
 

@@ -9,7 +9,7 @@ import weakref
 from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
-from hierjax.config.parsing import with_absolute_paths
+from hierjax.config.resolution import resolved
 from hierjax.errors import InputError
 from hierjax.io.resolve import recording
 from hierjax.io.specs import called_by
@@ -36,7 +36,7 @@ def load_pretrained(config: RunConfig, workdir: str | os.PathLike[str] | None = 
             "Only a pretrained detector works without training, as with --config detr. Train this "
             "config first, and give its run as --workdir DIR."
         )
-    config = with_absolute_paths(config)
+    config = resolved(config)
     config.steps = config.epochs = 0
     config.validate()
     stored = StoredRun.of(config)

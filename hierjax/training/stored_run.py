@@ -14,7 +14,8 @@ from hierjax.config.common import RunConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.config.fingerprints import PYTHON, fingerprints
 from hierjax.config.hcoc import HCOCConfig
-from hierjax.config.parsing import load_config, override, with_absolute_paths
+from hierjax.config.parsing import load_config, override
+from hierjax.config.resolution import with_absolute_paths
 from hierjax.config.stored import (
     ABSENT,
     as_json,

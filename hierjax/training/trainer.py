@@ -10,7 +10,7 @@ import jax
 
 from hierjax import devices
 from hierjax.config.common import GradientConfig, RunConfig
-from hierjax.config.parsing import with_absolute_paths
+from hierjax.config.resolution import resolved
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.specs import called_by
@@ -52,7 +52,7 @@ def train(
     Returns:
       The final evaluation, which the folder also holds as `metrics.json` and `report.html`.
     """
-    config, folder = with_absolute_paths(config), RunFolder(workdir)
+    config, folder = resolved(config), RunFolder(workdir)
     config.validate()
     folder.check_main_host_is_ahead()
     with folder.claimed():
@@ -109,7 +109,7 @@ def saved_results(
     config: RunConfig, workdir: str | os.PathLike[str], *, accept_changes: bool
 ) -> Results | None:
     """What `train` would give, if `workdir` holds this very run, finished and on the same data."""
-    config, folder = with_absolute_paths(config), RunFolder(workdir)
+    config, folder = resolved(config), RunFolder(workdir)
     if not (folder.path / "metrics.json").exists():
         return None
     if not isinstance(config, GradientConfig):

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from hierjax import InputError
-from hierjax.config.parsing import load_config, split_variant, with_absolute_paths
+from hierjax.config.parsing import load_config, split_variant
+from hierjax.config.resolution import with_absolute_paths
 from hierjax.config.stored import from_dict, to_dict
 from hierjax.config.variants import classification_losses
 from tests.config.overrides import apply_overrides

@@ -12,11 +12,10 @@ import numpy as np
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import loose
 from hierjax.io.taxonomies.loading import load_hierarchy
-from hierjax.models.backbones import IMAGENET_STD
 from hierjax.models.detection.retinanet import PRIOR_LOGIT
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import Weights
-from hierjax.settings.models import PICKLES, DetectorSettings
+from hierjax.settings.models import IMAGENET_STATISTICS, PICKLES, DetectorSettings
 
 _CONVERSION = """\
 python - {source} {target} <<'END'
@@ -129,7 +128,8 @@ def in_our_layout(name: str, tensor: np.ndarray, config: DetectorSettings) -> np
     """A tensor of Detectron2's as our weight `name`."""
     if name == "backbone.stem.conv.kernel" and config.weights_format == "detectron2":
         # Its pixels are BGR and only centred, so the first kernel is rescaled to match.
-        tensor = tensor[:, ::-1] * (255 * np.array(IMAGENET_STD, np.float32)).reshape(3, 1, 1)
+        _, std = np.array(IMAGENET_STATISTICS, np.float32)
+        tensor = tensor[:, ::-1] * (255 * std).reshape(3, 1, 1)
     side = config.regions.pool_size
     if name == "hidden.0.kernel" and tensor.shape[1] % side**2 == 0:  # Channels come first there.
         return tensor.reshape(len(tensor), -1, side**2).T.reshape(-1, len(tensor))

@@ -16,7 +16,7 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.hierarchy.matching import loose
 from hierjax.io.detr import DetrSpec, read_detr_spec, read_detr_tensors
 from hierjax.io.hub import check_tensors
-from hierjax.models.backbones import create_backbone, normalise_pixels
+from hierjax.models.backbones import create_backbone
 from hierjax.models.detection import targets
 from hierjax.models.detection.interface import Candidates, ClassLoss
 from hierjax.models.detection.set_loss import set_losses
@@ -107,6 +107,7 @@ class Detr(nnx.Module):
     ) -> None:
         spec = read_detr_spec(config.weights)
         self.hierarchy = nnx.static(hierarchy)
+        self.statistics = config.pixel_statistics
         self.is_encoder_frozen = config.frozen_stages > RESNET_STAGES
         self.backbone = create_backbone(
             spec.backbone,
@@ -157,7 +158,7 @@ class Detr(nnx.Module):
 
     def features(self, images: jax.Array, sizes: jax.Array) -> jax.Array:
         """The ResNet's last map or, if the encoder is frozen too, the encoder's."""
-        x = self.backbone(normalise_pixels(targets.pixels(images, sizes, "background")))[-1]
+        x = self.backbone(targets.pixels(images, sizes, "background", self.statistics))[-1]
         return self._encode(x, images, sizes) if self.is_encoder_frozen else x
 
     def _encode(self, x: jax.Array, images: jax.Array, sizes: jax.Array) -> jax.Array:

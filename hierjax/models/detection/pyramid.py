@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
-from hierjax.models.backbones import Backbone, normalise_pixels
+from hierjax.models.backbones import Backbone
 from hierjax.models.detection import targets
 from hierjax.settings.models import DetectorSettings
 
@@ -108,8 +108,8 @@ class PyramidDetector(nnx.Module):
 
     def features(self, images: jax.Array, sizes: jax.Array) -> list[jax.Array]:
         """The pyramid's maps for uint8 images `[batch, height, width, 3]`."""
-        pixels = targets.pixels(images, sizes, self.padding)
-        return self.pyramid(self.backbone(normalise_pixels(pixels)))
+        pixels = targets.pixels(images, sizes, self.padding, self.config.pixel_statistics)
+        return self.pyramid(self.backbone(pixels))
 
     def anchors(self, maps: Sequence[jax.Array]) -> tuple[jax.Array, tuple[int, ...]]:
         return targets.pyramid_anchors(maps, self.pyramid.strides, self.config.anchors)

@@ -11,8 +11,8 @@ from hierjax.data.batches import Batch
 from hierjax.detection import encode_boxes, grid_anchors, match_anchors
 from hierjax.detection.anchors import Matches
 from hierjax.detection.geometry import BoxWeights, box_areas, box_centres, intersections
-from hierjax.models.backbones import IMAGENET_MEAN
-from hierjax.settings.models import AnchorConfig
+from hierjax.models.backbones import normalise_pixels
+from hierjax.settings.models import AnchorConfig, PixelStatistics
 
 _CROWD_COVER = 0.5  # A box with more than this share of its area in a crowd is not background.
 
@@ -50,14 +50,17 @@ def pyramid_anchors(
     return jnp.concatenate(anchors), tuple(map(len, anchors))
 
 
-def pixels(images: jax.Array, sizes: jax.Array, padding: str) -> jax.Array:
-    """The images. Padding that counts as background is exactly zero to the network."""
+def pixels(
+    images: jax.Array, sizes: jax.Array, padding: str, statistics: PixelStatistics
+) -> jax.Array:
+    """The standardised images. Padding that counts as background is zero to the network."""
     if padding == "ignored":
-        return images
+        return normalise_pixels(images, statistics)
     _, rows, columns, _ = jnp.indices((1, *images.shape[1:3], 1))
     width, height = sizes.T.reshape(2, -1, 1, 1, 1)
-    mean = 255 * jnp.array(IMAGENET_MEAN).reshape(1, 1, 1, 3)
-    return jnp.where((rows < height) & (columns < width), images, mean)
+    mean = 255 * jnp.array(statistics[0]).reshape(1, 1, 1, 3)
+    padded = jnp.where((rows < height) & (columns < width), images, mean)
+    return normalise_pixels(padded, statistics)
 
 
 def usable_anchors(anchors: jax.Array, size: jax.Array, padding: str) -> jax.Array:

@@ -334,7 +334,9 @@ class ClassificationTask:
         is_frozen = (
             isinstance(model, ClassifierConfig) and model.frozen and model.backbone != "none"
         )
-        return shared_extractor(model.backbone, model.weights) if is_frozen else None
+        if not is_frozen:
+            return None
+        return shared_extractor(model.backbone, model.weights, model.pixel_statistics)
 
     # The results
 
