@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ QUICKLY_COMPILED = {"cli", "estimators", "evaluation", "models", "release", "rep
 QUICKLY_COMPILED |= {"storage"}
 # Here a test's cases are file formats and settings, which cost next to nothing.
 WITH_EVERY_CASE = {"config", "data", "hierarchy", "io", "predictions"}
+MODULES_RUN = itertools.count(1)
 
 
 def pytest_addoption(parser):
@@ -45,12 +47,17 @@ def _private_cache(tmp_path_factory):
     """Keeps features and compiled programs out of the user's own cache."""
     os.environ.setdefault("HIERJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    # Many tests compile the same small programs.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _compile_effort(request):
     is_quick = request.config.getoption("--quick") or request.path.parent.name in QUICKLY_COMPILED
     jax.config.update("jax_disable_most_optimizations", is_quick)
+    # Each loaded program takes memory mappings, and XLA crashes when Linux has none left to give.
+    if next(MODULES_RUN) % 20 == 0:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -45,9 +45,10 @@ def documented_commands():
 @pytest.mark.parametrize(
     "words", list(documented_commands()), ids=lambda words: " ".join(words[:3])
 )
-def test_commands_name_real_flags_configs_and_settings(words, monkeypatch):
+def test_commands_name_real_flags_configs_and_settings(words, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
-    args = parse(words)
+    (mine := tmp_path / "my_config.py").write_text(blocks(ROOT / "docs/extending.md")[0][1])
+    args = parse([str(mine) if word == mine.name else word for word in words])
     if words[0] == "train":
         apply_overrides(load_config(args.config), args.overrides)
 

@@ -11,11 +11,13 @@ NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "tour.ipynb"
 CHECKS = """
 assert all(result.metrics["top1_error"] < 0.25 for result in results.values())
 assert not np.allclose(probs["flat"], probs["hierarchical"], atol=0.01)
-assert not np.allclose(probs["flat"], probs["own"], atol=0.01)
+assert not np.allclose(probs["flat"], probs["custom"], atol=0.01)
 assert len(hedged) == 8
 assert 0.92 < right < 0.98
 assert estimator_accuracy > 0.75
 assert hcoc_accuracy > 0.75
+assert Counter(answers[is_sneaker].tolist()).most_common(1)[0][0] not in class_names
+assert "person" in [found.node for found in objects]
 """
 
 
@@ -27,7 +29,7 @@ def test_the_notebook_runs_and_its_models_learn(tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     assert [output.text for output in outputs if "Warning" in output.get("text", "")] == []
 
 

@@ -21,7 +21,6 @@ from hierjax.settings.schema import (
     union_members,
 )
 
-
 _PREFIX = "--config."
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

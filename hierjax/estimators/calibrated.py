@@ -21,7 +21,7 @@ class Calibration:
     """The model's outputs for its calibration rows.
 
     Attributes:
-      examples: Those outputs. Version 0.1 stored only each row's safe threshold.
+      examples: Those outputs or, from an older format, only each row's safe threshold.
       inference: The values of the parameters that change probabilities after `fit`.
       groups: Beside safe thresholds, how many groups their rows form.
     """

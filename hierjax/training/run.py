@@ -225,7 +225,7 @@ class Run:
     def _unknown(self, unseen: float | None) -> AnyModel | None:
         """The saved model of unknown classes, or else one that the data give.
 
-        A run of version 0.1 has none, and needs its data only if `unseen` asks for one.
+        A run that was stored without one needs its data only if `unseen` asks for one.
         """
         model = self.predictor.unknown()
         is_outdated = model is None and getattr(self.predictor, "saved_unknown", [None])[0]

@@ -65,7 +65,7 @@ def test_mistakes_end_with_a_message(tmp_path, capsys, flags, message):
 
 @pytest.mark.parametrize("formats", [PREDICTION_FORMATS, LABEL_FORMATS])
 def test_the_manual_and_the_help_list_every_format(capsys, monkeypatch, formats):
-    manual = Path(__file__).parents[2] / "docs/predictions.md"
+    manual = Path(__file__).parents[2] / "docs/prediction-formats.md"
     assert "\n".join(
         f"| `{name}` | {text} |" for name, text in formats.items()
     ) in manual.read_text("utf-8")

@@ -60,7 +60,7 @@ def test_the_quickstart_trains_and_two_runs_are_compared(tmp_path, capsys):
         ),
         ("eval", "either --workdir"),
         ("eval --workdir nowhere", "nowhere is not a run folder"),
-        ("eval --workdir nowhere --hierarchy cifar100", "goes with --predictions"),
+        ("eval --workdir nowhere --labels labels.txt", "goes with --predictions"),
     ],
 )
 def test_a_mistake_gets_one_message(tmp_path, capsys, command, message):

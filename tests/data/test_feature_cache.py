@@ -92,10 +92,10 @@ def test_a_cache_that_cannot_be_written_only_warns(folder):
 
 _HOST = """
 import sys, numpy as np
-from hierjax import devices
+from hierjax.cli import cluster
 from hierjax.data.feature_cache import cached_features
 
-devices.join_hosts(sys.argv[1], 2, int(sys.argv[2]))
+cluster.join(sys.argv[1], 2, int(sys.argv[2]))
 keys, counts = np.arange(1501, dtype=np.uint64), []
 
 def compute(indices):

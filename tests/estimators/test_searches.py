@@ -11,7 +11,7 @@ def test_a_dict_of_scorers_is_given_the_sample_weights():
     X, y, weights = rng.normal(size=(60, 3)), rng.choice(["cat", "dog"], 60), rng.random(60)
     scoring = {name: hierarchical_scorer(name) for name in ("accuracy", "distance@1")}
     folds = [next(KFold(2).split(X))]
-    model = HierarchicalClassifier({"pet": ["cat", "dog"]})
+    model = HierarchicalClassifier({"pet": ["cat", "dog"]}, hidden_layer_sizes=(), random_state=0)
     search = GridSearchCV(model, {}, scoring=scoring, refit=False, cv=folds)
     search.fit(X, y, sample_weight=weights)
     train, test = folds[0]

@@ -587,7 +587,7 @@ def test_the_command_names_the_split_and_says_how_it_read_each_source(tmp_path, 
 
 @pytest.mark.parametrize(
     ("page", "formats"),
-    [("box-formats", TRUTH_FORMATS), ("box-formats", RESULT_FORMATS), ("classification", LAYOUTS)],
+    [("box-formats", TRUTH_FORMATS), ("box-formats", RESULT_FORMATS), ("image-formats", LAYOUTS)],
 )
 def test_the_manual_lists_every_format(page, formats):
     rows = "\n".join(f"| `{name}` | {entry.signature} |" for name, entry in formats.items())

@@ -74,7 +74,8 @@ def test_an_experiment_in_a_short_file_trains_resumes_exactly_and_reports(file, 
     if config.metrics:
         assert results.metrics["distance"] == pytest.approx(results.metrics["distance@1"])
         assert results.metrics["confidence"] == pytest.approx(results.arrays["confidence"].mean())
-        assert "each custom metric" in (tmp_path / "whole" / "report.html").read_text()
+        page = (tmp_path / "whole" / "report.html").read_text()
+        assert f"{results.metrics['confidence']:.4f}" in page.partition(">Custom metrics</h2>")[2]
 
 
 @pytest.fixture(scope="module")
@@ -435,7 +436,8 @@ def test_a_label_per_pixel(tmp_path):
     )
     expected = jaccard_score(labels[16:][known], found[known], average="macro")
     assert results.metrics["level0/mIoU"] == pytest.approx(expected)
-    assert "mIoU at each level" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert f"{100 * expected:.2f}" in page.partition("<th>mIoU</th>")[2]
 
 
 class Strided(nnx.Module):

@@ -144,9 +144,10 @@ def test_a_run_that_starts_from_another_is_not_scored_on_its_examples(head, tmp_
 
 
 @pytest.mark.slow
-def test_the_classes_that_a_long_tail_lacks_count_as_wrong(tmp_path):
+def test_the_classes_that_a_long_tail_lacks_are_allowed_for(tmp_path):
     rng, labels = np.random.default_rng(0), np.r_[np.arange(480) % 4, 4 + np.arange(60)]
-    features = 4 * rng.normal(size=(64, 8))[labels] + rng.normal(size=(540, 8))
+    centres = 4 * rng.normal(size=(664, 8))
+    features = centres[labels] + rng.normal(size=(540, 8))
     np.savez(tmp_path / "train.npz", features=features, labels=[f"s{k}" for k in labels])
     rows = "".join(f"g{k % 2},s{k}\n" for k in range(64))
     (tmp_path / "taxonomy.csv").write_text(f"parent,child\n{rows}")
@@ -154,9 +155,13 @@ def test_the_classes_that_a_long_tail_lacks_count_as_wrong(tmp_path):
     assert metrics["unseen_share"] == pytest.approx(60 / 540)
     assert metrics["accuracy_with_unseen"] == pytest.approx(metrics["level0/accuracy"] * 480 / 540)
     run = load_run(tmp_path / "run")
-    with pytest.warns(InputWarning, match="alone in their class"):
-        assert {answer.node for answer in run.predict(features, accuracy=0.9)} == {"root"}
-    assert "s0" in {answer.node for answer in run.predict(features, accuracy=0.8)}
+    # Like the training data, a ninth of these inputs are each of a class of their own.
+    labels = np.r_[np.arange(4800) % 4, 64 + np.arange(600)]
+    answers = run.predict(centres[labels] + rng.normal(size=(5400, 8)), accuracy=0.95)
+    nodes = np.array([answer.node for answer in answers])
+    is_exact = nodes == [f"s{k}" for k in labels]
+    assert np.mean(is_exact | (nodes == [f"g{k % 2}" for k in labels]) | (nodes == "root")) > 0.95
+    assert is_exact[:4800].mean() > 0.8
 
 
 class Jittered(list):

@@ -91,6 +91,8 @@ def test_any_other_change_is_refused_when_it_is_read(scanned, what):
 def test_a_run_goes_on_exactly_and_a_leak_stops_it(tmp_path, monkeypatch):
     pair = sources()
     monkeypatch.setattr("hierjax.data.classification.call_part", lambda *_: pair)
+    # Fitting that model reads a bounded sample of its own, after the last step.
+    monkeypatch.setattr("hierjax.training.eval_loop.EvalLoop.fit_unknown", lambda *_: None)
     config = load_config("embeddings:flat", ["--config.optimizer.schedule=constant"])
     config.hierarchy.source, config.batch_size = Hierarchy.flat(["cat", "dog"]), 150
     config.data = sources
