@@ -1,17 +1,17 @@
 """Encodes a table's columns as a network's inputs. The fitted state is saved without pickle."""
 
+import collections
 import dataclasses
 import functools
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_array, validate_data
 
@@ -252,9 +252,10 @@ class Encoding:
         for index in self._columns_of_kind("category", "text"):
             cells = as_cells(table[:, index])
             if self.kinds[index] == "category":
-                values, counts = np.unique(as_categories(cells), return_counts=True)
-                # A value that comes once, such as an id, could only be memorised.
-                self.words.append(values[counts > (len(values) > _WIDE // 8)].tolist())
+                counts = collections.Counter(as_categories(cells))
+                # Among many values, one that comes once, such as an id, could only be memorised.
+                least = 2 if len(counts) > _WIDE // 8 else 1
+                self.words.append(sorted(word for word in counts if counts[word] >= least))
             elif any(re.search(_TOKEN, cell) for cell in cells):
                 fitted = _vectorizer(max_features=_MAX_TERMS).fit(cells)
                 self.words.append(fitted.get_feature_names_out().tolist())
@@ -268,28 +269,25 @@ class Encoding:
         if (numbers := self._numbers(table, self._columns_of_kind("number"), first_row)).size:
             blocks = [Scaling(**self.arrays["scaling"])(self._filled(numbers))]
             blocks.append(np.isnan(numbers[:, self.arrays["flagged"]]).astype(np.float32))
-        for index, encoder in self._encoders.items():
-            cells = as_cells(table[:, index])
-            if self.kinds[index] == "text":
-                blocks.append(_CATEGORY * encoder.transform(cells))
-            else:
-                hot = _CATEGORY * encoder.transform(np.array(as_categories(cells), object)[:, None])
-                blocks.append(hot if is_sparse else hot.toarray())
+        for index, encode in self._encoders.items():
+            block = _CATEGORY * encode(as_cells(table[:, index]))
+            blocks.append(block if is_sparse else block.toarray())
         if is_sparse:
             joined = sparse.hstack(list(map(sparse.csr_array, blocks)), "csr", np.float32)
             return joined / np.float32(_CATEGORY)
         return np.concatenate(blocks, axis=1)
 
     @functools.cached_property
-    def _encoders(self) -> dict[int, Any]:
+    def _encoders(self) -> dict[int, Callable[[list[str]], Any]]:
+        """For each column that has words, a function from its cells to sparse rows."""
         encoders = {}
         for index, words in zip(self._columns_of_kind("category", "text"), self.words, strict=True):
             if words and self.kinds[index] == "text":
-                encoders[index] = _vectorizer(vocabulary=words)
-                encoders[index].idf_ = self.arrays[f"idf{index}"]
+                vectorizer = _vectorizer(vocabulary=words)
+                vectorizer.idf_ = self.arrays[f"idf{index}"]
+                encoders[index] = vectorizer.transform
             elif words:
-                encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore")
-                encoders[index] = encoder.fit(np.array(words, object)[:, None])
+                encoders[index] = functools.partial(_one_hot, {x: i for i, x in enumerate(words)})
         return encoders
 
     def _columns_of_kind(self, *kinds: str) -> list[int]:
@@ -342,6 +340,14 @@ class Encoding:
 
     def _where(self, index: int, first_row: int, row: int) -> str:
         return f"X, row {first_row + row}, column {self._name(index)!r}"
+
+
+def _one_hot(column_of: Mapping[str, int], cells: list[str]) -> sparse.csr_array:
+    """A category that training did not keep gives a row of zeros."""
+    columns = np.array([column_of.get(cell, -1) for cell in as_categories(cells)])
+    known, starts = columns[columns >= 0], np.append(0, np.cumsum(columns >= 0))
+    entries = np.ones(len(known), np.float32), known, starts
+    return sparse.csr_array(entries, (len(cells), len(column_of)))
 
 
 def _vectorizer(**options: Any) -> TfidfVectorizer:

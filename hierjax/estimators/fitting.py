@@ -134,10 +134,9 @@ class Fitter:
 
         sizes = [network.layer_sizes(job.layers) for job in jobs]
         outputs = max(size[-1] for size in sizes)
-        layers = jax.tree.map(stack, *(network.pad_layers(job.layers, outputs) for job in jobs))
-        zeros = jax.tree.map(np.zeros_like, layers)
-        moments = optax.ScaleByAdamState(np.zeros(slots, np.int32), zeros, zeros)
-        state = devices.shard((layers, moments))
+        state = _initial_state(
+            jax.tree.map(stack, *(network.pad_layers(job.layers, outputs) for job in jobs)), slots
+        )
 
         is_watched = any(job.watch for job in jobs)
         steps = _on_devices(optimization.loss, is_watched)
@@ -153,7 +152,7 @@ class Fitter:
                 if job.watch is not None:
                     job.watch(unstack(probs)[index, :, : sizes[index][-1]])
 
-        layers = jax.tree.map(unstack, state[0])
+        layers, state = jax.tree.map(unstack, state[0]), None  # The moments make room for a copy.
         return [
             network.crop_layers([(kernel[index], bias[index]) for kernel, bias in layers], size)
             for index, size in enumerate(sizes)
@@ -195,6 +194,13 @@ class Fitter:
             entries.append(np.full((steps, max(self._entries, 1)), spare, dtype))
             entries[-1][step, offset] = values
         return segment._replace(rows=tuple(entries))
+
+
+def _initial_state(layers: Layers, slots: int) -> Any:
+    """Stacked layers and their moments, on the devices. The host keeps no copy."""
+    layers = jax.block_until_ready(devices.shard(layers))
+    zeros = jax.tree.map(lambda array: np.zeros((slots, *array.shape[2:]), array.dtype), layers)
+    return layers, devices.shard(optax.ScaleByAdamState(np.zeros(slots, np.int32), zeros, zeros))
 
 
 def training_steps(

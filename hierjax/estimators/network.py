@@ -6,6 +6,7 @@ changes no result: spare inputs are 0, and spare classes have a bias that no sof
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from scipy import sparse, special
 Layers = list[tuple[Any, Any]]  # A kernel and a bias for each layer.
 
 _TILE_ROWS, _TILES = 256, 16  # Of a call that predicts.
+_PARTS = 32
 _SPARE_BIAS = -1e9
 _LOG_FLOOR = -60.0  # Keeps products of probabilities above float32's underflow.
 
 
 class SparseRows(NamedTuple):
-    """A batch of `size` rows as its entries, in row order. Spare entries have the value 0."""
+    """A batch of `size` rows as its entries. Spare entries have the value 0."""
 
     rows: Any
     columns: Any
@@ -30,8 +32,28 @@ class SparseRows(NamedTuple):
     size: int
 
     def __matmul__(self, kernel: jax.Array) -> jax.Array:
-        products = self.values[:, None] * kernel[self.columns]
-        return jax.ops.segment_sum(products, self.rows, self.size, indices_are_sorted=True)
+        return _product(kernel, self.rows, self.columns, self.values, self.size, len(kernel))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
+def _product(dense: Any, rows: Any, columns: Any, values: Any, height: int, width: int) -> Any:
+    """A sparse [height, width] matrix times `dense`, in parts that each take little memory."""
+
+    def add(total: jax.Array, part: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        rows, columns, values = part
+        return total.at[rows].add(values[:, None] * dense[columns]), None
+
+    count = math.gcd(len(rows), _PARTS)
+    parts = tuple(entries.reshape(count, -1) for entries in (rows, columns, values))
+    return jax.lax.scan(add, jnp.zeros((height, dense.shape[1]), dense.dtype), parts)[0]
+
+
+def _transposed_product(height: int, width: int, entries: Any, cotangent: Any) -> tuple[Any, ...]:
+    rows, columns, values = entries
+    return _product(cotangent, columns, rows, values, width, height), None, None, None
+
+
+_product.defvjp(lambda *args: (_product(*args), args[1:4]), _transposed_product)
 
 
 def forward(layers: Layers, inputs: Any, kept: jax.Array | None = None) -> jax.Array:

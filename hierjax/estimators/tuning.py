@@ -1,6 +1,8 @@
 """Trains the networks of a `HierarchicalClassifier`, with hyperparameters that suit the data."""
 
 import dataclasses
+import functools
+import itertools
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +13,7 @@ from scipy import sparse
 
 from hierjax.errors import InputError
 from hierjax.estimators import network
+from hierjax.estimators.discriminant import discriminant
 from hierjax.estimators.fitting import (
     Fitter,
     Job,
@@ -21,7 +24,7 @@ from hierjax.estimators.fitting import (
     typical_gap,
 )
 from hierjax.estimators.network import Layers
-from hierjax.estimators.objectives import Objective
+from hierjax.estimators.objectives import Objective, OneLabel
 from hierjax.settings.estimators import ClassifierParameters
 
 _HIDDEN, _WIDE, _MOSTLY_ZERO = (256, 256), 128, 0.25
@@ -31,6 +34,9 @@ _SPARSE_STEPS, _SPARSE_EPOCHS = 100, 6
 _TRIAL_SHARE = 0.4  # Of the steps.
 _MIN_TRIAL_ROWS, _MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS = 100, 4000, 2**23
 _FEW_ROWS, _MEMBERS = 5000, 3  # With few rows, the mean of several networks is better and cheap.
+_ROWS_PER_COLUMN = 5  # A discriminant needs this many to estimate the covariance.
+_MAX_WEIGHTS = 250_000_000  # Training takes about 16 bytes for each.
+_WARM_SAVING = 10  # From there, training takes this many times fewer steps.
 
 # Each grid runs from weak to strong regularisation, and the search starts in its middle.
 _PENALTIES = (0.002, 0.015, 0.1, 0.5, 2.5)
@@ -53,11 +59,21 @@ def train_networks(
     """
     count, (_, width) = len(examples.labels), examples.features.shape
     is_sparse, hidden = sparse.issparse(examples.features), parameters.hidden_layer_sizes
-    shapes = [() if is_sparse else _HIDDEN] if hidden is None else [tuple(hidden)]
-    if hidden is None and not is_sparse and width >= _WIDE:
-        shapes.insert(0, ())  # On embeddings, a linear model is often the better one.
+    shape = (() if is_sparse else _HIDDEN) if hidden is None else tuple(hidden)
     split = _trial_split(examples, loss, seed)
-    models = [_Model(examples, bias, loss, parameters, seed, shape, split) for shape in shapes]
+    model_of = functools.partial(_Model, examples, bias, loss, parameters, seed, split=split)
+    models = [model_of(shape)]
+    if hidden is None and not is_sparse and width >= _WIDE:
+        # On embeddings, a linear model is often the better one.
+        is_warm = count >= max(_FEW_ROWS, _ROWS_PER_COLUMN * width)
+        is_warm &= isinstance(loss, OneLabel) and not loss.is_coarse
+        models.insert(0, model_of((), is_warm=is_warm and not _are_counts(examples.features)))
+    if split and models[0].is_warm:
+        # The network's trials take most of the time, so its first shows whether more can pay.
+        linear, deep = models
+        risks, first = linear.trial(linear.best).risks, deep.trial(_middle(deep.grids)).risks
+        if not _is_lower(first, risks, errors=2):
+            deep.best = _middle(deep.grids)
     if split and models[1:]:  # Their mean, unless one alone is better.
         probs = [model.trial(model.best).probs for model in models]
         of_mean = models[0].risks(np.mean(probs, axis=0))
@@ -110,7 +126,7 @@ def _trial_split(
 
 class _Trial(NamedTuple):
     risks: np.ndarray  # Each held-out row's share of the risk.
-    probs: np.ndarray  # Of those rows.
+    probs: Any  # Of those rows, if the model may be averaged with another.
     scale: float  # Of the logits, at which the risk is least.
 
 
@@ -125,9 +141,11 @@ class _Model:
     seed: int
     hidden: tuple[int, ...]
     split: tuple[np.ndarray, np.ndarray] | None
+    is_warm: bool = False  # Whether it is linear and starts from a discriminant, not from zero.
 
     def __post_init__(self) -> None:
         features, rng = self.examples.features, np.random.default_rng([self.seed, 1])
+        _check_size([features.shape[1], *self.hidden, len(self.bias)])
         self.length = 1.0  # What the rows were divided by.
         is_automatic = (
             self.parameters.weight_decay is None and self.parameters.learning_rate is None
@@ -136,10 +154,16 @@ class _Model:
             self.length = float(np.linalg.norm(features) / len(features) ** 0.5)
             features = sparse.csr_array(features / self.length)
             self.examples = self.examples._replace(features=features)
-        self.optimization = _optimization(self.parameters, features, self.hidden, self.loss)
+        self.optimization = _optimization(
+            self.parameters, features, self.hidden, self.loss, self.is_warm
+        )
         self.fitter = Fitter(features, rng, dropout_units=sum(self.hidden))
         self.trials: dict[Regularisation, _Trial] = {}
-        self.best = _search(_grids(features, self.hidden, self.parameters, rng), self._is_better)
+        self.grids = _grids(features, self.hidden, self.parameters, rng, self.is_warm)
+
+    @functools.cached_property
+    def best(self) -> Regularisation:
+        return _search(self.grids, self._is_better)
 
     def train(
         self, folds: list[np.ndarray], regularisation: Regularisation, share: float, number: int = 0
@@ -147,11 +171,13 @@ class _Model:
         """A new network for each set of rows, after a share of the steps."""
         features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
-        sizes = [features.shape[1], *self.hidden, len(self.bias)]
-        *inner, (kernel, _) = network.initial_layers(sizes, rng)
-        layers = [*inner, (0 * kernel, self.bias.astype(np.float32))]
+        sizes = [features.shape[1], *self.hidden]
+        last = np.zeros((sizes[-1], len(self.bias)), np.float32), self.bias.astype(np.float32)
+        layers = [*network.initial_layers(sizes, rng), last]
         steps = math.ceil(share * self.optimization.steps)
         jobs = [Job(layers, x, labels[x], weights[x], regularisation, rng) for x in folds]
+        for job in jobs if self.is_warm else ():
+            job.layers = discriminant(features[job.rows], job.labels, job.weights, len(self.bias))
         networks = self.fitter.train(jobs, dataclasses.replace(self.optimization, steps=steps))
         if not np.isfinite(network.packed(networks)).all():
             raise InputError("Training diverged. Lower learning_rate.")
@@ -169,10 +195,12 @@ class _Model:
     def trial(self, regularisation: Regularisation) -> _Trial:
         if regularisation not in self.trials:
             assert self.split is not None
-            (layers,) = self.train([self.split[0]], regularisation, _TRIAL_SHARE)
+            share = 1 if self.is_warm else _TRIAL_SHARE
+            (layers,) = self.train([self.split[0]], regularisation, share)
             logits = network.logits_of(layers, self.examples.features[self.split[1]])
             scaled = ((self.loss.probabilities(x * logits), x) for x in self.loss.scales)
-            found = (_Trial(self.risks(probs), probs, scale) for probs, scale in scaled)
+            is_kept = not sparse.issparse(self.examples.features) or bool(self.length != 1)
+            found = (_Trial(self.risks(p), p if is_kept else None, scale) for p, scale in scaled)
             self.trials[regularisation] = min(found, key=lambda trial: trial.risks.sum())
             _log.debug(
                 "%s, %s: held-out risk %.4f",
@@ -195,6 +223,15 @@ class _Model:
         return _is_lower(self.trial(tried).risks, self.trial(best).risks, errors)
 
 
+def _check_size(sizes: list[int]) -> None:
+    if (count := sum(m * n for m, n in itertools.pairwise(sizes))) > _MAX_WEIGHTS:
+        raise InputError(
+            f"A model from {sizes[0]:,} features to {sizes[-1]:,} classes would have {count:,} "
+            f"weights, and the limit is {_MAX_WEIGHTS:,}. Keep fewer features, embed texts with "
+            "encoder=, or give it a narrow hidden layer, as in hidden_layer_sizes=(256,)."
+        )
+
+
 def _are_counts(features: Any) -> bool:
     """Whether dense rows are a bag of words. A linear model learns those best as sparse ones."""
     is_wide = not sparse.issparse(features) and features.shape[1] >= _WIDE
@@ -208,7 +245,11 @@ def _is_lower(risks: np.ndarray, others: np.ndarray, errors: float = 1) -> bool:
 
 
 def _optimization(
-    parameters: ClassifierParameters, features: Any, hidden: Sequence[int], loss: Objective
+    parameters: ClassifierParameters,
+    features: Any,
+    hidden: Sequence[int],
+    loss: Objective,
+    is_warm: bool,
 ) -> Optimization:
     count, width = features.shape
     if sparse.issparse(features):  # A step updates every word's weights, so steps are few.
@@ -217,17 +258,23 @@ def _optimization(
         rate = 0.01 if hidden else 0.4
     else:
         size, steps = 128, max(_LEAST_STEPS, round(_STEPS_PER_ROOT_OF_ROWS * count**0.5))
-        rate = round(0.01 * (128 / max(hidden, default=max(width, 16))) ** 0.5, 4)
+        rate = 0.01 * (128 / max(hidden, default=max(width, 16))) ** 0.5
+        if is_warm:
+            size, steps, rate = 2 * size, max(_LEAST_STEPS, steps // _WARM_SAVING), 0.6 * rate
     return Optimization(
         parameters.steps or steps,
         parameters.batch_size or size,
-        parameters.learning_rate or rate,
+        parameters.learning_rate or round(rate, 4),
         cross_entropy if loss.is_plain else loss,  # That one is compiled once for any classes.
     )
 
 
 def _grids(
-    features: Any, hidden: Sequence[int], parameters: ClassifierParameters, rng: np.random.Generator
+    features: Any,
+    hidden: Sequence[int],
+    parameters: ClassifierParameters,
+    rng: np.random.Generator,
+    is_warm: bool,
 ) -> list[list[dict[str, float]]]:
     """The values to try, with those that the user gave held fixed."""
     if sparse.issparse(features):
@@ -239,8 +286,14 @@ def _grids(
             [{"weight_decay": w, "dropout": d if hidden else 0.0} for w, d in _DECAYS_AND_DROPOUTS],
             [{"noise": round(share * gap, 3)} for share in noises],
         ]
+        if is_warm:  # So few steps hardly overfit, and the choice matters little.
+            grids = [grids[0][:1], grids[1][1:2]]
     given = {k: x for k in Regularisation._fields if (x := getattr(parameters, k)) is not None}
     return [[{k: given.get(k, x) for k, x in point.items()} for point in grid] for grid in grids]
+
+
+def _middle(grids: list[list[dict[str, float]]]) -> Regularisation:
+    return Regularisation(**{k: x for grid in grids for k, x in grid[len(grid) // 2].items()})
 
 
 def _search(
@@ -248,9 +301,7 @@ def _search(
     is_better: Callable[[Regularisation, Regularisation], bool],
 ) -> Regularisation:
     """A coordinate search: moves along each grid in turn, for as long as that is better."""
-    best = Regularisation()
-    for grid in grids:
-        best = best._replace(**grid[len(grid) // 2])
+    best = _middle(grids)
     for grid in grids:
         middle, start = len(grid) // 2, best
         for way in (grid[middle + 1 :], grid[:middle][::-1]):
