@@ -30,6 +30,11 @@ _COLOURS = ("#FFD23F", "#5BC0EB", "#9BE564", "#FF8FA3", "#C9A7EB", "#FFA552", "#
 def with_display_names(answers: Sequence[Answer], hierarchy: Hierarchy) -> list[Answer]:
     """For people to read. Files for programs keep the ids, which are unique."""
     shown = dict(zip(hierarchy.names, hierarchy.display_names, strict=True))
+    if (
+        any(answer.box for answer in answers)
+        and shown[root := hierarchy.names[hierarchy.root]] == "root"
+    ):
+        shown[root] = "some object"
 
     def readable(named: Named) -> Named:
         name = shown.get(named.name, named.name)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.impute import SimpleImputer
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_array, validate_data
 
@@ -243,10 +242,10 @@ class Encoding:
 
     def _fit_columns(self, table: np.ndarray) -> None:
         if (numbers := self._numbers(table, self._columns_of_kind("number"))).size:
-            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
             sample = numbers[:: -(-len(numbers) // _SAMPLE_ROWS)]
             gaps = np.isnan(numbers).mean(axis=0)
-            self.arrays["medians"] = imputer.fit(sample).statistics_
+            with warnings.catch_warnings(action="ignore"):  # An empty column is filled with 0.
+                self.arrays["medians"] = np.nan_to_num(np.nanmedian(sample, axis=0))
             self.arrays["flagged"] = gaps >= _OFTEN_MISSING
             self.arrays["scaling"] = vars(Scaling.fit(self._filled(numbers)))
         for index in self._columns_of_kind("category", "text"):

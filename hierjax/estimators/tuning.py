@@ -171,9 +171,9 @@ class _Model:
         """A new network for each set of rows, after a share of the steps."""
         features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
-        sizes = [features.shape[1], *self.hidden]
-        last = np.zeros((sizes[-1], len(self.bias)), np.float32), self.bias.astype(np.float32)
-        layers = [*network.initial_layers(sizes, rng), last]
+        sizes = [features.shape[1], *self.hidden, len(self.bias)]
+        layers = network.initial_layers(sizes, rng)
+        layers[-1] = np.zeros(sizes[-2:], np.float32), self.bias.astype(np.float32)
         steps = math.ceil(share * self.optimization.steps)
         jobs = [Job(layers, x, labels[x], weights[x], regularisation, rng) for x in folds]
         for job in jobs if self.is_warm else ():

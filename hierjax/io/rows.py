@@ -103,7 +103,9 @@ def _text_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
         start = 1
         try:
             for cells in reader:
-                yield start, [_unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
+                if "'" in "".join(cells):
+                    cells = [_unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
+                yield start, cells
                 start = reader.line_num + 1
         except csv.Error as error:
             raise InputError(
@@ -140,7 +142,7 @@ def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[ob
     """
 
     def guarded(cell: object) -> object:
-        if not isinstance(cell, str):
+        if not isinstance(cell, str) or (cell[:1] not in " =+-@" and cell.isprintable()):
             return cell
         return f"'{printable(cell)}" if _FORMULA.match(cell) else printable(cell)
 
