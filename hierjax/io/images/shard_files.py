@@ -80,7 +80,10 @@ class Shard:
 
     def _parquet_records(self) -> Iterator[Record]:
         with self._parquet() as file:
-            for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            size = sum(group.total_byte_size for group in groups) / (file.metadata.num_rows or 1)
+            rows = int(np.clip(_BUFFER_BYTES / (size or 1), 1, _ROWS_PER_READ))
+            for batch in file.iter_batches(rows, use_threads=False):
                 for row in batch.to_pylist():
                     yield Record({name: _of_cell(cell) for name, cell in row.items()}, {})
 
