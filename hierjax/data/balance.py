@@ -26,7 +26,7 @@ def balance_coarse(labels: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
         if 0 < (finer := totals[below].sum()) < totals[node]:
             totals[node] = half = (finer + totals[node]) / 2
             totals[below] *= half / finer
-    return np.append(totals / counts.clip(1), 1)[labels].astype(np.float32)
+    return np.append(totals / counts.clip(1), [1])[labels].astype(np.float32)
 
 
 def balance_classes(labels: np.ndarray, num_classes: int, weights: np.ndarray) -> np.ndarray:

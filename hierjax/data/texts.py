@@ -83,7 +83,7 @@ class TextSource:
         return {name: {"shape": [], "dtype": "str"} for name in self.columns}
 
     def examples(self, indices: np.ndarray, node_ids: np.ndarray, num_classes: int) -> "Texts":
-        labels = relabel(self.targets[indices], np.append(node_ids, -1))
+        labels = relabel(self.targets[indices], np.append(node_ids, [-1]))
         if self.labels is None:
             multi_hot = np.zeros((len(labels), num_classes + 1), np.float32)
             np.put_along_axis(multi_hot, labels, 1, axis=1)

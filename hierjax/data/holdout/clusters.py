@@ -90,7 +90,7 @@ def cluster_links(
     of_label = label_sizes[links[:, 0]]
     largest = np.minimum(_SHARE_OF_ALL * count, _SHARE_OF_LABEL * of_label)
     largest = np.maximum(largest, _SHARE_IF_STILL * of_label * (heights <= _STILL * radius))
-    is_kept = (heights <= radius) & (heights <= isolation * np.append(heights, np.inf)[parents])
+    is_kept = (heights <= radius) & (heights <= isolation * np.append(heights, [np.inf])[parents])
     is_kept &= sizes <= np.maximum(largest, _SMALL_CLUSTER)
     for link in np.flatnonzero(parents >= 0)[::-1].tolist():
         is_kept[link] |= is_kept[parents[link]]

@@ -70,7 +70,7 @@ class History:
         # A file that is like none before, but has a known name, has been edited.
         is_copy = record.holds_content(pool)
         self._match([NAME], (self.position == NEW) & ~is_copy & (pool[:, NAME] != 0))
-        self.role = np.append(record.roles, NEW)[self.position]
+        self.role = np.append(record.roles, [NEW])[self.position]
 
     def _match(self, columns: list[int], is_open: np.ndarray) -> None:
         """Pairs examples that agree in these columns, one to one and those trained on first."""

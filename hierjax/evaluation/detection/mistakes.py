@@ -40,8 +40,8 @@ def box_outcomes(truth: Annotations, found: ScoredBoxes, hierarchy: Hierarchy) -
     arrays = {
         "images": np.append(truth.images[objects], found.images[extra]),
         "labels": np.append(truth.labels[objects], np.full(len(extra), -1)),
-        "predicted": np.append(found.labels, -1)[detections],
-        "scores": np.append(found.scores, np.nan)[detections].astype(np.float32),
+        "predicted": np.append(found.labels, [-1])[detections],
+        "scores": np.append(found.scores, [np.nan])[detections].astype(np.float32),
         "xywh": np.concatenate([truth.xywh[objects], found.xywh[extra]]).astype(np.float32),
     }
     is_background = np.append(np.zeros(len(objects), bool), nearest[extra] < _NEAR)

@@ -161,7 +161,7 @@ class Scoring:
             return Detected(hierarchy, levels, notes, finished=True)
         probs = (image.raw()[1] for _, image in written.raw)
         scores = kind_of_scores(source.name, probs, self.options.scores)
-        columns = np.append(nodes, -1)[reading.columns]
+        columns = np.append(nodes, [-1])[reading.columns]
         detector = RawDetector(hierarchy, columns, scores, self.cap, **self.options.thresholds)
         evaluator = DetectionEvaluator(truth, nodes, hierarchy, self.cap, scores=scores)
         images = [(found.images[row], x) for row, x in written.raw if found.images[row] >= 0]

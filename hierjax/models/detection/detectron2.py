@@ -191,7 +191,7 @@ def _class_layers(weights: Weights, config: DetectorSettings, classes: Sequence[
     if is_retinanet:
         starts = {"logits.conv.kernel": 0.0, "logits.conv.bias": PRIOR_LOGIT}
         return {name: select(weights[name], rows, anchors, 1, x) for name, x in starts.items()}
-    layers = {"logits": (np.append(rows, len(coco)), 1), "deltas": (rows, 4)}  # Background last.
+    layers = {"logits": (np.append(rows, [len(coco)]), 1), "deltas": (rows, 4)}  # Background last.
     return {
         f"{layer}.{array}": select(weights[f"{layer}.{array}"], kept, 1, inner, 0.0)
         for layer, (kept, inner) in layers.items()

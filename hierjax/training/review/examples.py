@@ -92,7 +92,7 @@ def _of_network(
     parts, inputs, labels, groups = [], [], [], []
     for split, source, indices, group_of in sides:
         node_ids = _nodes(source.classes, hierarchy)
-        nodes = np.append(node_ids, -1)[source.labels[indices]]
+        nodes = np.append(node_ids, [-1])[source.labels[indices]]
         kept = _known(nodes)
         parts.append(source.examples(indices[kept], node_ids, hierarchy.num_classes))
         inputs += _places(source, indices[kept], split)
