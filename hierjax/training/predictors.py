@@ -5,7 +5,7 @@ import copy
 import functools
 import logging
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -246,13 +246,15 @@ class EstimatorPredictor:
     def probabilities(self, inputs: NewInputs) -> Iterator[Outputs]:
         self.check_backbone()
         data = self.task.data
+        batches: Iterable[tuple[Sequence[str], np.ndarray]]
         if data.extractor is None:
             batches = inputs.row_batches(data.trained_layout, data.spelling, self._batch_rows)
         else:
             crops = in_batches(inputs.crops(data.image_settings))
             batches = ((names, data.extractor(images)[: len(names)]) for names, images in crops)
         for names, features in batches:
-            yield names, *self.model.probabilities_and_embeddings(features)
+            probs, embeddings = self.model.probabilities_and_embeddings(features)
+            yield names, probs, embeddings
 
     @property
     def _batch_rows(self) -> int:

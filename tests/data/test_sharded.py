@@ -51,6 +51,16 @@ def test_images_equal_those_in_folders(photos, tmp_path, write, eval_split):
     assert_same_examples(*(opened(x, eval_split=eval_split) for x in (shards, photos)))
 
 
+def test_runs_and_hidden_files_among_the_shards_are_not_data(photos, tmp_path):
+    as_shards(photos, tmp_path, write_parquet)
+    run, scores = ("run.json", "examples.npz"), ("metrics.json", "evaluation/arrays.npz")
+    names = [*(f"runs/pets/{x}" for x in run), *(f"scores/{x}" for x in scores)]
+    for name in (*names, ".cache/a.npz", "._a.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert_same_examples(opened(tmp_path), opened(photos))
+
+
 @every_format
 def test_embeddings_equal_those_in_an_array(tmp_path, write):
     rng = np.random.default_rng(0)

@@ -15,7 +15,7 @@ from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.cells import column_key
 from hierjax.io.class_lists import read_names
 from hierjax.io.images.candidates import LABEL_HEADINGS
-from hierjax.io.images.image_files import is_image
+from hierjax.io.images.image_files import is_hidden, is_image
 from hierjax.io.images.shard_files import FORMATS, Shard, find_shards, format_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import Spec, option
@@ -43,8 +43,12 @@ def is_sharded(config: ImageDataSettings) -> bool:
         return False
     if config.format or is_remote(path):
         return config.format in ("", *FORMATS)
-    for _, _, files in os.walk(path, followlinks=True):
-        if any(is_image(name) or name.endswith(".npz") for name in files):
+    for _, folders, files in os.walk(path, followlinks=True):
+        # A run or an evaluation that was written among the data has arrays of its own.
+        is_output = "run.json" in files or "metrics.json" in files
+        folders[:] = [name for name in folders if not (is_output or is_hidden(name))]
+        names = (name for name in files if not (is_output or is_hidden(name)))
+        if any(is_image(name) or name.endswith(".npz") for name in names):
             return False
     shards = find_shards(path)  # A Parquet file may also be a list of image files.
     return any(

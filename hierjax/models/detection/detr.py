@@ -219,7 +219,7 @@ def _pretrained_outputs(spec: DetrSpec, classes: Sequence[str]) -> np.ndarray:
     known = {loose(name): index for index, name in enumerate(spec.classes)}
     kept = np.array([known.get(loose(name), -1) for name in classes])
     others = np.setdiff1d(np.arange(len(spec.classes) + 1), kept)
-    return np.append(kept, [others if (kept >= 0).any() else -1])
+    return np.append(kept, others if (kept >= 0).any() else [-1])
 
 
 def _as_tokens(
