@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import tqdm
 
 from hierjax.errors import InputError
 from hierjax.io.documents import read_json
+from hierjax.io.progress import HiddenBar
 
 WEIGHTS = "model.safetensors"
 
@@ -109,13 +109,6 @@ def join_attention(tensors: dict[str, np.ndarray]) -> None:
         tensors[query.replace("query", "qkv")] = np.concatenate(parts, -1)
 
 
-class _HiddenBar(tqdm.tqdm):
-    """The hub would draw a bar at every start, even for a few small files that are cached."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"disable": True})
-
-
 def _alternatives(name: str) -> tuple[str, ...]:
     return (WEIGHTS, _INDEX) if name == WEIGHTS else (name,)
 
@@ -131,7 +124,7 @@ def _download(source: str, wanted: str | tuple[str, ...]) -> str:
     try:
         if not isinstance(wanted, str):
             return huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=list(wanted), tqdm_class=_HiddenBar
+                repository, revision=revision, allow_patterns=list(wanted), tqdm_class=HiddenBar
             )
         *others, last = _alternatives(wanted)
         for name in others:

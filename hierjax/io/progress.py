@@ -2,12 +2,17 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tqdm
+
+# In a notebook without widgets, the first import warns before it falls back to a text bar.
+with warnings.catch_warnings(action="ignore", category=tqdm.TqdmWarning):
+    from tqdm import auto
 
 _SECONDS_BETWEEN_LINES = 10
 _FILES_PER_TASK = 64
@@ -28,6 +33,13 @@ class _Lines(tqdm.tqdm):
         self.disable = True
 
 
+class HiddenBar(tqdm.tqdm):
+    """For the model hub, which would draw a bar even for a few small files that are cached."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})
+
+
 def progress(
     description: str, total: int, unit: str, *, is_aside: bool = False, **options: Any
 ) -> tqdm.tqdm:
@@ -35,8 +47,6 @@ def progress(
 
     The bar of one that `is_aside` appears only after a second, and goes when it is done.
     """
-    from tqdm import auto  # In a notebook without widgets, importing it prints a warning.
-
     options |= {"desc": description, "total": total, "unit": unit}
     options |= {"leave": False, "delay": 1} if is_aside else {}
     if sys.stderr.isatty() or auto.notebook_tqdm is not tqdm.tqdm:

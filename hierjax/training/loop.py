@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hierjax import devices
 from hierjax.config.common import GradientConfig
