@@ -110,7 +110,7 @@ def clinc150(args: argparse.Namespace) -> Data:
         return Split(features, np.array(table.column(int(name != "out_of_scope"))))
 
     taxonomy = hj.load_hierarchy(args.data / "clinc150/domains.json", classes="sorted")
-    return Data(taxonomy, *map(split, ("train", "val", "test")), split("out_of_scope")[0][200:])
+    return Data(taxonomy, *map(split, ("train", "val", "test")), split("out_of_scope")[0])
 
 
 def sequences(args: argparse.Namespace) -> Data:

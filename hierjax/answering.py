@@ -23,7 +23,7 @@ from hierjax.kernels.node_sets import possible_sets
 from hierjax.kernels.reductions import best_of_each_size
 from hierjax.kernels.rowwise import map_rows
 from hierjax.outcomes import node_holds
-from hierjax.unknown import AnyModel, calibration_examples, unknown_probabilities
+from hierjax.unknown import AnyModel, GivenUnknown, calibration_examples, unknown_probabilities
 from hierjax.unknown.model import checked_inputs
 
 DEFAULT_THRESHOLD = 0.5
@@ -380,9 +380,9 @@ def _calibrate(
         )
         of_examples = np.asarray(balanced, np.float64)
     safe, weights, rows = _scored(rule, held_out)
-    # A model of unknown classes adds examples of them. Without one, they all count as wrong.
-    wrong = held_out.unseen if options.unseen is None else options.unseen
-    wrong = wrong if rule.unknown is None else 0.0
+    # The hidden classes are a sample of classes. The next may be harder, so it counts as wrong.
+    unseen, hidden = _unseen_and_hidden(rule, options, held_out)
+    wrong = unseen / (hidden + 1)
     share = accuracy / (1 - wrong or 1e-9)
     spare = of_examples.max() * count / groups  # A new group, which counts as wrong.
     if options.balanced:
@@ -399,12 +399,24 @@ def _calibrate(
             "classes have too few held-out examples. Hold out more, or ask for a lower accuracy."
         )
     elif threshold == 1:
-        warn(calibration.why_only_the_root(groups, accuracy, wrong))
+        warn(calibration.why_only_the_root(groups, accuracy, wrong, hidden))
     _log.info(
         "To be right %g%% of the time, the threshold is %.9g, by %s held-out examples.",
         *(100 * accuracy, threshold, f"{count:,}"),
     )
     return threshold
+
+
+def _unseen_and_hidden(
+    rule: AnswerRule, options: AnswerOptions, held_out: HeldOut
+) -> tuple[float, int]:
+    """The share of inputs from unseen classes, and how many classes are hidden to simulate them."""
+    if rule.unknown is None:
+        return held_out.unseen if options.unseen is None else options.unseen, 0
+    if isinstance(rule.unknown, GivenUnknown):  # Its calibration examples already hold that share.
+        return 0.0, 0
+    hidden = np.intersect1d(held_out.labels, np.flatnonzero(rule.unknown.counts))
+    return float(rule.unknown.unseen if rule.unseen is None else rule.unseen), len(hidden)
 
 
 def _scored(rule: AnswerRule, held_out: HeldOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

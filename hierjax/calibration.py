@@ -212,8 +212,11 @@ def examples_needed(accuracy: float) -> int:
     return max(math.ceil((accuracy - _ROUNDING) / (1 - accuracy)), 1)
 
 
-def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
-    """Explains a threshold of 1 from `count` independent examples, and how to lower it."""
+def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0, hidden: int = 0) -> str:
+    """Explains a threshold of 1 from `count` independent examples, and how to lower it.
+
+    A share `unseen` of the inputs counts as wrong, after `hidden` classes stood in for new ones.
+    """
     share, needed = f"{100 * accuracy:g}%", examples_needed(accuracy)
     if count < needed:
         return (
@@ -222,6 +225,11 @@ def why_only_the_root(count: int, accuracy: float, unseen: float = 0.0) -> str:
             "is safe."
         )
     if conformal_rank(count, accuracy / (1 - unseen or 1e-9)) > count:
+        if hidden:
+            return (
+                f"Only the root is safe at {share}: {hidden:,} classes are too few to show how "
+                "hard a new class can be. Ask for a lower accuracy or a smaller unseen share."
+            )
         return (
             f"Only the root is safe at {share}: {unseen:.1%} of the examples are alone in their "
             "class, so about as many new inputs will be of classes that training lacks. Ask for "

@@ -16,7 +16,11 @@ assert len(hedged) == 8
 assert 0.92 < right < 0.98
 assert estimator_accuracy > 0.75
 assert hcoc_accuracy > 0.75
-assert Counter(answers[is_sneaker].tolist()).most_common(1)[0][0] not in class_names
+groups_given = {
+    name: sum(n for node, n in counts.items() if node not in class_names) / counts.total()
+    for name, counts in answers_for.items()
+}
+assert groups_given["Pullover"] > 0.5 > groups_given["Sneaker"]
 assert "person" in [found.node for found in objects]
 """
 

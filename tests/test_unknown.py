@@ -1,5 +1,6 @@
 """Unknown classes: the hierarchy with them, their probabilities, and the promise that they keep."""
 
+import contextlib
 import functools
 
 import jax
@@ -158,3 +159,17 @@ def test_bad_arguments_are_refused():
         unknown_probabilities(None, PROBS, NEW, WHOLE)
     with pytest.raises(hj.InputError, match="unseen"):
         unknown_probabilities(fitted(), PROBS, NEW, WHOLE, 1.5)
+
+
+@pytest.mark.parametrize(("count", "is_promised"), [(2, False), (3, False), (8, True)])
+def test_a_few_known_classes_cannot_vouch_for_the_next_one(count, is_promised):
+    # The next class is the hardest with a chance of 1 / (count + 1), and 0.2 / 4 is already 5%.
+    hierarchy = hj.load_hierarchy(WHOLE, classes=NAMES[:count].tolist())
+    labels = np.arange(400) % count
+    X, held_X = (draw_examples(labels, seed=seed, noise=0.1) for seed in (0, 1))
+    held_out = HeldOut(np.eye(count)[labels], labels, None, held_X)
+    options, model = AnswerOptions(accuracy=0.95, unseen=0.2), fit_unknown(X, labels, hierarchy)
+    refusal = pytest.warns(hj.InputWarning, match=f"{count} classes are too few")
+    with contextlib.nullcontext() if is_promised else refusal:
+        rule = AnswerRule.calibrated(hierarchy, options, held_out, unknown=model)
+    assert (rule.threshold < 1) == is_promised

@@ -46,7 +46,9 @@ def assert_scored_apart(results):
 
 def test_a_run_that_withholds_classes(data, tmp_path):
     results = train(tiny_head(data, steps=30, **WITHHOLD), tmp_path / "run", report=False)
-    assert_scored_apart(results)
+    # With 19 classes, calibration sets 0.24 / 20 of the inputs aside, so this asks 95% of the rest.
+    assert_scored_apart(rest := load_run(tmp_path / "run").evaluate(accuracy=0.95 * 0.988))
+    assert results.metrics["open_world/wrong"] < rest.metrics["open_world/wrong"]
     (data / "taxonomy.csv").unlink()
     assert load_run(tmp_path / "run").evaluate().metrics == pytest.approx(
         results.metrics, nan_ok=True
