@@ -8,6 +8,7 @@ import math
 import os
 import pathlib
 import re
+import time
 import uuid
 import zipfile
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from hierjax.io import cache_directory
 LIMIT_VARIABLE = "HIERJAX_CACHE_GB"
 
 _DEFAULT_GIGABYTES = 50
+_SECONDS_UNTIL_ABANDONED = 3600
 _KINDS = ("features", "groups", "identities", "shards", "sketches")
 _OWN_FILE = re.compile(r"[0-9a-f]{16,}\.(bin|npy|npz|tmp)")  # Nothing else is ever deleted.
 
@@ -87,7 +89,9 @@ def _shrink(limit: float, keep: pathlib.Path) -> None:
             if _OWN_FILE.fullmatch(path.name):
                 with contextlib.suppress(OSError):  # Another process has deleted it.
                     status = path.stat()
-                    files.append((status.st_mtime_ns, status.st_size, path))
+                    is_recent = time.time() - status.st_mtime < _SECONDS_UNTIL_ABANDONED
+                    if not (path.suffix == ".tmp" and is_recent):  # It is still being written.
+                        files.append((status.st_mtime_ns, status.st_size, path))
     excess = sum(size for _, size, _ in files) - limit
     for _, size, path in sorted(files):
         if excess > 0 and path != keep:
