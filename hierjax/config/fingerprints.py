@@ -84,7 +84,7 @@ def _members(value: Any) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, value.co_consts
+        return value.co_names, *_instructions(value)
     if isinstance(value, property):
         return [value.fget]
     if inspect.isclass(value):
@@ -114,6 +114,7 @@ def _of_class(kind: type) -> list[Any]:
     members = {
         name: x
         for name, x in vars(kind).items()
+        if name != "__annotate_func__"  # It refers to the class's line number and field defaults.
         if (inspect.isfunction(x) and inspect.unwrap(x).__code__.co_filename != "<string>")
         or not (name.startswith(("__", "_abc", "_pytree", "_object")) or name in fields)
     }
@@ -128,11 +129,20 @@ def _of_function(function: Any) -> list[Any]:
     used = [function.__globals__.get(name) for name in names]
     for module in [x for x in used if inspect.ismodule(x) and not _is_library(x.__name__)]:
         used += [vars(module).get(name) for name in names]
-    constants = [x for x in code.co_consts if x is not None and x != function.__doc__]
     if {"environ", "getenv"}.intersection(names):
-        used += [os.environ.get(x) for x in constants if isinstance(x, str) and x.isidentifier()]
+        texts = [x for _, x in _instructions(code) if isinstance(x, str)]
+        used += [os.environ.get(x) for x in texts if x.isidentifier()]
     used += _imported_by(code)
-    return [code.co_code, code.co_names, constants, *_bound_values(function), *used]
+    return [code.co_names, *_instructions(code), *_bound_values(function), *used]
+
+
+def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
+    """Each operation and its operand. A constant is given by value: docstrings move its index."""
+    steps = list(dis.get_instructions(code))
+    for step, following in zip(steps, [*steps[1:], steps[-1]], strict=True):
+        if (following.opname, following.argval) != ("STORE_NAME", "__firstlineno__"):
+            is_constant = step.opcode in dis.hasconst
+            yield step.opname, code.co_consts[step.arg or 0] if is_constant else step.arg
 
 
 def _imported_by(code: types.CodeType) -> Iterator[str]:

@@ -43,6 +43,10 @@ EDITS = {
     "a dataclass": "@dataclasses.dataclass\nclass P:\n  w: int\nS = P(X)\nloss = lambda *a: S.w",
     "a class's list": "class L:\n  W = [X]\n  def __call__(s, *a): return s.W\nloss = L()",
     "an object's list": "class L:\n  def __call__(s, *a): return s.w\nloss = L()\nloss.w = [X]",
+    "an annotated class": "class L:\n  w: int = X\n  def __call__(s, *a): return s.w\nloss = L()",
+    "a local class": "def loss(*a):\n  class P:\n    w = X\n  return P.w",
+    "a constant": "def loss(z, y, h): return jnp.sum(z, axis=None) * X.5",
+    "an inner constant": "def loss(*a):\n  def f(z): return jnp.sum(z, axis=X)\n  return f",
     "a schedule": "S = optax.linear_schedule(X, 0, 9)\ndef loss(z, y, h): return S(0)",
     "an imported list": "neighbour.W[0] = X\ndef loss(z, y, h): return neighbour.W",
     "imported code": "neighbour.W[0] = X\nfrom neighbour import f\ndef loss(z, y, h): return f()",
@@ -54,7 +58,8 @@ EDITS = {
 @pytest.mark.parametrize("kind", EDITS)
 def test_an_edited_value_changes_a_parts_digest_and_a_comment_does_not(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    monkeypatch.delitem(sys.modules, "neighbour", raising=False)
+    monkeypatch.setitem(sys.modules, "neighbour", None)  # So that the import is undone afterwards.
+    del sys.modules["neighbour"]
     monkeypatch.setenv("OWN_RATE", "")
     (tmp_path / "neighbour.py").write_text("W = [0]\ndef f(): return W\n")
 
@@ -64,6 +69,16 @@ def test_an_edited_value_changes_a_parts_digest_and_a_comment_does_not(kind, tmp
         return fingerprints(load_config(tmp_path / "mine.py"))["loss"]["digest"]
 
     assert digest("3") == digest("3", "# A comment.\n\n") != digest("4")
+
+
+def test_a_docstring_does_not_change_a_parts_digest(tmp_path):
+    def digest(docstring):
+        definitions = f"def loss(z, y, h):\n  {docstring}\n  return z[:, None] * 2.5"
+        source = CONFIG.replace("import neighbour", "").format(definitions=definitions)
+        (tmp_path / "mine.py").write_text(source)
+        return fingerprints(load_config(tmp_path / "mine.py"))["loss"]["digest"]
+
+    assert digest("") == digest("'A docstring.'") == digest("'Another, longer one.'")
 
 
 @pytest.fixture(scope="module")
