@@ -16,7 +16,7 @@ from typing import Any
 from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.fingerprints import fingerprints
-from hierjax.config.parsing import load_config, override
+from hierjax.config.parsing import load_config, override, split_variant
 from hierjax.data.classification import TestSource
 from hierjax.errors import InputError, suggest
 from hierjax.evaluation.registry import FREQUENCY_BANDS, KINDS, Metric, built_in_metrics
@@ -188,8 +188,9 @@ def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> RunConf
         config = copy_config(experiment(variant))
         override(config, flags)
         return config
-    name = os.fspath(experiment)
-    return load_config(f"{name}{',' if ':' in name else ':'}{variant}" if variant else name, flags)
+    file, given = split_variant(experiment)
+    variants = ",".join(filter(None, [given, variant]))
+    return load_config(f"{file}:{variants}" if variants else file, flags)
 
 
 def _check_metrics(runs: Sequence[_Run], columns: Sequence[str], choose_by: str) -> None:

@@ -3,6 +3,7 @@ import dataclasses
 import io
 import json
 import math
+import ntpath
 import shutil
 import weakref
 
@@ -253,3 +254,22 @@ def test_a_sweep_lets_go_of_each_runs_data(vectors, tmp_path, monkeypatch):
     monkeypatch.setattr(classification, "open_sources", noted)
     sweep("embeddings", tmp_path, seeds=2, overrides=tiny_flags(vectors))
     assert alive == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("config", "variant", "expected"),
+    [
+        (r"C:\mine.py", "a+b", r"C:\mine.py:a,b"),
+        (r"C:\mine.py:flat", "a", r"C:\mine.py:flat,a"),
+        (r"C:\mine.py", "", r"C:\mine.py"),
+    ],
+)
+def test_a_variant_is_added_to_a_windows_path(config, variant, expected, tmp_path, monkeypatch):
+    def refuse(name):
+        raise InputError(name)
+
+    monkeypatch.setattr("os.path.splitdrive", ntpath.splitdrive)
+    monkeypatch.setattr("hierjax.config.parsing.find_config", refuse)
+    with pytest.raises(InputError) as refusal:
+        sweep(config, tmp_path, variants=[variant])
+    assert str(refusal.value) == expected
