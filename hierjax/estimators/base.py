@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import itertools
 import math
-import numbers
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -23,6 +22,7 @@ from hierjax.estimators.column_encoder import Encoding, checked_table, kinds_of_
 from hierjax.estimators.embeddings import embeddings_of, fit_on_rows
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import distinct_labels
+from hierjax.estimators.stored import restored_parameters, stored_labels, stored_parameters
 from hierjax.hierarchy import Hierarchy
 from hierjax.hierarchy.label_index import Label
 from hierjax.io import PathLike, as_path, write_json
@@ -393,8 +393,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         calibrated, held_out = self._calibration.stored() if self._calibration else ({}, {})
         document = {
             **self._FORMAT.header,
-            "parameters": _stored_parameters(self.get_params(deep=False)),
-            "classes": _stored_labels(self.classes_),
+            "parameters": stored_parameters(self.get_params(deep=False)),
+            "classes": stored_labels(self.classes_),
             "label_type": self.classes_.dtype.str,
             "columns": getattr(self, "feature_names_in_", None),
             "encoding": {name: getattr(self._encoding, name) for name in _STORED_ENCODING},
@@ -423,7 +423,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
         hierarchy = load_hierarchy(folder / "hierarchy.json")
         classes = np.array(document["classes"], document["label_type"])
 
-        model = cls(**_restored_parameters(document["parameters"], hierarchy, classes))
+        model = cls(**restored_parameters(document["parameters"], hierarchy, classes))
         model.classes_, model.hierarchy_ = classes, hierarchy
         model._trained_rows, model._calibration = trained_rows, calibration
         model.unknown_ = from_arrays(arrays)
@@ -440,49 +440,3 @@ class TableClassifier(ClassifierMixin, BaseEstimator, _CommonParameters, metacla
             model.name_columns(document["columns"])
         model._restore(document, weights)
         return model
-
-
-def _stored_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
-    parameters["hierarchy"] = parameters["hierarchy"] is not None
-    if parameters["classes"] is not None:
-        parameters["classes"] = list(map(str, parameters["classes"]))
-    if not isinstance(parameters["random_state"], numbers.Integral):
-        parameters["random_state"] = None
-    for name, value in parameters.items():
-        if isinstance(value, Mapping):  # JSON would turn its keys into text.
-            keys = _stored_labels(np.array([_as_key(key) for key in value], object))
-            parameters[name] = {"keys": keys, "values": list(value.values())}
-    return parameters
-
-
-def _as_key(label: Any) -> Any:
-    if isinstance(label, bytes):
-        return label.decode()
-    return str(label) if hasattr(label, "isoformat") else label
-
-
-def _restored_parameters(
-    stored: dict[str, Any], hierarchy: Hierarchy, classes: np.ndarray
-) -> dict[str, Any]:
-    label_of = {_as_key(label): label for label in classes.tolist()}
-    parameters = stored | {"hierarchy": hierarchy if stored["hierarchy"] else None}
-    for name, value in stored.items():
-        if isinstance(value, dict):
-            keys = (
-                label_of.get(key, key) if name == "class_weight" else key for key in value["keys"]
-            )
-            parameters[name] = dict(zip(keys, value["values"], strict=True))
-        elif isinstance(value, list):
-            parameters[name] = tuple(value)
-    return parameters
-
-
-def _stored_labels(classes: np.ndarray) -> list[Any]:
-    labels = (classes.astype(str) if classes.dtype.kind in "SM" else classes).tolist()
-    for label in labels:
-        if not isinstance(label, str | numbers.Real | np.bool_):
-            raise InputError(
-                f"Labels of type {type(label).__name__} cannot be saved without pickle. "
-                "Fit on their names instead."
-            )
-    return labels

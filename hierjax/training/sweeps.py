@@ -1,14 +1,12 @@
-"""One experiment over variants, seeds and values of its settings, and the tables that sum it up."""
+"""Runs one experiment over variants, seeds and values of its settings, and sums them up."""
 
 import dataclasses
 import functools
 import gc
-import itertools
 import logging
 import math
 import os
 import traceback
-import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,46 +14,29 @@ from typing import Any
 from hierjax import devices
 from hierjax.config.common import RunConfig
 from hierjax.config.fingerprints import fingerprints
-from hierjax.config.parsing import load_config, override, split_variant
 from hierjax.data.classification import TestSource
 from hierjax.errors import InputError, suggest
-from hierjax.evaluation.registry import FREQUENCY_BANDS, KINDS, Metric, built_in_metrics
+from hierjax.evaluation.registry import FREQUENCY_BANDS, KINDS, Metric
 from hierjax.evaluation.results import Results
 from hierjax.io import absolute, write_json, write_text
 from hierjax.report.formatting import heading
 from hierjax.report.sweep_summary import Column, Summary, save_summary
-from hierjax.settings.schema import copy_config, settings
 from hierjax.storage.formats import RUN, SWEEP, SWEEP_PLOT
 from hierjax.training.logs import read_log
 from hierjax.training.run import Run, load_run
 from hierjax.training.run_folder import FolderInUseError, RunFolder
 from hierjax.training.stored_run import DifferentRunError
+from hierjax.training.sweep_plan import (
+    Experiment,
+    SweepRun,
+    check_metrics,
+    check_test_split,
+    eval_split,
+    plan_runs,
+)
 from hierjax.training.trainer import saved_results, train
 
-Experiment = str | os.PathLike[str] | Callable[[str], RunConfig]
-
-_MAX_LEVELS = 1000  # Before the data are read, a metric may be of any level.
-
 _log = logging.getLogger("hierjax")
-
-
-@dataclasses.dataclass(eq=False)
-class _Run:
-    variant: str  # Its name in the tables.
-    row: str  # That name with the values that are varied.
-    config: RunConfig
-    folder: Path
-    results: Results | None = None
-    error: str = ""
-    stage: str = ""
-
-    @property
-    def error_file(self) -> Path:
-        """The file that says why it failed: the error, then the traceback."""
-        return self.folder.parent / f"{self.folder.name}{self.stage}-error.txt"
-
-    def __str__(self) -> str:
-        return f"{self.row}, seed {self.config.seed}"
 
 
 def sweep(
@@ -97,10 +78,10 @@ def sweep(
         raise InputError("A sweep needs at least one seed, and a share I/N with I from 0 to N - 1.")
     if choose_by and not test_split:
         raise InputError("Choosing needs a split to score the choice on. Give --test-split.")
-    runs = _plan(config, top, variants, seeds, vary or {}, overrides)
-    _check_metrics(runs, metrics, choose_by)
+    runs = plan_runs(config, top, variants, seeds, vary or {}, overrides)
+    check_metrics(runs, metrics, choose_by)
     if test_split:
-        _check_test_split(runs, test_split)
+        check_test_split(runs, test_split)
     _mark_folder(top)
     devices.keep_compiled(min_seconds=0.1)
 
@@ -135,106 +116,13 @@ def sweep(
     return summary
 
 
-def _plan(
-    experiment: Experiment,
-    top: Path,
-    variants: Sequence[str],
-    seeds: int,
-    vary: Mapping[str, Sequence[object]],
-    overrides: Sequence[str],
-) -> list[_Run]:
-    """Every run with its checked config, seed by seed, so that an early stop leaves pairs."""
-    if isinstance(variants, str) or not variants:
-        raise InputError("A sweep needs a list of variants.")
-    for name, values in vary.items():
-        if name == "seed" or isinstance(values, str) or not len(values):
-            raise InputError(f"Cannot vary {name}. Give a list of values, and --seeds for seeds.")
-    rows: dict[str, tuple[str, Path, str, list[str]]] = {}
-    known: set[str] = set()
-    for text in variants:
-        title, _, variant = (part.strip() for part in text.rpartition("="))
-        title = title or variant or "default"
-        has = {item.name for item in settings(_load(experiment, variant, overrides))}
-        known |= has
-        names = [name for name in vary if name in has]
-        for values in itertools.product(*(vary[name] for name in names)):
-            pairs = [f"{name}={value}" for name, value in zip(names, values, strict=True)]
-            row, unnamed = (" ".join([x, *pairs]) for x in (title, variant or "default"))
-            folder = top / urllib.parse.quote(unnamed.replace(" ", ","), safe="=,+")
-            if row in rows or any(folder == other[1] for other in rows.values()):
-                raise InputError(f"The sweep has {row if row in rows else unnamed!r} twice.")
-            rows[row] = (
-                title,
-                folder,
-                variant,
-                [*overrides, *(f"--config.{pair}" for pair in pairs)],
-            )
-    for name in vary.keys() - known:
-        raise InputError(f"No variant has a setting {name!r} to vary.{suggest(name, known)}")
-    runs = []
-    for offset, (row, (title, folder, variant, flags)) in itertools.product(
-        range(seeds), rows.items()
-    ):
-        config = _load(experiment, variant, flags)
-        config.seed += offset
-        config.validate()
-        runs.append(_Run(title, row, config, folder / f"seed{config.seed}"))
-    return runs
-
-
-def _load(experiment: Experiment, variant: str, flags: Sequence[str]) -> RunConfig:
-    variant = variant.replace("+", ",")
-    if callable(experiment):
-        config = copy_config(experiment(variant))
-        override(config, flags)
-        return config
-    file, given = split_variant(experiment)
-    variants = ",".join(filter(None, [given, variant]))
-    return load_config(f"{file}:{variants}" if variants else file, flags)
-
-
-def _check_metrics(runs: Sequence[_Run], columns: Sequence[str], choose_by: str) -> None:
-    """Refuses, before any training, a metric that no run can have."""
-    if isinstance(columns, str):
-        raise InputError("A sweep needs a list of metrics.")
-    custom = {name for run in runs for name in getattr(run.config, "metrics", ())}
-    for text in filter(None, [*columns, choose_by]):
-        way, _, name = text.rpartition("=")[2].strip().rpartition(":")
-        if way not in ("", "min", "max"):
-            raise InputError(f"Say which way is better: min:{name} or max:{name}.")
-        if name not in custom and not any(name in built_in_metrics(x, _MAX_LEVELS) for x in KINDS):
-            known = custom.union(*(built_in_metrics(kind, 3) for kind in KINDS))
-            raise InputError(f"There is no metric {name!r}.{suggest(name, known)}")
-
-
-def _asks_for_more(run: _Run) -> bool:
+def _asks_for_more(run: SweepRun) -> bool:
     """Whether the config has metrics, or saves probabilities, that the saved results may lack."""
     stored, parts = RunFolder(run.folder).read_run().parts, fingerprints(run.config)
     keys = [f"metrics.{name}" for name in getattr(run.config, "metrics", ())]
     is_saved = (run.folder / "evaluation" / "probabilities.npz").exists()
     is_wanted = getattr(run.config, "save_probabilities", False)
     return (is_wanted and not is_saved) or any(stored.get(x) != parts.get(x) for x in keys)
-
-
-def _eval_split(config: RunConfig) -> str | None:
-    return next((str(x.value) for x in settings(config) if x.name == "data.eval_split"), None)
-
-
-def _check_test_split(runs: Sequence[_Run], test_split: str) -> None:
-    for run in {run.row: run for run in runs}.values():
-        if (split := _eval_split(run.config)) is None:
-            data = copy_config(run.config).data  # type: ignore[attr-defined]
-            if run.config.task != "classification" or test_split != "test":
-                raise InputError(
-                    "These data have no setting config.data.eval_split. For a third source that "
-                    "config.data gives, write --test-split test."
-                )
-            TestSource(data)()
-        elif test_split.lower() in (split.lower(), "holdout"):
-            raise InputError(
-                f"The settings would be chosen on {test_split!r}, and then tested on it. Choose on "
-                "another split, as with --config.data.eval_split=holdout."
-            )
 
 
 def _mark_folder(top: Path) -> None:
@@ -247,7 +135,7 @@ def _mark_folder(top: Path) -> None:
         write_json(top / "sweep.json", SWEEP.header)
 
 
-def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> None:
+def _attempt(run: SweepRun, work: Callable[[RunConfig, Path], Results | None]) -> None:
     """Records a failure so that the sweep goes on. A signal to stop is no failure."""
     run.error_file.unlink(missing_ok=True)
     gc.collect()  # The last run's data are in reference cycles, which could linger for many runs.
@@ -266,7 +154,7 @@ def _attempt(run: _Run, work: Callable[[RunConfig, Path], Results | None]) -> No
         _log.error("%s failed: %s\nThe traceback is in %s.", run, run.error, run.error_file)
 
 
-def _collect(runs: Sequence[_Run], saved: Callable[[RunConfig, Path], Results | None]) -> bool:
+def _collect(runs: Sequence[SweepRun], saved: Callable[[RunConfig, Path], Results | None]) -> bool:
     """Reads what other jobs left, if each of these runs has finished or failed.
 
     A run's results, or a job that is training it, take precedence over an earlier error file.
@@ -281,7 +169,7 @@ def _collect(runs: Sequence[_Run], saved: Callable[[RunConfig, Path], Results | 
     return all(run.results or run.error for run in runs)
 
 
-def _summary(runs: Sequence[_Run], by: str) -> Summary:
+def _summary(runs: Sequence[SweepRun], by: str) -> Summary:
     summary = Summary({}, sorted({run.config.seed for run in runs}))
     for run in runs:
         name = getattr(run, by)
@@ -293,7 +181,7 @@ def _summary(runs: Sequence[_Run], by: str) -> Summary:
     return summary
 
 
-def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
+def _tested(runs: Sequence[SweepRun], split: str, choose_by: str) -> Summary:
     """Chooses each variant's row by its mean over the seeds, and only then opens the test split."""
     validation = _summary(runs, "row")
     metric, sign = _criterion(validation, choose_by)
@@ -305,7 +193,7 @@ def _tested(runs: Sequence[_Run], split: str, choose_by: str) -> Summary:
         chosen.setdefault(variant_of[row], row)
 
     def test(config: RunConfig, folder: Path) -> Results:
-        if _eval_split(config) is None:
+        if eval_split(config) is None:
             restored: Any = load_run(folder, config).config
             restored.data = TestSource(restored.data)
             results = Run(RunFolder(folder), restored).evaluate()
