@@ -129,11 +129,11 @@ def _of_function(function: Any) -> list[Any]:
     used = [function.__globals__.get(name) for name in names]
     for module in [x for x in used if inspect.ismodule(x) and not _is_library(x.__name__)]:
         used += [vars(module).get(name) for name in names]
+    steps = list(_instructions(code))
     if {"environ", "getenv"}.intersection(names):
-        texts = [x for _, x in _instructions(code) if isinstance(x, str)]
-        used += [os.environ.get(x) for x in texts if x.isidentifier()]
+        used += [os.environ.get(x) for _, x in steps if isinstance(x, str) and x.isidentifier()]
     used += _imported_by(code)
-    return [code.co_names, *_instructions(code), *_bound_values(function), *used]
+    return [code.co_names, *steps, *_bound_values(function), *used]
 
 
 def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
