@@ -52,7 +52,7 @@ def metrics_from_sums(sums: Any) -> Any:
         0.5
     """
 
-    def divide(leaf: Any) -> jax.Array:
+    def divide(leaf: object) -> jax.Array:
         if not isinstance(leaf, Sums):
             raise InputError("metrics_from_sums takes what the metrics return with sums=True.")
         total, counted = leaf

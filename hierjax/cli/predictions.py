@@ -1,12 +1,12 @@
 """`eval.py --predictions`: scoring the predictions of any model, from files."""
 
 import argparse
-import dataclasses
+import itertools
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hierjax.calibration import check_accuracy
 from hierjax.cli import boxes, taxonomy_flags
@@ -168,11 +168,23 @@ def refuse_given(
     args: argparse.Namespace, add: Callable[[argparse.ArgumentParser], None], why: str
 ) -> None:
     """Refuses any of the flags that `add` makes, but those of a run's revised taxonomy."""
-    add(parser := argparse.ArgumentParser())
     allowed = _TAXONOMY_FLAGS if args.workdir and args.hierarchy else ()
-    for name, default in vars(parser.parse_args([])).items():
-        if getattr(args, name) != default and name not in allowed:
-            raise InputError(f"--{name.replace('_', '-')} {why}")
+    for name in _given(args, add):
+        if name not in allowed:
+            raise InputError(f"{_flag(name)} {why}")
+
+
+def _given(
+    args: argparse.Namespace, add: Callable[[argparse.ArgumentParser], None]
+) -> dict[str, object]:
+    """The flags that `add` makes and that do not have their default value."""
+    add(parser := argparse.ArgumentParser())
+    defaults = vars(parser.parse_args([]))
+    return {k: getattr(args, k) for k, default in defaults.items() if getattr(args, k) != default}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def run(args: argparse.Namespace) -> None:
@@ -180,35 +192,33 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             "--predictions needs --labels FILE. If one file holds both, give it to both flags."
         )
-    options = Options(
-        **{flag.name: getattr(args, flag.name) for flag in dataclasses.fields(Options)}
-    )
     names = _short_names(args.predictions)
     check_output(args, names)
     if boxes.is_for_detector(args):
         results = boxes.evaluate(args)
     else:
-        results = evaluate_predictions(args.predictions, options)
-    for index, (path, found) in enumerate(zip(args.predictions, results, strict=True)):
-        classes = (args.classes * len(results))[index:][:1]
-        _describe(found, path, vars(args) | {"classes": "".join(classes)})
+        results = evaluate_predictions(args.predictions, Options.from_flags(args))
+    for path, classes, found in zip(
+        args.predictions, itertools.cycle(args.classes or [""]), results
+    ):
+        _record_origin(found, path, classes, args)
     show(dict(zip(names, results, strict=True)), args)
 
 
-def _describe(results: Results, path: str, flags: Mapping[str, Any]) -> None:
-    """Records in the results what was scored."""
-    files = {name.capitalize(): flags[name] for name in ("labels", "hierarchy", "classes")}
+def _record_origin(results: Results, path: str, classes: str, args: argparse.Namespace) -> None:
+    """Records in the results which files were scored, and with which other flags."""
+    files = {"predictions": path, "labels": args.labels, "hierarchy": args.hierarchy}
+    files["classes"] = classes
     scored = {
-        name: os.path.abspath(file) if os.path.exists(file_of(file)) else file
-        for name, file in {"Predictions": path, **files}.items()
+        name.capitalize(): os.path.abspath(file) if os.path.exists(file_of(file)) else file
+        for name, file in files.items()
         if file
     }
-    shown = flags.keys() - {"predictions", "labels", "hierarchy", "classes"}
-    shown -= {"output", "checkpoint", "verbose"}
+    given = _given(args, lambda parser: add_calibration(parser, "")) | _given(args, add_arguments)
     settings = {
-        f"--{name.replace('_', '-')}": ",".join(value) if isinstance(value, list) else str(value)
-        for name, value in flags.items()
-        if name in shown and value and value != 1 and not callable(value)
+        _flag(name): ",".join(value) if isinstance(value, list) else str(value)
+        for name, value in given.items()
+        if name not in files
     }
     results.record_origin(scored, settings)
 

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import logging
 import os
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
 from hierjax.cli import answer_flags, boxes, predictions
 from hierjax.errors import InputError, warn
 from hierjax.evaluation.comparison import same_levels
-from hierjax.evaluation.predictions import held_out_scores, probabilities_at
+from hierjax.evaluation.predictions import file_scorers, probabilities_at
 from hierjax.evaluation.registry import TEMPERATURE
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT
@@ -22,7 +21,7 @@ from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader
 from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.readers import Reading
-from hierjax.io.predictions.scores import ORDERS_ONLY, kind_of
+from hierjax.io.predictions.scores import ORDERS_ONLY, ScoreKind, kind_of
 from hierjax.label_sets import has_inner_classes
 from hierjax.training.answers import Answer, Decision, check_fit_for, failure
 from hierjax.unknown import UnknownModel, fit_unknown
@@ -55,36 +54,38 @@ def answers_of(args: argparse.Namespace) -> tuple[list[Answer], Hierarchy, bool]
         from hierjax.cli import box_answers
 
         return *box_answers.answers_of(args), True
-    flags: dict[str, Any] = vars(args) | {"images": None, "accuracy": None}
-    reading = Options(**{flag.name: flags[flag.name] for flag in dataclasses.fields(Options)})
-    loader, is_several = Loader(reading), bool(args.multilabel)
+    loader = Loader(dataclasses.replace(Options.from_flags(args), accuracy=None))
+    is_multilabel = bool(args.multilabel)
     new = loader.unlabelled(args.files[0])
     kind = _kind_of_scores(new, args)
     hierarchy, _ = loader.vocabulary.hierarchy(new.classes, new.file.path)
-    scores = "sigmoid" if kind == "sigmoid" or is_several else "softmax"
     # The temperature is applied to the file's own numbers, whose softmax may round to 0 and 1.
-    chosen: dict[str, Any] = answer_flags.keywords(args, hierarchy) | {"temperature": 1.0}
+    chosen = answer_flags.keywords(args, hierarchy)
+    chosen["temperature"] = 1.0
     options = AnswerOptions(**chosen)
-    check_fit_for("multilabel" if is_several else "", options, args.rank_by, args.top_k)
-    embeddings = args.embeddings and _read_embeddings(args.embeddings, new.file.path, new)
+    check_fit_for("multilabel" if is_multilabel else "", options, args.rank_by, args.top_k)
+    embeddings = args.embeddings and _read_embeddings(args.embeddings, new)
     temperature, held_out, unknown = args.temperature, None, None
     if args.calibrate_on:
-        results, held_out, rows, found = held_out_scores(args.calibrate_on, reading, loader)
-        _check_alike(args, results, hierarchy, scores)
-        temperature = results.value(TEMPERATURE) or 1.0
+        (scorer,) = file_scorers([args.calibrate_on], loader)
+        held_out, rows = scorer.held_out()
+        _check_alike(args, scorer.results, hierarchy, kind.activation)
+        temperature = scorer.results.value(TEMPERATURE) or 1.0
         if args.embeddings:
-            given = _read_embeddings(args.calibration_embeddings, args.calibrate_on, found)
+            given = _read_embeddings(args.calibration_embeddings, scorer.found)
             if given.shape[1] != embeddings.shape[1]:
                 raise InputError("--embeddings and --calibration-embeddings differ in width.")
             held_out = held_out._replace(embeddings=np.asarray(given[rows], np.float32))
             unknown, held_out = _fitted_on_half(held_out, hierarchy)
-    rule = AnswerRule.calibrated(hierarchy, options, held_out, scores=scores, unknown=unknown)
+    rule = AnswerRule.calibrated(
+        hierarchy, options, held_out, scores=kind.activation, unknown=unknown
+    )
     decision, answers = Decision(rule, args.rank_by, args.top_k), []
     are_nodes = args.multilabel == "nodes" and has_inner_classes(hierarchy)
-    ids = loader.example_ids(new) or [str(row) for row in range(len(new.values))]
+    ids = new.example_ids or [str(row) for row in range(len(new.values))]
     for part, block in blocks(new.values):
-        names, probs = ids[part], probabilities_at(block, kind, temperature, is_several=is_several)
-        if is_several:
+        names, probs = ids[part], probabilities_at(block, kind, temperature)
+        if is_multilabel:
             answers += decision.answers_for_label_sets(names, probs, are_nodes=are_nodes)
             continue
         is_empty = np.isnan(probs[:, 0])
@@ -125,12 +126,12 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError("Give one file of scores at a time, and --classes at most once.")
 
 
-def _kind_of_scores(found: Reading, args: argparse.Namespace) -> str:
+def _kind_of_scores(found: Reading, args: argparse.Namespace) -> ScoreKind:
     if not found.has_scores:
         raise InputError(
             f"{found.file.path} holds {found.how}. Answers need a score for every class."
         )
-    kind = kind_of(found, args.scores, is_several=bool(args.multilabel))
+    kind = kind_of(found, args.scores, is_multilabel=bool(args.multilabel))
     if kind.name in ORDERS_ONLY and args.temperature == 1:
         raise InputError(
             f"Answers need probabilities, which {kind.name} give only at a temperature. Give the "
@@ -138,16 +139,16 @@ def _kind_of_scores(found: Reading, args: argparse.Namespace) -> str:
         )
     for note in kind.notes:
         _log.info("%s", note)
-    return kind.name
+    return kind
 
 
-def _read_embeddings(path: str, scores_path: str, scores: Reading) -> np.ndarray:
+def _read_embeddings(path: str, scores: Reading) -> np.ndarray:
     array, *others = read_arrays(path).values()
     if others or array.ndim != 2 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise InputError(f"{path} must hold one array [rows, width] of finite numbers.")
     if len(array) != len(scores.values):
         raise InputError(
-            f"{path} has {len(array):,} rows, and {scores_path} has {len(scores.values):,}. "
+            f"{path} has {len(array):,} rows, and {scores.file.path} has {len(scores.values):,}. "
             "Embeddings are paired with scores by position."
         )
     return array

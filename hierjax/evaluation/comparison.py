@@ -1,6 +1,5 @@
 """Paired comparison of two results: the difference in each metric, and in each branch."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 
 MAX_MATCHES = 1_000_000
-"""Detections plus their matches, over both results. Levels get an interval while this lasts."""
+"""Detections plus their matches, over both results. Levels past this budget get no interval."""
 
 _AP_RESAMPLES = 1000
 _BRANCHES = 3
@@ -64,26 +63,31 @@ def compare(baseline: Results, other: Results, *, seed: int = 0) -> Comparison:
     if not same_levels(baseline.hierarchy, other.hierarchy):
         metrics = [x for x in metrics if x == TOP1_ERROR or x.level == 0]
         notes.append("The hierarchies differ, so only metrics on the classes are compared.")
-    families, is_paired = {baseline.family, other.family}, False
+    families = {baseline.family, other.family}
+    is_paired = families == {"classification"} and _same_examples(baseline, other)
     intervals: dict[str, Interval] = {}
-    if families == {"detection"}:
-        intervals = _ap_differences(baseline, other, metrics, seed, notes)
-    elif families != {"classification"}:
-        notes.append("These metrics are not means over examples, so they get no paired interval.")
-    elif is_paired := _same_examples(baseline, other):
+    if is_paired:
         for metric in metrics:
             first, second = baseline.per_example(metric), other.per_example(metric)
             if first is not None and second is not None:
-                intervals[metric.name] = interval_of_difference(
-                    first, second, baseline.groups, seed
-                )
-    else:
+                interval = interval_of_difference(first, second, baseline.groups, seed)
+                intervals[metric.name] = interval
+    elif families == {"detection"}:
+        intervals = _ap_differences(baseline, other, metrics, seed, notes)
+    elif families == {"classification"}:
         notes.append("The examples differ, so there is no paired interval.")
+    else:
+        notes.append("These metrics are not means over examples, so they get no paired interval.")
     differences = {
         key: Difference(other.metrics[key] - baseline.metrics[key], *intervals.get(key, ()))
         for key in (metric.name for metric in metrics)
     }
-    return Comparison(differences, notes, *_branch_changes(baseline, other, is_paired))
+    changes = _branch_changes(baseline, other, is_paired)
+    better = [change for change in changes if change.error.value < 0]
+    worse = [change for change in reversed(changes) if change.error.value > 0]
+    return Comparison(
+        differences, notes, *(_first_disjoint(x, baseline.hierarchy) for x in (better, worse))
+    )
 
 
 def _ap_differences(
@@ -100,50 +104,54 @@ def _ap_differences(
     return ap_intervals(other, levels[:count], _AP_RESAMPLES, baseline=baseline, seed=seed)
 
 
-def _branch_changes(baseline: Results, other: Results, is_paired: bool) -> list[list[BranchChange]]:
-    """The disjoint branches whose error fell most significantly, and those where it rose."""
+def _branch_changes(baseline: Results, other: Results, is_paired: bool) -> list[BranchChange]:
+    """The branches whose error changed, from the clearest fall to the clearest rise."""
     hierarchy, before, after = baseline.hierarchy, *map(nodes.node_metrics, (baseline, other))
     if before is None or after is None:
         return []
+    branches = nodes.branches(before.examples, hierarchy)
+    examples = before.examples[branches]
+    # In each branch, `net` is the change in the number of mistakes, and `flips` counts both ways.
     if is_paired:
         change = wrong_answers(other).astype(float) - wrong_answers(baseline)
-        labels = baseline.arrays["labels"]
-        total, moved = (nodes.sum_below(labels, x, hierarchy) for x in (change, abs(change)))
+        labels, effect = baseline.arrays["labels"], design_effect(baseline, change)
+        net, flips = (
+            nodes.sum_below(labels, x, hierarchy)[branches] for x in (change, abs(change))
+        )
+        half = Z_95 * np.sqrt(effect * np.maximum(flips - net**2 / examples, 0))
+        is_clear = _discoveries(np.trunc(net / effect), np.round(flips / effect))
     elif hierarchy == other.hierarchy and np.array_equal(before.examples, after.examples):
         # Objects and pixels of one image are not independent, so their changes get no test.
-        is_paired, moved = False, before.examples
-        total = np.nan_to_num((after.error - before.error) * before.examples)
+        net, flips = np.nan_to_num((after.error - before.error)[branches] * examples), examples
+        half, is_clear = np.nan, np.zeros(len(branches), bool)
     else:
         return []
-    candidates = nodes.branches(before.examples, hierarchy)
-    examples, total, moved = (x[candidates] for x in (before.examples, total, moved))
-    effect = design_effect(baseline, change) if is_paired else np.nan
-    half = Z_95 * np.sqrt(effect * np.maximum(moved - total**2 / examples, 0))
-    errors = (np.array([total, total - half, total + half]) / examples).T
-    is_clear = np.zeros(len(total), bool)
-    if is_paired:
-        is_clear = _discoveries(np.trunc(total / effect), np.round(moved / effect))
-    order = np.argsort(total / np.sqrt(np.maximum(moved, 1)), kind="stable")
-    lists = []
-    for indices in (order[total[order] < -1e-6], order[total[order] > 1e-6][::-1]):
-        index_of = dict(zip(candidates[indices].tolist(), indices.tolist(), strict=True))
-        chosen = map(index_of.__getitem__, nodes.apart(index_of, hierarchy))
-        lists.append(
-            [
-                BranchChange(
-                    int(candidates[i]), int(examples[i]), Difference(*errors[i]), bool(is_clear[i])
-                )
-                for i in itertools.islice(chosen, _BRANCHES)
-            ]
-        )
-    return lists
+    errors = (np.array([net, net - half, net + half]) / examples).T
+    return [
+        BranchChange(int(branches[i]), int(examples[i]), Difference(*errors[i]), bool(is_clear[i]))
+        for i in np.argsort(net / np.sqrt(np.maximum(flips, 1)), kind="stable")
+        if abs(net[i]) > 1e-6
+    ]
 
 
-def _discoveries(total: np.ndarray, moved: np.ndarray) -> np.ndarray:
+def _first_disjoint(changes: Sequence[BranchChange], hierarchy: Hierarchy) -> list[BranchChange]:
+    """The first few changes whose branches share no class."""
+    chosen: list[BranchChange] = []
+    is_taken = np.zeros(hierarchy.num_classes, bool)
+    for change in changes:
+        if len(chosen) < _BRANCHES:
+            classes = hierarchy.classes_under(change.node)
+            if not is_taken[classes].any():
+                is_taken[classes] = True
+                chosen.append(change)
+    return chosen
+
+
+def _discoveries(net: np.ndarray, flips: np.ndarray) -> np.ndarray:
     """McNemar's exact test of each branch, under the procedure of Benjamini and Hochberg."""
     from scipy.special import bdtr
 
-    p_values = 2 * bdtr((moved - abs(total)) / 2, moved.astype(int), 0.5)
+    p_values = 2 * bdtr((flips - abs(net)) / 2, flips.astype(int), 0.5)
     ascending = np.sort(p_values)
     passing = ascending[ascending <= 0.05 * np.arange(1, len(p_values) + 1) / len(p_values)]
     return p_values <= passing.max(initial=-1)

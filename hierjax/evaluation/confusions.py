@@ -1,10 +1,13 @@
 """Where a classifier's mistakes fall: between which classes, and between which groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageOps
 
+from hierjax.checks import as_numpy
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 
@@ -12,6 +15,7 @@ MAX_GROUPS = 36
 """The most groups that a confusion matrix can label legibly."""
 PICTURES_PER_CONFUSION = 4
 
+_THUMBNAIL_SIZE = (96, 96)
 _TEXTS_PER_CONFUSION, _QUOTED_CHARACTERS = 3, 200
 
 
@@ -46,6 +50,18 @@ def costliest_confusions(results: Results, *, count: int = 10) -> list[ConfusedP
         distance = int(arrays["distance@1"][examples[0]])
         confusions.append(ConfusedPair(*divmod(int(pairs[pair]), nodes), distance, examples))
     return confusions
+
+
+def add_pictures(results: Results, image_of: Callable[..., ArrayLike]) -> None:
+    """Keeps thumbnails of the costliest confusions' most confident examples, for the report."""
+    rows = [row for x in costliest_confusions(results) for row in x.rows[:PICTURES_PER_CONFUSION]]
+    pictures = []
+    for index in results.arrays.get("ids", results.arrays["indices"])[rows].tolist():
+        pixels = as_numpy(image_of(index))
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+        pictures.append(ImageOps.fit(picture.convert("RGB"), _THUMBNAIL_SIZE))
+    if rows:
+        results.arrays |= {"thumbnail_rows": np.array(rows), "thumbnails": np.array(pictures)}
 
 
 def add_texts(results: Results, texts: Sequence[str]) -> None:

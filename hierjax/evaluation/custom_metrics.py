@@ -13,9 +13,7 @@ from hierjax.evaluation.results import Evaluator, Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.settings.parts import Part, call_part, is_from_custom_code
 
-Outputs = Mapping[str, np.ndarray]
-
-# In probabilities, of four bytes each.
+# Numbers of probabilities, of four bytes each.
 _BATCHED_ABOVE = 2**28
 _MAX_HELD = 2**30
 _MAX_TRIED = 2**22
@@ -56,7 +54,7 @@ class WithCustomMetrics:
       evaluator: It gives the built-in metrics.
       metrics: `config.metrics`.
       hierarchy: What the metrics are given.
-      check: It is given the probabilities of the first batch.
+      check: Checks the probabilities of the first batch.
       count: How many examples will come, which decides whether they fit in memory.
       save_probabilities: Whether the results keep the probabilities.
     """
@@ -77,7 +75,7 @@ class WithCustomMetrics:
         self._held: list[tuple[np.ndarray, np.ndarray]] = []
         self._batched: dict[str, list[np.ndarray]] = {}
 
-    def add(self, indices: np.ndarray, outputs: Outputs) -> None:
+    def add(self, indices: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         probs, labels, hierarchy = outputs["probs"], outputs["labels"], self._hierarchy
         if not self._indices:
             self._check(probs)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.label_sets import true_nodes
 from hierjax.settings.estimators import HCOC_RULES
+
+if TYPE_CHECKING:
+    from hierjax.hcoc import HCOCClassifier
 
 _CELLS_PER_BATCH = 2**24
 
@@ -70,13 +73,13 @@ def multilabel_results(
 
 
 def hcoc_results(
-    model: Any,
+    model: "HCOCClassifier",
     features: np.ndarray,
     labels: np.ndarray,
     is_unseen: np.ndarray,
     revision: Revision | None = None,
 ) -> Results:
-    """`classifier_results` for labels that are classes, with the metrics of HCOC's own."""
+    """`classifier_results` for labels that are classes, with HCOC's further metrics."""
     results = classifier_results(model, features, labels, is_unseen, revision)
     features, labels = features[~is_unseen], labels[~is_unseen]
     arrays = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,21 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 from hierjax.kernels.reductions import look_up
 
-KS = (1, 5, MAX_RANK)
+_KS = (1, 5, MAX_RANK)
+_CHUNK_VALUES = 1 << 19  # Stays in a CPU's cache: four times as many take twice as long per row.
+_MAX_CHUNK_ROWS = 1024
+_ACCELERATOR_CHUNKS = 32  # On an accelerator, a call costs more than its rows do.
 
 Outcomes = dict[str, np.ndarray]
+_Decoded = dict[str, jax.Array]
 
 
 class Scored(NamedTuple):
-    """Outcomes, and the steps of two ways to grow vaguer as the threshold rises.
+    """The outcomes of scores, with the answers of two rules at every threshold.
 
     Attributes:
-      confident: Through the confident nodes.
-      climbing: Through the ancestors of the best class, as in Goren et al. (2024).
+      confident: The most specific node above the threshold.
+      climbing: The lowest such ancestor of the best class, as in Goren et al. (2024).
     """
 
     outcomes: Outcomes
@@ -34,11 +38,55 @@ class Scored(NamedTuple):
     climbing: Steps
 
 
+class ChunkDecoder:
+    """Decodes scores in chunks of one size, so that batches of any size compile only once.
+
+    `scores` is "logits", or "softmax" or "sigmoid" for probabilities.
+    """
+
+    def __init__(self, hierarchy: Hierarchy, scores: str) -> None:
+        rows = np.clip(_CHUNK_VALUES // hierarchy.num_nodes, 1, _MAX_CHUNK_ROWS)
+        rows *= 1 if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNKS
+        self._hierarchy, self._scores = hierarchy, scores
+        self._values = np.zeros((rows, hierarchy.num_classes), np.float32)
+        self._labels, self._filled = np.zeros(rows, np.int32), 0
+        self._pending: list[tuple[_Decoded, np.ndarray]] = []
+        self._parts: list[Scored] = []
+
+    def add(self, values: np.ndarray, labels: np.ndarray) -> None:
+        while len(labels):
+            count = min(len(labels), len(self._labels) - self._filled)
+            rows = slice(self._filled, self._filled + count)
+            self._values[rows], self._labels[rows] = values[:count], labels[:count]
+            values, labels, self._filled = values[count:], labels[count:], rows.stop
+            if self._filled == len(self._labels):
+                self._dispatch()
+
+    def result(self) -> Scored:
+        """One row for each example, in the order in which they were added."""
+        if self._filled:
+            self._dispatch()
+        self._collect()
+        parts, *steps = zip(*self._parts, strict=True)
+        joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        return Scored(joined, *map(Steps.joined, steps))
+
+    def _dispatch(self) -> None:
+        """Sends the chunk to the device, and meanwhile collects the previous one."""
+        # Copies, since JAX may go on reading these arrays while they are filled again.
+        values, labels = self._values.copy(), self._labels.copy()
+        decoded = decode(values, labels, self._hierarchy, self._scores)
+        self._collect()
+        self._pending, self._filled = [(decoded, labels[: self._filled])], 0
+
+    def _collect(self) -> None:
+        if self._pending:
+            self._parts.append(_of_scores(*self._pending.pop(), self._hierarchy))
+
+
 @partial(jax.jit, static_argnames="scores")
-def decode(
-    values: jax.Array, labels: jax.Array, hierarchy: Hierarchy, scores: str
-) -> dict[str, Any]:
-    """The device's part, from "logits" or from "softmax" or "sigmoid" probabilities."""
+def decode(values: jax.Array, labels: jax.Array, hierarchy: Hierarchy, scores: str) -> _Decoded:
+    """The part of the work on a chunk that runs on the device."""
     probs = jax.nn.softmax(values) if scores == "logits" else values
     aggregation = "sigmoid" if scores == "sigmoid" else "softmax"
     distribution = decoding.as_distribution(probs, aggregation)
@@ -48,38 +96,36 @@ def decode(
     # Logits are ranked as they are, since their probabilities may all round to 0.
     ranking = decoding.rank_classes(values, hierarchy, top)
     above, _ = look_up(sets.ancestors(hierarchy), probs.argmax(axis=-1))
+    confident, confident_probs = outcomes.possible_answers(node_probs, hierarchy)
     return {
         "ranking": ranking,
         "safest": decoding.rank_classes(distribution, hierarchy, top, rank_by="expected_distance"),
         "confidence": probs.max(axis=-1),
-        "groups": groups,
+        "predicted_group": groups,
         "group_confidence": outcomes.level_confidences(probs, hierarchy, aggregation),
         "correct": outcomes.level_hits(groups, labels, hierarchy)[0],
-        "confident": outcomes.possible_answers(node_probs, hierarchy),
-        "above": (above, jnp.take_along_axis(node_probs, above, -1) * (above >= 0)),
+        "confident": confident,
+        "confident_probs": confident_probs,
+        "above": above,
+        "above_probs": jnp.take_along_axis(node_probs, above, -1) * (above >= 0),
     }
 
 
-def of_scores(decoded: dict[str, Any], labels: np.ndarray, hierarchy: Hierarchy) -> Scored:
+def _of_scores(decoded: _Decoded, labels: np.ndarray, hierarchy: Hierarchy) -> Scored:
     """One row per label, from what `decode` gave. Its further rows are padding."""
-    decoded = jax.tree.map(lambda rows: rows[: len(labels)], jax.device_get(decoded))
-    found = {
-        "predicted": decoded["ranking"][:, 0],
-        "expected_distance/predicted": decoded["safest"][:, 0],
-        "predicted_group": decoded["groups"],
-        **{key: decoded[key] for key in ("confidence", "group_confidence", "correct")},
-    }
+    found = {key: rows[: len(labels)] for key, rows in jax.device_get(decoded).items()}
     classes = np.where(labels < hierarchy.num_classes, labels, 0)[:, None]
-    for prefix, ranking in [("", "ranking"), ("expected_distance/", "safest")]:
-        distances = hierarchy.distance(classes, decoded[ranking])
-        is_wrong = decoded[ranking][:, 0] != labels
-        found |= {prefix + key: value for key, value in _severity(distances, is_wrong, KS).items()}
-    above, probs = decoded["above"]
+    for prefix, ranking in [
+        ("", found.pop("ranking")),
+        ("expected_distance/", found.pop("safest")),
+    ]:
+        severity = _severity(hierarchy.distance(classes, ranking), ranking[:, 0] != labels, _KS)
+        found |= {prefix + key: x for key, x in (severity | {"predicted": ranking[:, 0]}).items()}
+    confident = Steps.through(found.pop("confident"), found.pop("confident_probs"), hierarchy.root)
+    above, probs = found.pop("above"), found.pop("above_probs")
     order = np.lexsort((-probs, hierarchy.class_counts[above]))
-    upward = [np.take_along_axis(column, order, 1) for column in (above, probs)]
-    return Scored(
-        found, *(Steps.through(a, b, hierarchy.root) for a, b in (decoded["confident"], upward))
-    )
+    above, probs = (np.take_along_axis(x, order, 1) for x in (above, probs))
+    return Scored(found, confident, Steps.through(above, probs, hierarchy.root))
 
 
 def of_rankings(ranking: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> Outcomes:
@@ -107,12 +153,12 @@ def of_rankings(ranking: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -
         "answers/exact": is_exact,
         "answers/vague": holds & ~is_exact,
         "answers/wrong": ~holds,
-        **_severity((~correct).sum(axis=2), ~correct[:, 0, 0], sorted({*KS, length})),
+        **_severity((~correct).sum(axis=2), ~correct[:, 0, 0], sorted({*_KS, length})),
     }
 
 
 def _nodes_meant(hierarchy: Hierarchy) -> np.ndarray:
-    """Each node itself, but a class that alone stands for an inner node ("bird") means that."""
+    """Maps each node to itself, but an inner node's only stand-in class to that inner node."""
     meant, stand_ins = np.arange(hierarchy.num_nodes), hierarchy._graph.stand_ins
     owners = hierarchy._topology.first_parent[stand_ins]
     is_alone = np.bincount(owners)[owners] == 1

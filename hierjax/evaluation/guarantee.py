@@ -1,6 +1,6 @@
-"""A classifier's answers at every threshold, and what a guaranteed accuracy costs in detail."""
+"""A classifier's answers at every threshold, and its metrics at a guaranteed accuracy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
 DEFAULT_ACCURACY = 0.95
+_CURVE_THRESHOLDS = np.array([*np.arange(0, 100, 2) / 100, 0.99, 0.995, 0.999, 0.9999])
 _RESAMPLES, _MIN_RESAMPLES = 4000, 200
 _RESAMPLED_STEPS = 10**7  # Groups are resampled fewer times if they have many steps.
 
@@ -24,7 +25,7 @@ class Steps(NamedTuple):
     Attributes:
       rows: The example of each step, ascending.
       nodes: The answer.
-      limits: The threshold from which on the next step is the answer. The root's is infinite.
+      limits: The threshold at which the next step becomes the answer. The root's is infinite.
     """
 
     rows: np.ndarray
@@ -47,12 +48,9 @@ class Steps(NamedTuple):
         shifted = (x._replace(rows=x.rows + first) for x, first in zip(parts, firsts, strict=True))
         return cls(*map(np.concatenate, zip(*shifted, strict=True)))
 
-    @classmethod
-    def stored_in(cls, arrays: Mapping[str, np.ndarray]) -> "Steps":
-        return cls(*(arrays[f"steps/{field}"] for field in cls._fields))
-
     @property
     def starts(self) -> np.ndarray:
+        """Each example's first step."""
         return np.flatnonzero(np.diff(self.rows, prepend=-1))
 
     def renumbered(self, new_rows: np.ndarray) -> "Steps":
@@ -103,12 +101,15 @@ class CalibrationSet(NamedTuple):
 
     @property
     def size(self) -> int:
-        """How many independent examples they are worth."""
+        """The number of groups, which is the effective sample size."""
         return int(self.groups.max(initial=-1)) + 1
 
 
 class Answers:
-    """Steps beside the labels, of the examples that are `counted`: by default, those of a class."""
+    """A rule's answers at every threshold, judged against the labels.
+
+    Only the `counted` examples are kept. By default, those are the ones whose label is a class.
+    """
 
     def __init__(
         self, steps: Steps, labels: np.ndarray, hierarchy: Hierarchy, counted: np.ndarray | None
@@ -125,8 +126,9 @@ class Answers:
 
     @classmethod
     def of(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
-        arrays = results.arrays
-        return cls(Steps.stored_in(arrays), arrays["labels"], results.hierarchy, counted)
+        """The confident nodes that `add_curves` stored."""
+        steps = Steps(*(results.arrays[f"steps/{field}"] for field in Steps._fields))
+        return cls(steps, results.arrays["labels"], results.hierarchy, counted)
 
     @classmethod
     def flat(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
@@ -137,11 +139,12 @@ class Answers:
 
     @property
     def safe_thresholds(self) -> np.ndarray:
+        """For each example, the lowest threshold above which its answer is always right."""
         return np.maximum.reduceat(np.where(self.holds, 0, self.steps.limits), self.steps.starts)
 
     def shares(self, thresholds: float | np.ndarray) -> dict[str, float]:
         """How many answers are exact, vague and wrong. Those at the root are among the vague."""
-        shares = _named(self._kinds[self.steps.at(thresholds)].mean(axis=0))
+        shares = _by_outcome(self._kinds[self.steps.at(thresholds)].mean(axis=0))
         return {kind: float(share) for kind, share in shares.items()}
 
     def curve(self, thresholds: np.ndarray) -> dict[str, np.ndarray]:
@@ -162,7 +165,7 @@ class Answers:
 
     def held_out_thresholds(self, accuracy: float, sample: CalibrationSet) -> np.ndarray:
         """For each example, the threshold that the other half of the groups calibrates."""
-        safe, halves = self.safe_thresholds, np.random.default_rng(0).permutation(sample.size) % 2
+        safe, halves = self.safe_thresholds, random_halves(sample.size)
         half = halves[sample.groups]
         others = [
             calibration.conformal_quantile(
@@ -177,7 +180,7 @@ class Answers:
         random = np.random.default_rng(0)
         draw = self._drawn_singly if sample.size == len(sample.groups) else self._drawn_in_groups
         halves = draw(accuracy, sample, random)
-        return _named(halves.reshape(2, -1, halves.shape[1]).mean(axis=0).T)
+        return _by_outcome(halves.reshape(2, -1, halves.shape[1]).mean(axis=0).T)
 
     def _drawn_singly(
         self, accuracy: float, sample: CalibrationSet, random: np.random.Generator
@@ -211,14 +214,33 @@ class Answers:
         return np.array(shares)
 
 
-def _named(shares: np.ndarray) -> dict[str, np.ndarray]:
+def _by_outcome(shares: np.ndarray) -> dict[str, np.ndarray]:
     exact, group, root, wrong = shares
     return {"exact": exact, "vague": group + root, "wrong": wrong, "root": root}
+
+
+def random_halves(num_groups: int) -> np.ndarray:
+    """Assigns each group to half 0 or 1. Each half is scored at the other's threshold."""
+    return np.random.default_rng(0).permutation(num_groups) % 2
 
 
 def holds_label(nodes: np.ndarray, labels: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
     """Whether each node [n] is its label or lies above it."""
     return np.asarray(sets.ancestors(hierarchy)[labels, nodes]).ravel() > 0
+
+
+def add_curves(results: Results, confident: Steps, climbing: Steps) -> None:
+    """Adds the steps, their operating curves and areas, and the answers at the threshold 0.5."""
+    arrays, metrics = results.arrays, results.metrics
+    arrays |= {f"steps/{field}": array for field, array in confident._asdict().items()}
+    arrays["confident_node"] = confident.nodes[confident.at(0.5)]
+    answers, flat = Answers.of(results), Answers.flat(results)
+    arrays["curve/thresholds"] = _CURVE_THRESHOLDS
+    for prefix, rule in [("curve/", answers), ("flat/curve/", flat)]:
+        arrays |= {prefix + key: values for key, values in rule.curve(_CURVE_THRESHOLDS).items()}
+    metrics["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy, None).haurc()
+    metrics["flat/haurc"], metrics["confident_node/haurc"] = flat.haurc(), answers.haurc()
+    metrics |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
 
 
 def add_guarantee(results: Results, accuracy: float) -> None:

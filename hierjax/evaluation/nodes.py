@@ -1,6 +1,5 @@
 """How a model does at each node of its hierarchy, and which branches stand out."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +95,7 @@ def _average_precision(results: Results) -> np.ndarray:
 
 
 def branches(examples: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
-    """The nodes worth naming, or else the classes.
+    """The branches that a summary may name. If there is none, the classes.
 
     A branch is a group with at most a quarter of the examples, or half if it has no subgroups.
     """
@@ -120,12 +119,3 @@ def costliest_branch(metrics: NodeMetrics, hierarchy: Hierarchy) -> int | None:
     if excess[candidates].max() <= 0:
         candidates = np.flatnonzero(metrics.cost[classes])
     return int(candidates[excess[candidates].argmax()])
-
-
-def apart(nodes: Iterable[int], hierarchy: Hierarchy) -> Iterator[int]:
-    """The nodes that share no class with one that was given before them."""
-    is_taken = np.zeros(hierarchy.num_classes, bool)
-    for node in nodes:
-        if not is_taken[classes := hierarchy.classes_under(node)].any():
-            is_taken[classes] = True
-            yield node

@@ -1,13 +1,11 @@
-"""Scores the answers for inputs of known classes, of unseen classes and of none, apart.
+"""Separate metrics for inputs of known classes, inputs of unseen classes, and foreign inputs.
 
 An unseen class is in the taxonomy but not in training. Its label is its lowest ancestor that
 training knows, and where that is the root, the input is foreign.
 """
 
-import contextlib
 import dataclasses
 import functools
-import logging
 import warnings
 from collections.abc import Iterator
 
@@ -17,11 +15,12 @@ from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
 from hierjax.calibration import examples_needed
 from hierjax.errors import InputWarning
 from hierjax.evaluation import registry
-from hierjax.evaluation.guarantee import CalibrationSet, holds_label
+from hierjax.evaluation.guarantee import CalibrationSet, holds_label, random_halves
 from hierjax.evaluation.held_out import PROBS, held_out_of, unseen_of
 from hierjax.evaluation.registry import AT_ONE_HALF, GUARANTEED, TEMPERATURE
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
+from hierjax.io.resolve import quietly
 from hierjax.paths import PathLike, as_path
 from hierjax.storage.formats import EVALUATION
 from hierjax.unknown import AnyModel, UnknownModel
@@ -31,11 +30,9 @@ PLACED = "unseen_labels"  # Among the details: the node of each label that train
 _MAX_SHARE = 0.5
 _CELLS_PER_PASS = 2**22
 
-_log = logging.getLogger("hierjax")
-
 
 def saved_placements(folder: PathLike) -> dict[str, int]:
-    """Where a run's own evaluation put the unseen labels, which spares it the taxonomy."""
+    """The node of each unseen label in a run's saved results, so that no taxonomy is needed."""
     is_evaluated = EVALUATION.is_in(as_path(folder))
     return EVALUATION.read(folder)["details"].get(PLACED, {}) if is_evaluated else {}
 
@@ -66,7 +63,7 @@ def score_answers(
 ) -> None:
     """Adds the "open_world/" metrics for examples of `known` classes and of `new` ones."""
     hierarchy = results.hierarchy
-    make = functools.partial(
+    calibrate = functools.partial(
         AnswerRule.calibrated, hierarchy, scores=results.details["scores"], unknown=model
     )
     parts = [known] if new is None else [known, new]
@@ -74,23 +71,24 @@ def score_answers(
     is_new = np.arange(len(labels)) >= len(known.labels)
 
     accuracy, count = results.details["accuracy"], known.num_groups
-    ways = {}
+    answers = {}
     if count >= 2 * examples_needed(accuracy):
         # Each half of the examples is answered at the threshold that the other half calibrates.
         groups = np.arange(count) if known.groups is None else known.groups
-        groups = np.unique(groups, return_inverse=True)[1]
-        halves = np.random.default_rng(0).permutation(count)[groups] % 2
-        with _quietly():
+        halves = random_halves(count)[np.unique(groups, return_inverse=True)[1]]
+        # These thresholds are not the one that `predict` reports, so they are not logged.
+        with quietly(), warnings.catch_warnings(action="ignore", category=InputWarning):
             wanted = dataclasses.replace(options, accuracy=accuracy)
-            rules = [make(wanted, known.take(np.flatnonzero(halves != x))) for x in (0, 1)]
+            rules = [calibrate(wanted, known.take(np.flatnonzero(halves != x))) for x in (0, 1)]
         halves = np.append(halves, np.arange(is_new.sum()) % 2)
-        ways[GUARANTEED] = np.choose(halves, [_answers(rule, parts)[0] for rule in rules])
-    plain = make(options) if model else make(dataclasses.replace(options, unseen=None))
-    ways[AT_ONE_HALF], novelty = _answers(plain, parts)
+        answers[GUARANTEED] = np.choose(halves, [_answers(rule, parts)[0] for rule in rules])
+    default_rule = calibrate(options if model else dataclasses.replace(options, unseen=None))
+    answers[AT_ONE_HALF], novelty = _answers(default_rule, parts)
 
     results.metrics[registry.ALLOWED_UNSEEN.name] = options.unseen or 0.0
-    for way, nodes in ways.items():
-        add_outcomes(results, way, nodes, labels, is_new)
+    for prefix, nodes in answers.items():
+        found = outcomes(nodes, labels, is_new, hierarchy)
+        results.metrics |= {prefix + name: value for name, value in found.items()}
     for kind, rows in _kinds(labels, is_new, hierarchy):
         if kind != "known":
             found = detection_metrics(novelty[~is_new], novelty[rows])
@@ -103,14 +101,6 @@ def observed_share(results: Results) -> float:
     return min(count / (count + results.num_examples), _MAX_SHARE)
 
 
-def add_outcomes(
-    results: Results, way: str, nodes: np.ndarray, labels: np.ndarray, is_new: np.ndarray
-) -> None:
-    """The metrics of one way to answer, from its answers [n] and whether each label is unseen."""
-    found = outcomes(nodes, labels, is_new, results.hierarchy)
-    results.metrics |= {way + name: value for name, value in found.items()}
-
-
 def outcomes(
     nodes: np.ndarray, labels: np.ndarray, is_new: np.ndarray, hierarchy: Hierarchy
 ) -> dict[str, float]:
@@ -119,8 +109,8 @@ def outcomes(
     The distance is in edges, and is first averaged over the inputs of each true node.
     """
     holds, depths = holds_label(nodes, labels, hierarchy), hierarchy.depths
-    meeting = hierarchy.lowest_common_ancestor(nodes, labels)
-    edges = depths[nodes] + depths[labels] - 2 * depths[meeting]
+    common = hierarchy.lowest_common_ancestor(nodes, labels)
+    edges = depths[nodes] + depths[labels] - 2 * depths[common]
     found = {"wrong": 1 - holds.mean()}
     for kind, rows in _kinds(labels, is_new, hierarchy):
         is_hit, truth = (nodes == labels)[rows], np.unique(labels[rows], return_inverse=True)[1]
@@ -147,14 +137,14 @@ def detection_metrics(known: np.ndarray, new: np.ndarray) -> dict[str, float]:
 def _kinds(
     labels: np.ndarray, is_new: np.ndarray, hierarchy: Hierarchy
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each kind of input that occurs, and its mask. A coarse label is of none."""
+    """Each kind of input that occurs, and its mask. A coarse label is of no kind."""
     is_root = labels == hierarchy.root
     masks = labels < hierarchy.num_classes, is_new & ~is_root, is_new & is_root
     return (pair for pair in zip(registry.INPUT_KINDS, masks, strict=True) if pair[1].any())
 
 
 def _answers(rule: AnswerRule, parts: list[HeldOut]) -> tuple[np.ndarray, np.ndarray]:
-    """Each example's node and novelty. Without a model, that is the doubt in its best class."""
+    """Each example's node and novelty. Without a model, novelty is minus the top probability."""
     probs = np.concatenate([part.probs for part in parts])
     embeddings = np.concatenate([part.embeddings for part in parts]) if rule.unknown else None
     size, nodes, novelty = max(_CELLS_PER_PASS // rule.hierarchy.num_nodes, 1), [], []
@@ -164,15 +154,3 @@ def _answers(rule: AnswerRule, parts: list[HeldOut]) -> tuple[np.ndarray, np.nda
         nodes.append(np.asarray(found.nodes)[:, 0])
         novelty.append(-np.max(found.probabilities, 1) if found.novelty is None else found.novelty)
     return np.concatenate(nodes), np.concatenate(novelty)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The thresholds of the halves are not the one that `predict` announces."""
-    level = _log.level
-    _log.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            yield
-    finally:
-        _log.setLevel(level)

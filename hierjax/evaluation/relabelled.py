@@ -1,6 +1,6 @@
 """Scoring a model under a revised taxonomy, on data that are labelled by its own."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Relabelled:
         self._evaluator, self._description = evaluator, revision.description
         self._relabel = revision.label_sets if is_multilabel else revision.labels
 
-    def add(self, indices: np.ndarray, outputs: Any) -> None:
+    def add(self, indices: np.ndarray, outputs: Mapping[str, np.ndarray]) -> None:
         labels = self._relabel(np.asarray(outputs["labels"]))
         self._evaluator.add(indices, {**outputs, "labels": labels})
 

@@ -53,7 +53,7 @@ class Results:
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     details: dict[str, Any] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list)
-    files: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    files: Mapping[str, object] = field(default_factory=dict, repr=False)
     probabilities: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -90,7 +90,7 @@ class Results:
         return built_in[key] if key in built_in and key not in self.custom_metrics else Metric(key)
 
     def value(self, metric: Metric) -> float | None:
-        """The value of this very metric, and None if its name is absent or means another."""
+        """The metric's value, or None if it is absent or a custom metric has taken its name."""
         return self.metrics.get(metric.name) if self.metric(metric.name) == metric else None
 
     def per_example(self, metric: Metric) -> np.ndarray | None:
@@ -118,9 +118,9 @@ class Results:
     def save_with(
         self, folder: PathLike, texts: Mapping[str, str] | None = None, remove: Sequence[str] = ()
     ) -> None:
-        """Saves these further text files too, and removes those, in the same single change."""
+        """Like `save`, but also writes `texts` and deletes `remove`, all in one atomic change."""
         top = as_path(folder)
-        if not RUN.is_in(top):  # A run's folder is ours, whatever a kill has left in it.
+        if not RUN.is_in(top):  # A run's folder is always writable, even after a crash.
             EVALUATION.check_writable(folder, "--output")
         earlier = top.glob("detections/level*.json") if EVALUATION.is_in(top) else ()
         stale = [*EVALUATION.names, *remove, *(f"detections/{file.name}" for file in earlier)]

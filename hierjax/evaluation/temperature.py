@@ -1,6 +1,6 @@
 """Temperature scaling (Guo et al., 2017), for an overconfident or underconfident model."""
 
-import contextlib
+import functools
 import logging
 import math
 import numbers
@@ -16,7 +16,7 @@ from hierjax.errors import InputError, warn
 from hierjax.evaluation.results import Evaluator, Results
 
 FIT = "fit"
-_MAX_FITTED = 1000  # One number needs no more examples than that.
+_MAX_FITTED = 1000  # Enough to fit a single parameter.
 _MIN_FITTED = 10
 _RANGE = (0.02, 50.0)
 
@@ -30,10 +30,10 @@ def check_temperature(temperature: object, name: str = "temperature") -> None:
 
 
 def fitted_on(held_out: HeldOut, scores: str) -> tuple[float, HeldOut]:
-    """A temperature that is fitted on some of the examples, and the others."""
+    """Fits a temperature on some of the examples, and returns it with the other examples."""
     aside = _set_aside(np.flatnonzero(held_out.labels < held_out.probs.shape[1]))
     logits = _logits(held_out.probs[aside], "probs", scores)
-    temperature = fit_temperature(logits, held_out.labels[aside], scores)
+    temperature = _fit_temperature(logits, held_out.labels[aside], scores)
     _log.info("The logits are divided by a temperature of %.4g.", temperature)
     return temperature, held_out.take(np.setdiff1d(np.arange(len(held_out.labels)), aside))
 
@@ -65,8 +65,8 @@ def _logits(values: np.ndarray, form: str, scores: str) -> np.ndarray:
         return np.log(probs) - (np.log1p(-probs) if scores == "sigmoid" else 0)
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray, scores: str) -> float:
-    """The temperature at which the labels [n] are likeliest."""
+def _fit_temperature(logits: np.ndarray, labels: np.ndarray, scores: str) -> float:
+    """The temperature that maximises the likelihood of the labels [n]."""
     from scipy import optimize, special
 
     is_label = np.arange(logits.shape[1]) == labels[:, None]
@@ -97,7 +97,7 @@ class TemperatureScaling:
       evaluator: Such as a `ClassificationEvaluator`.
       temperature: A number, or "fit". That sets a random quarter of the examples aside, at most
         1,000, which then count in no metric. Until then the scores wait in a temporary file.
-      scores: As the evaluator has it.
+      scores: "softmax" or "sigmoid", as for the evaluator.
     """
 
     def __init__(
@@ -106,8 +106,11 @@ class TemperatureScaling:
         check_temperature(temperature)
         self._evaluator, self._temperature, self._scores = evaluator, temperature, scores
         self._waiting: list[tuple[np.ndarray, np.ndarray, str]] = []
-        self._stack = contextlib.ExitStack()
-        self._file: IO[bytes] | None = None
+        self._fittable: list[np.ndarray] = []
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()
 
     def add(self, indices: ArrayLike, outputs: Mapping[str, ArrayLike]) -> None:
         """Takes a batch of "labels" [n], and "probs" or "logits" [n, K]."""
@@ -116,44 +119,36 @@ class TemperatureScaling:
             raise InputError("A temperature needs scores for all classes, and one label each.")
         indices, labels, values = map(np.asarray, (indices, outputs["labels"], outputs[form]))
         if isinstance(self._temperature, str):
-            self._file = self._file or self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             np.save(self._file, values.astype(np.float32))
             self._waiting.append((indices, labels, form))
+            self._fittable.append(indices[(labels >= 0) & (labels < values.shape[1])])
         else:
-            self._pass_on(indices, labels, _logits(values, form, self._scores), self._temperature)
+            probs = rescaled(values, form, self._temperature, self._scores)
+            self._evaluator.add(indices, {"probs": probs, "labels": labels})
 
     def result(self) -> Results:
-        with self._stack:
-            temperature, how = self._fit() if self._waiting else (self._temperature, "")
+        temperature, how = self._fit() if self._waiting else (self._temperature, "")
         results = self._evaluator.result()
         results.metrics["temperature"] = float(temperature)
         results.notes.append(f"The logits were divided by a temperature of {temperature:.4g}{how}.")
         return results
 
-    def _pass_on(
-        self, indices: np.ndarray, labels: np.ndarray, logits: np.ndarray, temperature: float
-    ) -> None:
-        probs = rescaled(logits, "logits", temperature, self._scores)
-        self._evaluator.add(indices, {"probs": probs, "labels": labels})
-
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        assert self._file is not None
         self._file.seek(0)
         for indices, labels, form in self._waiting:
             yield indices, labels, _logits(np.load(self._file), form, self._scores)
 
     def _fit(self) -> tuple[float, str]:
-        usable = np.sort(
-            np.concatenate([i[(y >= 0) & (y < z.shape[1])] for i, y, z in self._batches()])
-        )
-        aside = _set_aside(usable)
-        parts = []
-        for indices, labels, logits in self._batches():
-            rows = np.isin(indices, aside) & (labels >= 0)
-            parts.append((logits[rows], labels[rows]))
-        logits, labels = map(np.concatenate, zip(*parts, strict=True))
-        temperature = fit_temperature(logits, labels, self._scores)
-        for indices, labels, logits in self._batches():
-            scored = np.where(np.isin(indices, aside), -1, labels)
-            self._pass_on(indices, scored, logits, temperature)
+        """Fits the temperature on some examples, and hands the evaluator the others."""
+        with self._file:
+            aside, parts = _set_aside(np.sort(np.concatenate(self._fittable))), []
+            for indices, labels, logits in self._batches():
+                rows = np.isin(indices, aside) & (labels >= 0)
+                parts.append((logits[rows], labels[rows]))
+            logits, labels = map(np.concatenate, zip(*parts, strict=True))
+            temperature = _fit_temperature(logits, labels, self._scores)
+            for indices, labels, logits in self._batches():
+                probs = rescaled(logits, "logits", temperature, self._scores)
+                scored = np.where(np.isin(indices, aside), -1, labels)
+                self._evaluator.add(indices, {"probs": probs, "labels": scored})
         return temperature, f", fitted on {len(aside):,} examples that count in no metric"

@@ -39,6 +39,13 @@ def test_two_models_are_compared_and_saved(tmp_path, capsys):
     assert "resnet minus vit" in capsys.readouterr().out
 
 
+def test_the_results_record_every_flag_that_was_given(without_pages):
+    flags = ["--subset", "--trust-order", "--scores=logits", "--output=out"]
+    assert main(["eval", "--predictions", "vit/logits.npy", *FLAGS, *flags]) == 0
+    settings = Results.load("out").details["settings"]
+    assert settings == {"--scores": "logits", "--subset": "True", "--trust-order": "True"}
+
+
 def test_coco_results_are_scored_against_their_ground_truth(tmp_path, capsys):
     for name, document in zip(["truth.json", "found.json"], boxes(), strict=True):
         (tmp_path / name).write_text(json.dumps(document))

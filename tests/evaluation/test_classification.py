@@ -274,6 +274,21 @@ def test_bad_batches_are_refused(indices, outputs, message):
         score()
 
 
+def test_a_refused_batch_leaves_no_trace():
+    evaluator = ClassificationEvaluator(TREE)
+    evaluator.add(range(30), {"logits": LOGITS[:30], "labels": LABELS[:30]})
+    broken = {"logits": np.full((2, 6), np.nan), "labels": [0, 1]}
+    for indices, batch, message in [
+        ([30, 31], broken, "NaN"),
+        ([30], {"predicted": [0], "labels": [0]}, "Every batch needs 'logits'"),
+        (["a"], {"logits": LOGITS[:1], "labels": [0]}, "indices that are numbers"),
+    ]:
+        with pytest.raises(hj.InputError, match=message):
+            evaluator.add(indices, batch)
+    evaluator.add(range(30, 60), {"logits": LOGITS[30:], "labels": LABELS[30:]})
+    assert evaluator.result().metrics == evaluate(LOGITS, LABELS).metrics
+
+
 def test_confusions_rank_by_examples_times_distance():
     results = answered(["crow"] * 5 + ["oak"] * 2 + ["cod"] * 2 + ["owl"], ["owl"] * 10)
     found = [

@@ -1,30 +1,21 @@
-"""`Columns`: a file with a row for each example, whatever holds it."""
+"""`Columns`: the contents of a file with a row for each example, in any file format."""
 
-import ast
-import contextlib
 import dataclasses
 import itertools
-import json
-import math
-import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hierjax.errors import InputError, suggest
-from hierjax.hierarchy.matching import whole
-from hierjax.io.cells import as_cell, as_number, column_key, parse_numbers
+from hierjax.io.cells import as_cell, column_key
+from hierjax.io.predictions.cell_values import read_numbers
 from hierjax.io.predictions.headings import role_of, series
 
 UNNAMED = "array"
 """The key of a field that the file does not name."""
 
-_PRINTED_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""")
-_PRINTED_TYPE = re.compile(r"\b(?:np\.\w+|array|tensor)\(([^()]*?)(?:,\s*dtype=[^()]*)?\)")
 _MAX_NESTING = 3
-_MARKS = {"true": "1", "false": "0", "": "0"}  # pandas writes its dummies as True and False.
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,7 +29,7 @@ class Columns:
       order: The list of classes that an archive holds.
       lines: Each row's line, in a text file.
       has_header: Whether a table's first row was taken for one. None where there is no choice.
-      layout: That of labelled images, or "arff".
+      layout: The layout of a folder of labelled images, or "arff".
     """
 
     path: str
@@ -70,6 +61,7 @@ class Columns:
         return tuple(found) or series(self.fields).get(column_key(name), ())
 
     def named(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Like `find` for several headings, but each must exist."""
         for name in itertools.filterfalse(self.find, names):
             hint = suggest(name, self.fields) or f" It has {[*self.fields]!r:.200}."
             raise InputError(f"{self.path} has no column {name!r}.{hint}")
@@ -80,7 +72,7 @@ class Columns:
         fields = [self.fields[key] for key in columns]
         return np.hstack(list(map(as_texts, fields))) if fields[1:] else fields[0]
 
-    def numbers(self, columns: Sequence[str], *, are_marks: bool = False) -> np.ndarray:
+    def numbers(self, columns: Sequence[str], *, allow_booleans: bool = False) -> np.ndarray:
         if (values := self.values(columns)).dtype != object:
             return values
 
@@ -88,7 +80,7 @@ class Columns:
             row, column = divmod(place, values.shape[1])
             return f"{self.where(row)}, column {columns[min(column, len(columns) - 1)]!r}"
 
-        return read_numbers(values.ravel().tolist(), where, are_marks).reshape(values.shape)
+        return read_numbers(values.ravel().tolist(), where, allow_booleans).reshape(values.shape)
 
     def failures(self) -> np.ndarray:
         """For each row, whether the file says that something went wrong with it."""
@@ -99,9 +91,7 @@ class Columns:
         """Takes a column of JSON values. A field `score` within `top` becomes `top.score`."""
         filled = [value for value in values if value not in (None, "")]
         if not any(filled) or not depth or not all(isinstance(x, dict) for x in filled):
-            self._add_lists(
-                key, [value if isinstance(value, list) else [value] for value in values]
-            )
+            self._add_lists(key, [x if isinstance(x, list) else [x] for x in values])
         elif not all(map(is_score_mapping, filled)):
             for name in dict.fromkeys(itertools.chain(*filled)):
                 self.add(f"{key}.{name}", [(x or {}).get(name) for x in values], depth - 1)
@@ -126,17 +116,17 @@ class Columns:
             self.fields[key] = padded(rows)
 
 
-def is_score_mapping(value: Any) -> bool:
+def is_score_mapping(value: object) -> bool:
     """Whether it maps names to scores, as {"owl": 0.9, "cod": 0.1} does."""
     return isinstance(value, dict) and {float} <= set(map(type, value.values())) <= {float, int}
 
 
-def _is_scored_name(item: Any) -> bool:
+def _is_scored_name(item: object) -> bool:
     """Whether it is a name and its score. Keras puts an id before them."""
     return isinstance(item, list) and len(item) in (2, 3) and isinstance(item[-1], float)
 
 
-def padded(rows: Iterable[Iterable[Any]]) -> np.ndarray:
+def padded(rows: Iterable[Iterable[object]]) -> np.ndarray:
     """Lists as a field of text."""
     texts = [[as_cell(item).strip() for item in row] or [""] for row in rows]
     return np.array(list(itertools.zip_longest(*texts, fillvalue="")), object).T
@@ -152,56 +142,13 @@ def as_texts(values: np.ndarray) -> np.ndarray:
     return numbers.astype(str).astype(object)[places].reshape(values.shape)
 
 
-def parse_cell(cell: str) -> Any:
-    """A list or a mapping as JSON, Python or NumPy prints it. Any other cell stays as it is.
-
-    >>> parse_cell("['crow' 'sea bass']"), parse_cell("[('crow', 0.7)]"), parse_cell("[2 0]")
-    (['crow', 'sea bass'], [['crow', 0.7]], ['2', '0'])
-    """
-    text = _PRINTED_TYPE.sub(r"\1", cell) if "(" in cell else cell
-    if text[:1] + text[-1:] not in ("[]", "()", "{}"):
-        return text.strip("'") if _PRINTED_TYPE.fullmatch(cell) else cell
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    items = list(map("".join, _PRINTED_ITEM.findall(text[1:-1])))
-    if "," not in _PRINTED_ITEM.sub("", text):  # NumPy separates items by spaces.
-        return items if text[0] == "[" else cell
-    failures = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
-    with contextlib.suppress(*failures), warnings.catch_warnings(action="ignore"):
-        return json.loads(json.dumps(ast.literal_eval(text), default=list))
-    return items if text[1] in "'\"" else [item.strip() for item in text[1:-1].split(",")]
-
-
-def read_numbers(
-    cells: Sequence[str], where: Callable[[int], str], are_marks: bool = False
-) -> np.ndarray:
-    """Cells as numbers, of which 70% is 0.7. Marks may also be True, False or empty."""
-    cells = [_MARKS.get(cell.lower(), cell) for cell in cells] if are_marks else cells
-    if "%" not in "".join(cells):
-        return parse_numbers(cells, where)
-    numbers = parse_numbers([cell.removesuffix("%") for cell in cells], where)
-    return numbers / np.where([cell.endswith("%") for cell in cells], 100, 1)
-
-
-def integer(label: object) -> int | None:
-    """The integer behind "3", "3.0" or the "3.000e+00" of `numpy.savetxt`."""
-    text = whole(label)
-    return int(text) if len(text) < 19 and text.removeprefix("-").isdecimal() else None
-
-
-def kind_of_cell(cell: str, knows: Callable[[str], bool]) -> str:
-    """One of "integer", "name", "fraction" and "text"."""
-    if integer(cell) is not None:
-        return "integer"
-    if knows(cell):
-        return "name"
-    if (value := as_number(cell.removesuffix("%"))) is not None and not math.isnan(value):
-        return "fraction"
-    return "integer" if cell.lower() in ("true", "false") else "text"
-
-
 def blocks(values: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows of a matrix that may not fit in memory."""
+    """Blocks of rows of a matrix that may not fit in memory."""
     size = max(1, (1 << 20) // values.shape[1])
     for start in range(0, len(values), size):
         yield slice(start, start + size), np.asarray(values[start : start + size])
+
+
+def best_columns(scores: np.ndarray) -> list[int]:
+    """The column of each row's highest score."""
+    return np.concatenate([block.argmax(axis=1) for _, block in blocks(scores)]).tolist()

@@ -5,8 +5,7 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,17 +17,10 @@ from hierjax.io.documents import json_lines, read_json
 from hierjax.io.images.image_files import files_under
 from hierjax.io.images.labelled_images import FileImages
 from hierjax.io.images.layouts import read_image_labels
-from hierjax.io.predictions.columns import (
-    UNNAMED,
-    Columns,
-    as_texts,
-    is_score_mapping,
-    kind_of_cell,
-    padded,
-)
+from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, is_score_mapping, padded
 from hierjax.io.predictions.headings import role_of
-from hierjax.io.predictions.opening import Opening
-from hierjax.io.predictions.streamed_scores import from_grid, from_parquet, from_text
+from hierjax.io.predictions.sniffing import Sniffer
+from hierjax.io.predictions.table_columns import from_grid, from_parquet, from_text
 from hierjax.io.rows import SAMPLE_ROWS, Row
 from hierjax.io.table import Grid
 from hierjax.io.text import read_text
@@ -38,25 +30,25 @@ _CLASS_LISTS = re.compile("classes|columns|vocab|(class|label|target|category)na
 _SCORE_THEN_NAME = re.compile(r"([01]\.\d+) (.+)")
 
 
-def open_columns(path: str, opening: Opening) -> list[Columns]:
+def open_columns(path: str, sniffer: Sniffer) -> list[Columns]:
     """The file's columns. A table whose first row may be a header or an example has both."""
-    suffix = suffix_of(path)
+    suffix, given = suffix_of(path), sniffer.given
     _refuse_pickle(path)
-    if opening.given.format == "images" or as_path(path).is_dir():
-        return [
-            _from_text_files(path) if opening.given.is_predicted else _from_images(path, opening)
-        ]
+    if given.format == "images" or as_path(path).is_dir():
+        return [_from_text_files(path) if given.is_predicted else _from_images(path, sniffer)]
     if suffix in (".npy", ".npz"):
-        return [_from_arrays(read_arrays(path), path, opening)]
+        return [_from_arrays(read_arrays(path), path, sniffer)]
     if suffix == ".parquet":
-        return [from_parquet(path, opening)]
-    if suffix in (".jsonl", ".ndjson") and _holds_records(path):
-        return [from_grid(Grid.open(path), 0, opening)]
+        return [from_parquet(path, sniffer)]
+    if suffix in (".jsonl", ".ndjson"):
+        top = [value for _, value in itertools.islice(json_lines(path), SAMPLE_ROWS)]
+        if _are_records(top):  # A table is streamed.
+            return [from_grid(Grid.open(path), 0, sniffer)]
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return [_from_json(path, opening)]
+        return [_from_json(path, sniffer)]
     if suffix == ".arff":
         return [_from_arff(path)]
-    return from_text(path, opening)
+    return from_text(path, sniffer)
 
 
 def _refuse_pickle(path: str) -> None:
@@ -74,7 +66,7 @@ def _refuse_pickle(path: str) -> None:
         raise InputError(f"{path} is a pickle, and those are never opened. Use numpy.save instead.")
 
 
-def _from_arrays(arrays: Mapping[str, np.ndarray], path: str, opening: Opening) -> Columns:
+def _from_arrays(arrays: Mapping[str, np.ndarray], path: str, sniffer: Sniffer) -> Columns:
     file, usable, listing = Columns(path), {}, ""
     for key, array in arrays.items():
         if array.shape[1:2] == (1,):  # A column, or batches of one.
@@ -93,10 +85,10 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], path: str, opening: Opening) 
             f"{path} holds {array.dtype} of shape {array.shape}, and not a label or a row of "
             "numbers for each example."
         )
-    # The examples are as many as the array that is wanted has rows.
-    roles = ("score", "output", "predicted") if opening.given.is_predicted else ("true", "label")
+    # The main array decides the number of examples. Arrays of another length are left out.
+    roles = ("score", "output", "predicted") if sniffer.given.is_predicted else ("true", "label")
     main = max(
-        usable, key=lambda k: (k in opening.given.columns, role_of(k) in roles, usable[k].size)
+        usable, key=lambda k: (k in sniffer.given.columns, role_of(k) in roles, usable[k].size)
     )
     for key, array in usable.items():
         if len(array) == len(usable[main]):
@@ -106,33 +98,29 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], path: str, opening: Opening) 
     return file
 
 
-def _holds_records(path: str) -> bool:
-    """Whether JSON lines are a table, rather than lists or top-k mappings from names to scores."""
-    top = [value for _, value in itertools.islice(json_lines(path), SAMPLE_ROWS)]
-    return bool(top) and _are_records(top)
-
-
-def _are_records(entries: list[Any]) -> bool:
-    if not all(isinstance(entry, dict) for entry in entries):
+def _are_records(entries: Sequence[object]) -> bool:
+    """Whether all are mappings, and not each example's own top k names with their scores."""
+    records = [entry for entry in entries if isinstance(entry, dict)]
+    if not records or len(records) < len(entries):
         return False
-    are_scores = all(is_score_mapping(x) and not any(map(role_of, x)) for x in entries)
-    return not are_scores or all(entry.keys() == entries[0].keys() for entry in entries)
+    are_scores = all(is_score_mapping(x) and not any(map(role_of, x)) for x in records)
+    return not are_scores or all(record.keys() == records[0].keys() for record in records)
 
 
-def _from_json(path: str, opening: Opening) -> Columns:
+def _from_json(path: str, sniffer: Sniffer) -> Columns:
     """From a list of entries, alone or in a field; from a mapping of ids to those; or by column."""
     document, ids, left_out = read_json(path, unique_keys=True), None, []
     if isinstance(document, dict):
         if {"annotations", "images"} <= document.keys():
-            return _from_images(path, opening)
+            return _from_images(path, sniffer)
         lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
         records = [key for key in lists if isinstance(lists[key][0], dict)]
         is_by_column = any(map(role_of, document))
-        are_classes = all(kind_of_cell(key, opening.knows) == "name" for key in document)
+        are_classes = all(sniffer.vocabulary.kind(key) == "name" for key in document)
         if len(records) == 1 and (len(lists) == 1 or is_by_column):
             document, left_out = lists[records[0]], [key for key in document if key != records[0]]
         elif is_by_column and lists:
-            return _from_arrays({k: _as_array(v) for k, v in document.items()}, path, opening)
+            return _from_arrays({k: _as_array(v) for k, v in document.items()}, path, sniffer)
         elif (is_by_column or are_classes) and all(isinstance(x, dict) for x in document.values()):
             rows = dict.fromkeys(row for column in document.values() for row in column)  # pandas
             document = [{"": i} | {k: v.get(i) for k, v in document.items()} for i in rows]
@@ -142,7 +130,7 @@ def _from_json(path: str, opening: Opening) -> Columns:
         raise InputError(f"{path} holds no list or mapping with an entry for each example.")
     file = Columns(path)
     if _are_records(document):
-        file = _from_records(document, path, opening)
+        file = _from_records(document, path, sniffer)
     else:
         file.add(UNNAMED, document)
     if ids:
@@ -150,16 +138,16 @@ def _from_json(path: str, opening: Opening) -> Columns:
     return dataclasses.replace(file, lines=None, left_out=left_out)
 
 
-def _from_records(records: list[dict[str, Any]], path: str, opening: Opening) -> Columns:
+def _from_records(records: list[dict[str, object]], path: str, sniffer: Sniffer) -> Columns:
     header = list(dict.fromkeys(key for record in records for key in record))
     if not header or len(header) * len(records) > 100 * sum(map(len, records)) + 10_000:
         raise InputError(f"The entries of {path} have hardly a key in common.")
     rows = [Row(0, header)]
     rows += [Row(i, [as_cell(x.get(key)) for key in header]) for i, x in enumerate(records, 1)]
-    return from_grid(Grid(path, lambda: rows, is_named=True), 0, opening)
+    return from_grid(Grid(path, lambda: rows, is_named=True), 0, sniffer)
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _as_array(value: object) -> np.ndarray:
     """What is ragged or nested becomes an array of objects, which is never used."""
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         value = ["" if item is None else item for item in value]
@@ -194,8 +182,8 @@ def _from_text_files(folder: str) -> Columns:
     return found
 
 
-def _from_images(path: str, opening: Opening) -> Columns:
-    source, layout, left_out = read_image_labels(path, opening.vocabulary.source)
+def _from_images(path: str, sniffer: Sniffer) -> Columns:
+    source, layout, left_out = read_image_labels(path, sniffer.vocabulary.source)
     names = [*source.names, ""]
     file = Columns(path, left_out=left_out, layout=layout)
     file.add("label", [names[label] for label in source.all_labels().tolist()])

@@ -1,24 +1,26 @@
 """Reading files of predictions, with their labels or without, and saying how each was read."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.affixes import without_affixes
-from hierjax.io.cells import column_key
 from hierjax.io.predictions import readers
-from hierjax.io.predictions.columns import Columns, blocks, integer
+from hierjax.io.predictions.cell_values import integer
+from hierjax.io.predictions.columns import Columns, best_columns
 from hierjax.io.predictions.containers import open_columns
 from hierjax.io.predictions.headings import role_of
-from hierjax.io.predictions.opening import Opening
+from hierjax.io.predictions.ids import likely_ids, named_ids
 from hierjax.io.predictions.options import HEADERS, FlagSpec, Options
-from hierjax.io.predictions.pairing import Pairing, id_columns, pair_rows
+from hierjax.io.predictions.pairing import Pairing, pair_rows
 from hierjax.io.predictions.proposals import Proposer
 from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.sniffing import Sniffer
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import report_reading, resolve
 from hierjax.io.rows import SAMPLE_ROWS
@@ -37,7 +39,6 @@ class Loader:
 
     def __init__(self, options: Options) -> None:
         self.options, self.vocabulary = options, Vocabulary(options)
-        self._ids = functools.cache(functools.partial(id_columns, knows=self.vocabulary.knows))
 
     def paired(self, paths: Sequence[str]) -> list[Paired]:
         """Each file of predictions with the labels, which may lie in one of them."""
@@ -45,10 +46,10 @@ class Loader:
         if len(options.classes) not in (0, 1, len(paths)):
             raise InputError("Give --classes once, or once for each --predictions in their order.")
         files = self._open(paths, options.labels)
-        lists = list(itertools.islice(itertools.cycle(vocabulary.class_lists or [[]]), len(paths)))
+        lists = vocabulary.class_lists or [()]
         found = [
             self._read(files[x], listed, is_predicted=True)
-            for x, listed in zip(paths, lists, strict=True)
+            for x, listed in zip(paths, itertools.cycle(lists))
         ]
         shared = next((x for x in found if x.file.path == options.labels), None)
         if shared and len(shared.used) == len(shared.file.fields):
@@ -59,8 +60,8 @@ class Loader:
         orders = [order for order in [*(x.classes for x in found), *lists] if order]
         file, taken = (shared.file, shared.used) if shared else (files[options.labels], ())
         labels = self._read(file, next(iter(orders), []), is_predicted=False, taken=taken)
-        are_marks = labels.spec.format.endswith("-hot") and not file.headers
-        is_numbered = (are_marks or labels.spec.numbers.startswith("columns")) and not file.order
+        is_hot = labels.spec.format.endswith("-hot") and not file.headers
+        is_numbered = (is_hot or labels.spec.numbers.startswith("columns")) and not file.order
         if is_numbered and len({tuple(map(vocabulary.nodes, order)) for order in orders}) > 1:
             raise InputError(
                 f"{file.path} holds column numbers, but the headers and --classes give different "
@@ -70,10 +71,7 @@ class Loader:
             self._report([reading, labels] if reading is shared else [reading])
         if not shared:
             self._report([labels])
-        return [
-            Paired(x, labels, pair_rows(x, labels, self._ids, vocabulary.knows, options))
-            for x in found
-        ]
+        return [Paired(x, labels, pair_rows(x, labels, vocabulary)) for x in found]
 
     def unlabelled(self, path: str) -> Reading:
         """The predictions for examples that have no labels."""
@@ -82,23 +80,15 @@ class Loader:
         self._report([found])
         return found
 
-    def example_ids(self, reading: Reading) -> list[str]:
-        """The column that names the examples, if there is one. A name says more than a number."""
-        columns = (ids.cells for ids in self._ids(reading, ()))
-        return min(columns, key=lambda ids: (-len(set(ids)), ids[0].isdecimal()), default=[])
-
     def _open(self, predictions: Sequence[str], labels: str | None = None) -> dict[str, Columns]:
-        """The files by path. Whether a first line `0` is a header, their lengths may tell."""
-        options, vocabulary, ways = self.options, self.vocabulary, {}
-        flags = (options.pair_by, options.prediction_column, options.label_column)
-        named = frozenset(column_key(name) for names in flags for name in names or ())
+        """The files by path. Where a header is in doubt, files of equal length are preferred."""
+        options, vocabulary, variants = self.options, self.vocabulary, {}
         for path in dict.fromkeys(filter(None, [*predictions, labels])):
             given = options.given(is_predicted=path in predictions)
             has_header = options.headers in ("both", f"{given.noun}s") if options.headers else None
             if path == labels and given.is_predicted and options.headers:
                 has_header = options.headers != "none"
-            opening = Opening(given, has_header, named, options.skip_columns or (), vocabulary)
-            ways[path] = open_columns(path, opening)
+            variants[path] = open_columns(path, Sniffer(vocabulary, given, has_header))
 
         def flag(files: Sequence[Columns]) -> FlagSpec:
             headed = {file.path for file in files if file.has_header}
@@ -110,19 +100,19 @@ class Loader:
                 f"{x.path}: {len(x):,} examples, {top}" for x, top in zip(files, tops, strict=True)
             )
 
-        choices = list(itertools.product(*ways.values()))
+        choices = list(itertools.product(*variants.values()))
         choices = [files for files in choices if len(set(map(len, files))) == 1] or choices
         by_flag = {flag(files): files for files in choices}
-        _, files = resolve(" with ".join(ways), by_flag, by_flag.__getitem__, preview=preview)
-        vocabulary.settle(name for file in files for name in self._names_in(file))
-        return dict(zip(ways, files, strict=True))
+        _, files = resolve(" with ".join(variants), by_flag, by_flag.__getitem__, preview=preview)
+        vocabulary.resolve_taxonomy(name for file in files for name in self._names_in(file))
+        return dict(zip(variants, files, strict=True))
 
     def _names_in(self, file: Columns) -> Iterator[str]:
-        """What may be the names of classes in a file, to settle the taxonomy's reading."""
+        """What may be the names of classes in a file, by which to choose the taxonomy's reading."""
         knows = self.vocabulary.knows
         headers = [without_affixes(names, knows) for names in file.headers.values()]
         texts = [values.ravel() for values in file.fields.values() if values.dtype == object]
-        columns: list[Any] = [*headers, file.order, *texts]
+        columns: list[Sequence[str] | np.ndarray] = [*headers, file.order, *texts]
         for column in columns:
             if any(map(knows, column[:SAMPLE_ROWS])):
                 yield from (name for name in dict.fromkeys(column) if integer(name) is None)
@@ -136,25 +126,23 @@ class Loader:
         taken = [*taken, *(key for name in named for key in file.find(name))]
         given = options.given(is_predicted=is_predicted)
         count = len(file.order or listed or vocabulary.selection.listed)
-        proposer = Proposer(
-            file, vocabulary, given, taken=taken, count=count, has_list=bool(options.classes)
-        )
+        specs, doubt = Proposer(file, vocabulary, given, taken, count).specs()
         _, reading = resolve(
             file.path,
-            proposer.specs(),
+            specs,
             functools.partial(readers.read, file, vocabulary=vocabulary, listed=listed),
             preview=self._preview,
             meaning=self._meaning,
-            doubt=lambda *_: proposer.doubt,
+            doubt=lambda *_: doubt,
         )
-        return reading
+        return dataclasses.replace(reading, ids=likely_ids(reading.file, reading.used, vocabulary))
 
-    def _meaning(self, reading: Reading, count: int | None = None) -> list[Any]:
+    def _meaning(self, reading: Reading, count: int | None = None) -> list[list[int]]:
         """Each example's set of labels, or else its best one."""
         if not reading.has_scores:
-            return reading.values[:count, : None if reading.is_several else 1].tolist()
-        best = np.concatenate([block.argmax(axis=1) for _, block in blocks(reading.values[:count])])
-        return [list(self.vocabulary.nodes(reading.classes[column])) for column in best.tolist()]
+            return reading.values[:count, : None if reading.is_multilabel else 1].tolist()
+        best = best_columns(reading.values[:count])
+        return [list(self.vocabulary.nodes(reading.classes[column])) for column in best]
 
     def _preview(self, reading: Reading) -> str:
         names = self.vocabulary.selection.labels.display_names
@@ -167,7 +155,7 @@ class Loader:
     def _report(self, readings: Sequence[Reading]) -> None:
         file, how = readings[0].file, [reading.how for reading in readings]
         used = [key for reading in readings for key in reading.used]
-        columns = self._ids(readings[0], tuple(self.options.pair_by or ()))
+        columns = named_ids(file, self.options.pair_by or ()) or readings[0].ids
         ids = [x.heading for x in columns if x.heading not in used]
         if ids := [key for key in ids if role_of(key)] or ids:
             how.append("ids in " + ", ".join(map(repr, ids)))

@@ -1,5 +1,6 @@
-"""What the user says about files of predictions and labels, and the specs that complete it."""
+"""The flags for files of predictions and labels, and the specs of how such a file is read."""
 
+import argparse
 import dataclasses
 from collections.abc import Sequence
 
@@ -32,7 +33,7 @@ RANK_ORDERS = ("best-first", "best-last")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FileSpec(Spec):
-    """How a file's columns are read. In what the user gave, an empty field is open.
+    """How a file's columns are read. An empty field is one that the user left open.
 
     Attributes:
       is_predicted: Whether they hold predictions, or true labels.
@@ -40,7 +41,7 @@ class FileSpec(Spec):
       columns: The columns, or the array, that hold them.
       numbers: One of `NUMBER_FORMS`, if the labels are numbers.
       rank_order: One of `RANK_ORDERS`. Without it, scores order a list, or else it is best first.
-      unsaid: The fields that a message leaves out, because all readings share them.
+      hidden: The fields that a message leaves out, because all readings share them.
     """
 
     is_predicted: bool
@@ -48,20 +49,20 @@ class FileSpec(Spec):
     columns: tuple[str, ...] = option(flag="--{}-column", default=())
     numbers: str = option(flag="--labels-are", default="")
     rank_order: str = ""
-    unsaid: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
 
     @property
     def noun(self) -> str:
         return "prediction" if self.is_predicted else "label"
 
     def spellings(self, field: dataclasses.Field) -> dict[Caller, str]:
-        names = {} if field.name in self.unsaid else super().spellings(field)
+        names = {} if field.name in self.hidden else super().spellings(field)
         return {caller: name.format(self.noun) for caller, name in names.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FlagSpec(Spec):
-    """What else may be open: the tables' headers, the kind of scores, and the orders."""
+    """The other choices that a refusal may offer, each as its flag."""
 
     headers: str = option(flag="--headers", default="")
     scores: str = option(flag="--scores", default="")
@@ -98,7 +99,14 @@ class Options:
     accuracy: float | None = None
     temperature: float | str = 1.0
 
+    @classmethod
+    def from_flags(cls, args: argparse.Namespace) -> "Options":
+        """A flag that the command lacks has its default."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in vars(args).items() if name in names})
+
     def given(self, *, is_predicted: bool) -> FileSpec:
+        """What the flags say about the predictions, or about the labels."""
         return FileSpec(
             is_predicted=is_predicted,
             format=(self.prediction_format if is_predicted else self.label_format) or "",

@@ -1,7 +1,6 @@
 """Reading scores or labels from a file's columns with a complete spec. Nothing here guesses."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,40 +8,36 @@ import numpy as np
 from hierjax.errors import InputError
 from hierjax.hierarchy.affixes import only_counts, without_affixes
 from hierjax.hierarchy.label_index import Label, LabelIndex
-from hierjax.io.predictions.columns import (
-    UNNAMED,
-    Columns,
-    as_texts,
-    blocks,
-    integer,
-    padded,
-    read_numbers,
-)
+from hierjax.io.predictions.cell_values import NO_LABELS, folder_of, integer, read_numbers
+from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, blocks, padded
 from hierjax.io.predictions.headings import role_of, series
+from hierjax.io.predictions.ids import Ids
 from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.speciesnet import read_taxa
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN, Vocabulary
 from hierjax.io.specs import argument
 
 MAX_RANKS = 20
-NO_LABELS = (-1, -100)
 
 _GIVE_CLASSES = (
     "Give --classes FILE with one name per line, in the order of the model's outputs (or "
-    "--classes sorted, for the order of image folders). A guessed order would give wrong figures "
+    "--classes sorted, for the order of image folders). A guessed order would give wrong metrics "
     "that look right."
 )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reading:
-    """What was read from the `used` columns of a file, as `how` says.
+    """The scores or labels that one spec reads from a file.
 
     Attributes:
+      used: The columns that were read.
+      how: A description of the reading, for the user.
       values: Scores [examples, classes], or else nodes of the taxonomy [examples, n], padded with
         `NONE`: one label, a set of true labels, or predicted ones with the best first.
-      classes: The model's, in the order of its columns, if that is known.
+      classes: The model's classes in the order of its columns, if that is known.
       rolled_up: For an answer that names a group, the class that stands for that group itself.
+      ids: The columns that may identify the examples. The loader adds them to the chosen reading.
     """
 
     file: Columns
@@ -52,27 +47,33 @@ class Reading:
     values: np.ndarray
     classes: Sequence[str]
     rolled_up: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    ids: Sequence[Ids] = ()
+
+    @property
+    def example_ids(self) -> list[str]:
+        """The most distinct column of ids, if there is one. Names are preferred to numbers."""
+        columns = (ids.cells for ids in self.ids)
+        return min(columns, key=lambda ids: (-len(set(ids)), ids[0].isdecimal()), default=[])
 
     @property
     def has_scores(self) -> bool:
         return self.spec.format == "scores"
 
     @property
-    def is_several(self) -> bool:
+    def is_multilabel(self) -> bool:
         return self.spec.format in ("lists", "multi-hot")
 
 
 def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence[str]) -> Reading:
-    """Reads a file. Where it does not name the classes of its numbers, they are the `listed`."""
+    """Reads a file. The classes `listed` by --classes apply if the file does not name its own."""
     used, rolled_up = spec.columns, dict[str, str]()
-    how = f"{'predicted' if spec.is_predicted else 'true'} labels{_found_in(used)}"
     if spec.format == "scores":
         values = file.numbers(used)
         classes = _column_classes(file, spec, values, vocabulary, listed)
         how = f"scores for {len(classes):,} classes{_found_in(used)}"
         return Reading(file, spec, used, how, values, classes)
     if spec.format in ("one-hot", "multi-hot"):
-        labels = _marked(file, spec, vocabulary, listed)
+        labels = _hot_classes(file, spec, vocabulary, listed)
         how = f"{spec.format} labels{_found_in(used)}"
     elif spec.format == "ranking":
         labels, used, how = _ranked(file, spec)
@@ -81,19 +82,18 @@ def read(file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence
     elif spec.format == "lists":
         labels, how = as_texts(file.values(used)), f"lists of labels{_found_in(used)}"
     elif spec.format == "paths":
-        paths = as_texts(file.values(used))[:, 0]
-        labels = padded(re.split(r"[/\\]", path)[-2:-1] for path in paths)
+        labels = padded([folder_of(path)] for path in as_texts(file.values(used))[:, 0])
         used, how = (), "files, labelled by their folders"  # They are ids as well.
     elif spec.format == "speciesnet":
         labels, rolled_up, remark = read_taxa(file, spec, vocabulary)
         how = f"SpeciesNet's taxa{_found_in(used)}{remark}"
     else:
         labels = _paths(file, used, vocabulary)
-        hows = {
+        how = {
+            "labels": f"{'predicted' if spec.is_predicted else 'true'} labels{_found_in(used)}",
             "hierjax": f"answers of hierjax predict{_found_in(used)}",
             "images": f"images ({file.layout})",
-        }
-        how = hows.get(spec.format, how)
+        }[spec.format]
     if spec.numbers.startswith("columns"):
         how += f", as columns counted from {int(spec.numbers != 'columns')}"
     order = file.order or listed
@@ -109,7 +109,7 @@ def _column_classes(
     headings = file.headers.get(spec.columns[0]) or (spec.columns if spec.columns[1:] else ())
     header = [] if file.has_header is False else without_affixes(headings, vocabulary.knows)
     if only_counts(header) and header != list(listed):
-        # Only the names of all the classes, and no others, are more than a count.
+        # A header such as 0, 1, 2 names classes only if it names exactly all of them.
         named = sorted(node for name in header for node in nodes(name))
         are_all = named == sorted(vocabulary.selection.listed) or not header[0].isdecimal()
         if len(named) != len(header) or not are_all:
@@ -124,23 +124,18 @@ def _column_classes(
     if not (classes := header or listed):
         raise InputError(f"{path} does not say which class each column is. {_GIVE_CLASSES}")
     if len(classes) != values.shape[1]:
-        hint = " It looks transposed: each row must be one example."
-        raise InputError(
-            f"{path} has {values.shape[1]:,} columns for {len(classes):,} classes."
-            + (hint if len(classes) == len(values) else "")
-        )
-    if unknown := [place for place, name in enumerate(header) if not nodes(name)]:
-        skip = argument(
-            tuple(headings[i].strip() for i in unknown if is_table), flag="--skip-columns"
-        )
-        advice = f" To leave out columns that are no classes, give {skip}"
-        _refuse(index, header[unknown[0]], f"The header of {path}", advice if is_table else "")
-    if (
-        spec.is_predicted
-        and header
-        and listed
-        and (odd := {*map(nodes, header)} ^ {*map(nodes, listed)})
-    ):
+        message = f"{path} has {values.shape[1]:,} columns for {len(classes):,} classes."
+        if len(classes) == len(values):
+            message += " It looks transposed: each row must be one example."
+        raise InputError(message)
+    if unknown := [column for column, name in enumerate(header) if not nodes(name)]:
+        advice = ""
+        if is_table:
+            skip = argument(tuple(headings[i].strip() for i in unknown), flag="--skip-columns")
+            advice = f" To leave out columns that are not classes, give {skip}"
+        _refuse(index, header[unknown[0]], f"The header of {path}", advice)
+    odd = {*map(nodes, header)} ^ {*map(nodes, listed)} if header and listed else ()
+    if odd and spec.is_predicted:
         raise InputError(
             f"Of the header of {path} and --classes, only one has {index.names[min(odd)[0]]!r}. "
             "The header is enough, so drop --classes."
@@ -148,19 +143,19 @@ def _column_classes(
     return classes
 
 
-def _marked(
+def _hot_classes(
     file: Columns, spec: FileSpec, vocabulary: Vocabulary, listed: Sequence[str]
 ) -> np.ndarray:
     """The classes of each row's 1s."""
-    values, rows = file.numbers(spec.columns, are_marks=True), []
+    values, rows = file.numbers(spec.columns, allow_booleans=True), []
     classes = np.array(_column_classes(file, spec, values, vocabulary, listed), object)
     for part, block in blocks(values):
-        is_fine = np.isin(block, (0, 1)).all(axis=1)
-        is_fine &= (block.sum(axis=1) == 1) | (spec.format == "multi-hot")
-        if not is_fine.all():
+        is_valid = np.isin(block, (0, 1)).all(axis=1)
+        is_valid &= (block.sum(axis=1) == 1) | (spec.format == "multi-hot")
+        if not is_valid.all():
             raise InputError(
-                f"{file.where(part.start + int(is_fine.argmin()))} is not {spec.format}. Give each "
-                "example one 1 among 0s, or any number of them with --label-format multi-hot. "
+                f"{file.where(part.start + int(is_valid.argmin()))} is not {spec.format}. Give "
+                "each example one 1 among 0s, or any number of them with --label-format multi-hot. "
                 "Scores and rankings go to --predictions."
             )
         rows += [classes[row > 0] for row in block]
@@ -202,22 +197,20 @@ def _ranked(file: Columns, spec: FileSpec) -> tuple[np.ndarray, tuple[str, ...],
     how = f"top {min(values.shape[1], MAX_RANKS)}{_found_in(spec.columns)}"
     is_padding = (values == "") if values.dtype == object else np.isin(values, NO_LABELS)
     if beside := () if spec.rank_order else scores_beside(file, spec.columns):
-        order, how = (
-            -file.numbers(beside, are_marks=True).astype(float),
-            f"{how}, ordered by the scores{_found_in(beside)}",
-        )
+        order = -file.numbers(beside, allow_booleans=True).astype(float)
+        how += f", ordered by the scores{_found_in(beside)}"
     elif spec.rank_order == "best-last":
         order, how = -np.arange(values.shape[1]), f"{how}, the best last"
     if order is not None:
-        places = np.argsort(np.where(is_padding, np.inf, order), axis=1, kind="stable")
-        values = np.take_along_axis(values, places, axis=1)
+        columns = np.argsort(np.where(is_padding, np.inf, order), axis=1, kind="stable")
+        values = np.take_along_axis(values, columns, axis=1)
     return as_texts(values[:, :MAX_RANKS]), spec.columns + beside, how
 
 
 def rank_columns(file: Columns) -> tuple[str, str] | None:
     """The columns of ids and of ranks or scores, if ids repeat and there are such columns."""
     ranks = [key for key, cells in file.plain("rank").items() if integer(cells[0]) is not None]
-    # A row's number tells nothing, and timm heads a class's number "index".
+    # Row numbers are not ids, and timm calls its column of class numbers "index".
     ids = {k: len(set(x)) for k, x in file.plain("id").items() if k not in ("index", "Unnamed: 0")}
     order = ranks or list(file.plain("score"))
     if not order or not ids or max(ids.values()) == len(file):
@@ -236,12 +229,11 @@ def _row_per_rank(
     if np.isnan(numbers).any():
         raise InputError(f"{file.where(int(np.isnan(numbers).argmax()))} has a NaN as {order!r}.")
     ranked: dict[str, list[int]] = {name: [] for name in cells[key]}
-    for row in np.argsort(
-        numbers if role_of(order) == "rank" else -numbers, kind="stable"
-    ).tolist():
+    ranks = numbers if role_of(order) == "rank" else -numbers
+    for row in np.argsort(ranks, kind="stable").tolist():
         ranked[cells[key][row]].append(row)
     width = min(max(map(len, ranked.values())), MAX_RANKS)
-    rows = np.array([(own + [-1] * width)[:width] for own in ranked.values()])
+    rows = np.array([(rows + [-1] * width)[:width] for rows in ranked.values()])
     labels = np.append(_paths(file, spec.columns, vocabulary), "")[rows]
     examples = dataclasses.replace(
         file,
@@ -296,7 +288,7 @@ def _nodes(
 
 
 def _refuse(index: LabelIndex, label: Label, where: str, advice: str) -> None:
-    """Raises the index's own account of why a label has no single node."""
+    """Raises the index's error for a label that has no single node, with its location."""
     try:
         index.node(label)
     except InputError as error:

@@ -1,10 +1,8 @@
-"""What kind of numbers scores are, and holding every row to that."""
+"""Infers the kind of a file's scores, such as logits or probabilities, and checks every row."""
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy import special
 
 from hierjax.errors import InputError
 from hierjax.io.predictions.columns import blocks
@@ -27,24 +25,41 @@ _NEAR = 0.1
 
 
 class ScoreKind(NamedTuple):
-    """One of `KINDS`, the rows that hold no prediction, each row's lowest column, and notes.
+    """What a file's scores are.
 
-    Sigmoids `may_be_cosines` unless they come near both 0 and 1.
+    Attributes:
+      name: A key of `KINDS`.
+      activation: "softmax" or "sigmoid", which turns the scores' logits into probabilities.
+      is_empty: Whether each row holds no prediction.
+      lowest: The column of each row's lowest score.
+      notes: What to tell the user.
+      may_be_cosines: Whether they were read as sigmoids, but do not come near both 0 and 1.
     """
 
     name: str
+    activation: str
     is_empty: np.ndarray
     lowest: np.ndarray
     notes: list[str]
     may_be_cosines: bool
+
+    def convert(self, block: np.ndarray) -> tuple[str, np.ndarray]:
+        """Rows of scores as "probs" or as "logits". A softmax that is all 0 gives NaN."""
+        with np.errstate(over="ignore", invalid="ignore"):  # A mask far below float32 becomes -inf.
+            values = block.astype(np.float32, copy=False)
+            if self.name == "softmax":
+                return "probs", values / values.sum(axis=1, keepdims=True)
+        if self.name == "sigmoid":
+            return "probs", values
+        return "logits", -values if self.name == "distances" else values
 
 
 def which_kind(cause: str, *kinds: str) -> Ambiguous:
     return ambiguous(cause, [(FlagSpec(scores=kind), KINDS[kind]) for kind in kinds])
 
 
-class _Rows:
-    """The least, the greatest and the sum of each row of scores, and what they allow.
+class _RowStatistics:
+    """The minimum, the maximum and the sum of each row of scores.
 
     Attributes:
       total: What a row should add up to: 100 for percentages, the number of voters, or else 1.
@@ -78,16 +93,16 @@ class _Rows:
         return self.is_zero | (self.lie_within(0, total) & is_near)
 
 
-def kind_of(scores: Reading, stated: str | None, *, is_several: bool = False) -> ScoreKind:
+def kind_of(scores: Reading, stated: str | None, *, is_multilabel: bool = False) -> ScoreKind:
     """The kind of the scores, judged on every row. With several labels, logits are a sigmoid's."""
-    path, rows, notes = scores.file.path, _Rows(scores), []
+    path, rows, notes = scores.file.path, _RowStatistics(scores), []
     if kind := stated:
         _check_stated(rows, kind, path)
         if kind == "softmax" and not rows.add_up_to(rows.total).all():
             notes.append(f"Rows sum to {rows.spread}, and were scaled to 1.")
     else:
         span = f"run from {rows.lows.min():.3g} to {rows.highs.max():.3g}"
-        kind, *others = _fitting_kinds(rows, is_several)
+        kind, *others = _fitting_kinds(rows, is_multilabel)
         if others:
             cause = f"The scores of {path} {span}, and their rows sum to {rows.spread}"
             raise which_kind(cause, kind, *others)
@@ -95,25 +110,27 @@ def kind_of(scores: Reading, stated: str | None, *, is_several: bool = False) ->
         taken_for = {
             "softmax": f"{shares}, as each row sums to {rows.total:g}",
             "sigmoid": f"sigmoid probabilities, as they {span} and rows sum to {rows.spread}",
-            "logits": f"logits of a {'sigmoid' if is_several else 'softmax'}, as they {span}",
+            "logits": f"logits of a {'sigmoid' if is_multilabel else 'softmax'}, as they {span}",
         }
         notes.append(f"The scores were taken for {taken_for[kind]}. --scores overrides that.")
-    if is_several and kind not in ("logits", "sigmoid"):
+    if is_multilabel and kind not in ("logits", "sigmoid"):
         raise InputError(
-            f"{path} holds {'a softmax' if kind == 'softmax' else kind}, which cannot say several "
-            "labels per example. If its scores are independent after all, give --scores sigmoid."
+            f"{path} holds {'a softmax' if kind == 'softmax' else kind}, which cannot express "
+            "several labels per example. If its scores are independent, give --scores sigmoid."
         )
     is_saturated = rows.lows.min() < _NEAR and rows.highs.max() > 1 - _NEAR
     may_be_cosines = kind == "sigmoid" and not is_saturated
-    return ScoreKind(kind, rows.is_zero & (kind == "softmax"), rows.lowest, notes, may_be_cosines)
+    activation = "sigmoid" if kind == "sigmoid" or is_multilabel else "softmax"
+    is_empty = rows.is_zero & (kind == "softmax")
+    return ScoreKind(kind, activation, is_empty, rows.lowest, notes, may_be_cosines)
 
 
-def _fitting_kinds(rows: _Rows, is_several: bool) -> list[str]:
+def _fitting_kinds(rows: _RowStatistics, is_multilabel: bool) -> list[str]:
     """The kinds whose signature every row has."""
     if (adds_up := rows.add_up_to(rows.total)).all():
         return ["softmax"]
     if rows.lie_within(0, 1).all():
-        if rows.sums.max() <= 1 + _ROUNDING and not is_several:  # Some classes may be left out.
+        if rows.sums.max() <= 1 + _ROUNDING and not is_multilabel:  # Some classes may be left out.
             return ["softmax", "sigmoid", "similarities"]
         # A sigmoid accepts some classes and rejects others.
         is_decisive = rows.lows.min() < 0.5 < rows.highs.max()
@@ -127,7 +144,7 @@ def _fitting_kinds(rows: _Rows, is_several: bool) -> list[str]:
     return ["similarities", "logits"] if rows.lie_within(-1, 1).all() else ["logits"]
 
 
-def _check_stated(rows: _Rows, kind: str, path: str) -> None:
+def _check_stated(rows: _RowStatistics, kind: str, path: str) -> None:
     """Refuses a kind that the numbers cannot be."""
     total = 1 if kind == "sigmoid" else rows.total
     if kind == "logits" and rows.add_up_to(1).all():
@@ -145,26 +162,3 @@ def _check_stated(rows: _Rows, kind: str, path: str) -> None:
             f"{rows.where(int(rows.sums.argmax()))} sums to {rows.sums.max():.3g}, so it is no "
             "softmax. For scores that are independent of one another, give --scores sigmoid."
         )
-
-
-def as_batch(block: np.ndarray, kind: str) -> dict[str, np.ndarray]:
-    """Rows of scores, in the form that the evaluator takes. At a temperature, all are logits."""
-    with np.errstate(over="ignore", invalid="ignore"):  # A mask far below float32 becomes -inf.
-        values = block.astype(np.float32, copy=False)
-        if kind == "softmax":
-            values = values / values.sum(axis=1, keepdims=True)
-    if kind in ("softmax", "sigmoid"):
-        return {"probs": values}
-    return {"logits": -values if kind == "distances" else values}
-
-
-def as_probabilities(block: np.ndarray, kind: str, *, is_several: bool = False) -> np.ndarray:
-    """Rows of scores as probabilities. A softmax that is all 0 gives NaN."""
-    batch = as_batch(block, kind)
-    if "probs" in batch:
-        return batch["probs"]
-    return (
-        special.expit(batch["logits"])
-        if is_several
-        else np.asarray(jax.nn.softmax(batch["logits"]))
-    )

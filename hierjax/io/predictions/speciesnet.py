@@ -30,17 +30,17 @@ def read_taxa(
         if common == _NO_RESULT:
             return "root" if is_predicted else ""
         lowest = " ".join(lineage[3:]) if lineage[4] else ["root", *filter(None, lineage)][-1]
-        own = next(filter(knows, [uuid, common, lowest]), common)
+        name = next(filter(knows, [uuid, common, lowest]), common)
         above = next(filter(knows, lineage[3::-1]), "")
-        if above and not knows(own) and not is_group(above):
+        if above and not knows(name) and not is_group(above):
             finer.append(f"{common!r} as {above!r}")  # The taxonomy stops at a higher rank.
             return above
-        # "blank" and "vehicle" have no ranks either, but they are no groups.
+        # "blank" and "vehicle" have no ranks either, but they are not groups.
         if lineage[4] or not (any(lineage) or common == "animal"):
-            return common if own == "root" else own
-        if not is_predicted or not (lowest == "root" or is_group(lowest)) or is_group(own):
-            return own
-        rolled_up[lowest] = own
+            return common if name == "root" else name
+        if not is_predicted or not (lowest == "root" or is_group(lowest)) or is_group(name):
+            return name
+        rolled_up[lowest] = name
         return lowest
 
     taxa = as_texts(file.values(spec.columns))
@@ -51,7 +51,7 @@ def read_taxa(
     if lacking := [taxon for taxon in best if names[taxon] and not knows(names[taxon])]:
         raise InputError(
             f"{file.path} names {len(lacking):,} of SpeciesNet's taxa that the taxonomy lacks, so "
-            "their distance from the others is not known. Give SpeciesNet's own taxonomy file as "
+            "their distance from the others is not known. Give SpeciesNet's name taxonomy file as "
             "--hierarchy, or add these to yours:\n  " + "\n  ".join(lacking)
         )
     return labels, rolled_up, f", with {listing(sorted(finer))}" if finer else ""

@@ -1,7 +1,6 @@
 """One model's predictions for 60 examples, and the means to save, read and score them."""
 
 import argparse
-import dataclasses
 import gzip
 import json
 import shlex
@@ -70,8 +69,7 @@ def write(files, flags=""):
 
 
 def options_of(flags):
-    args = _PARSER.parse_args(shlex.split(flags))
-    return Options(**{field.name: vars(args)[field.name] for field in dataclasses.fields(Options)})
+    return Options.from_flags(_PARSER.parse_args(shlex.split(flags)))
 
 
 def score(files, flags=""):
@@ -87,7 +85,7 @@ def read(files, flags=""):
     names = dict(enumerate(loader.vocabulary.selection.names)) | {ROOT: "root", UNKNOWN: "?"}
     nodes = found.values
     if found.has_scores:
-        kind_of(found, options.scores, is_several=labels.is_several)
+        kind_of(found, options.scores, is_multilabel=labels.is_multilabel)
         columns = loader.vocabulary.selection.labels.nodes(found.classes)
         nodes = columns[np.argsort(-found.values, axis=1, kind="stable")]
     true, predicted = (

@@ -70,8 +70,8 @@ REFUSALS = {
         {"p.csv": csv(TRUTH.assign(pred=["owl", "", *BEST[2:]]))},
         "",
     ),
-    "'img1.jpg' stands 2 times": ({**WITH_IDS, "y.csv": csv(pd.concat([TRUTH, TRUTH[1:2]]))}, ""),
-    "'clip0' stands 30 times": (
+    "'img1.jpg' occurs 2 times": ({**WITH_IDS, "y.csv": csv(pd.concat([TRUTH, TRUTH[1:2]]))}, ""),
+    "'clip0' occurs 30 times": (
         {
             "p.csv": csv(FRAME.assign(video_id=["clip0"] * 30 + ["clip1"] * 30)),
             "y.csv": csv(pd.DataFrame({"video_id": ["clip1", "clip0"] * 30, "label": NAMES})),
@@ -148,6 +148,14 @@ REFUSALS = {
         "",
     ),
     "carries the label '": ({"p.csv": csv(FRAME.assign(y_true=LABELS)), "y.npy": NAMES[::-1]}, ""),
+    "p.csv, line 2 carries the label": (
+        {"p.csv": csv(FRAME.assign(y_true=NAMES)), "y.csv": lines(["finding", *NAMES[::-1]])},
+        "--label-column finding",
+    ),
+    "line 4 has no prediction": (
+        {"p.csv": "id,pred\na,owl\nb,cod\nc,", "y.txt": "owl\ncod\ncrow", "few.txt": "owl\ncod"},
+        "--classes few.txt",
+    ),
     "line 2 carries": (
         {
             "p.csv": csv(FRAME.assign(file=[f"{x}/{i}" for x, i in zip(NAMES, IDS, strict=True)])),

@@ -135,6 +135,17 @@ def test_an_empty_row_of_probabilities_is_counted_and_not_scored():
     assert "Left out 1 of 60 examples, whose row of scores is empty" in results.notes[1]
 
 
+def test_a_failed_row_is_left_out_even_if_its_class_is_unseen():
+    files = {
+        "p.csv": "id,pred,error\na,owl,\nb,cod,\nc,bird,\nd,,not an image",
+        "y.txt": "owl\ncod\nfern\nfern",
+        "few.txt": "owl\ncod\ncrow",
+    }
+    results = score(files, "--classes few.txt")
+    assert results.details["unseen_examples"] == 1
+    assert results.metrics["open_world/answers/foreign/wrong"] == 1
+
+
 def test_a_few_predicted_labels_are_scored_on_the_whole_taxonomy():
     results = score({"p.txt": "owl\ncrow\nowl\n", "y.txt": "owl\nowl\nbird\n"})
     assert results.hierarchy.num_classes == 6

@@ -1,4 +1,4 @@
-"""`Field`: the columns that one reading would use, and what their cells show."""
+"""`Candidate`: columns that may hold the predictions or the labels, and their properties."""
 
 import dataclasses
 import functools
@@ -6,22 +6,23 @@ import functools
 import numpy as np
 
 from hierjax.hierarchy.affixes import only_counts, without_affixes
-from hierjax.io.predictions.columns import Columns, as_texts, blocks, integer, kind_of_cell
+from hierjax.io.predictions.cell_values import NO_LABELS, integer
+from hierjax.io.predictions.columns import Columns, as_texts, blocks
 from hierjax.io.predictions.headings import role_of
-from hierjax.io.predictions.readers import MAX_RANKS, NO_LABELS
+from hierjax.io.predictions.readers import MAX_RANKS
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.rows import SAMPLE_ROWS
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class Candidate:
     """One column or array, a numbered series of columns, or the levels of a path."""
 
     file: Columns
     vocabulary: Vocabulary
     keys: tuple[str, ...]
 
-    def of(self, *keys: str) -> "Field":
+    def of(self, *keys: str) -> "Candidate":
         """Other columns of the same file."""
         return dataclasses.replace(self, keys=keys)
 
@@ -34,7 +35,7 @@ class Field:
         return sum(self.file.fields[key].shape[1] for key in self.keys)
 
     @functools.cached_property
-    def top(self) -> list[str]:
+    def sample(self) -> list[str]:
         """The distinct cells near the top, which starts at each column's first filled row."""
         found: list[str] = []
         for values in (self.file.fields[key] for key in self.keys):
@@ -44,9 +45,9 @@ class Field:
 
     @functools.cached_property
     def kinds(self) -> set[str]:
-        """The kinds of the cells near the top. An answer that abstains fits among any."""
-        answers = [cell for cell in self.top if not self.vocabulary.abstains(cell)]
-        return {kind_of_cell(cell, self.vocabulary.knows) for cell in answers or self.top}
+        """The kinds of the cells near the top. Words for no answer are ignored."""
+        answers = [cell for cell in self.sample if not self.vocabulary.abstains(cell)]
+        return set(map(self.vocabulary.kind, answers or self.sample))
 
     @functools.cached_property
     def rows(self) -> list[list[str]]:
@@ -64,12 +65,12 @@ class Field:
         return not self.has_names and bool(self.kinds - {"text"})
 
     @property
-    def is_whole(self) -> bool:
+    def is_integer(self) -> bool:
         return self.kinds == {"integer"}
 
     @property
-    def is_headed(self) -> bool:
-        """Whether classes, and not a count, head these numbers."""
+    def has_class_header(self) -> bool:
+        """Whether the headings name classes, rather than count the columns."""
         header, knows = self.file.headers.get(self.keys[0], ()), self.vocabulary.knows
         known = list(map(knows, without_affixes(header, knows)))
         return all(known) if only_counts(header) else any(known)
@@ -100,20 +101,20 @@ class Field:
         paths = [tuple(filter(nodes, row)) for row in self.rows] if self.has_names else []
         return any(path[1:] for path in paths) and all(map(nodes, filter(None, paths)))
 
-    def as_levels(self) -> "Field":
+    def in_level_order(self) -> "Candidate":
         """The columns from the top rank down, if they form paths in that order."""
         depths, nodes = self.vocabulary.selection.topology.depths, self.vocabulary.nodes
 
         def depth(key: str) -> float:
-            known = [found[0] for found in map(nodes, self.of(key).top) if found]
+            known = [found[0] for found in map(nodes, self.of(key).sample) if found]
             return depths[known].mean() if known else 0
 
         levels = self.of(*sorted(self.keys, key=depth))
         return levels if self.keys[1:] and levels.holds_paths else self
 
-    def numbers(self, names: "Field") -> bool:
-        """Whether this is a column of numbers that go one to one with those names."""
-        if self.width > 1 or not self.is_whole or not names.has_names:
+    def encodes(self, names: "Candidate") -> bool:
+        """Whether this is a column of numbers that correspond one to one to those names."""
+        if self.width > 1 or not self.is_integer or not names.has_names:
             return False
         rows = self.of(*self.keys, names.keys[-1]).rows
         pairs = {(integer(row[0]), row[-1]) for row in rows if row[1:]}

@@ -1,7 +1,7 @@
-"""Signs in the labels that another model's predictions were misread. Each ends the run."""
+"""Signs in the labels that another model's predictions were misread. Most are refusals."""
 
 import itertools
-import re
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse, special
@@ -12,7 +12,8 @@ from hierjax.evaluation import examples
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.cells import is_file_name
-from hierjax.io.predictions.columns import as_texts, blocks, integer
+from hierjax.io.predictions.cell_values import NO_LABELS, folder_of, integer
+from hierjax.io.predictions.columns import as_texts, best_columns
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.loading import Paired
 from hierjax.io.predictions.options import FileSpec, FlagSpec
@@ -33,7 +34,7 @@ def _is_clearly_positive(gains: np.ndarray) -> bool:
     return bool(gains.sum() > _STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
 
 
-def _skill(predicted: np.ndarray, labels: np.ndarray) -> tuple[float, bool]:
+def _hits_above_chance(predicted: np.ndarray, labels: np.ndarray) -> tuple[float, bool]:
     """How many more hits there are than with shuffled labels, and whether clearly more.
 
     The binomial test is exact, since a normal approximation errs on few examples.
@@ -45,59 +46,66 @@ def _skill(predicted: np.ndarray, labels: np.ndarray) -> tuple[float, bool]:
 
 
 def _is_reversed(last: np.ndarray, first: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether the classes that rank last know the labels far better than those that rank first.
+    """Whether the classes that rank last predict the labels far better than the first ones.
 
     Hits alone do not show that: a biased model may put a frequent class last in every row.
     """
-    (skill, is_clear), (own_skill, _) = _skill(last, labels), _skill(first, labels)
+    (skill, is_clear), (first_skill, _) = (
+        _hits_above_chance(last, labels),
+        _hits_above_chance(first, labels),
+    )
     has_more_hits = _is_clearly_positive((last == labels).astype(float) - (first == labels))
-    return has_more_hits and is_clear and skill > _REVERSED_RATIO * own_skill
+    return has_more_hits and is_clear and skill > _REVERSED_RATIO * first_skill
 
 
-def check_own_labels(paired: Paired, vocabulary: Vocabulary) -> None:
+def check_carried_labels(paired: Paired, vocabulary: Vocabulary) -> None:
     """Refuses predictions that carry other true labels than those they were paired with."""
     found, labels, pairing = paired
-    file, rows = found.file, np.flatnonzero(pairing.rows >= 0)
-    # Beside predicted labels, a "class" may be one more thing that was predicted.
-    carried = file.plain("true") or (file.plain("label") if found.has_scores else {})
-    carried = {key: cells for key, cells in carried.items() if key not in found.used}
-    columns = list(carried.values()) if len(carried) == 1 else []
-    if columns and not file.plain("true") and _are_best_classes(columns[0], found, vocabulary):
-        columns = []
-    for cells in file.plain().values() if pairing.is_by_position else ():
-        folders = [["", *re.split(r"[/\\]", cell)][-2] for cell in cells if is_file_name(cells[0])]
-        if len(set(folders)) > 1 and all(map(vocabulary.nodes, set(folders))):
-            columns.append(folders)
-    names, truth = vocabulary.selection.names, labels.values[pairing.rows[rows], 0].tolist()
+    rows, names = np.flatnonzero(pairing.rows >= 0), vocabulary.selection.names
+    truth = labels.values[pairing.rows[rows], 0].tolist()
     written = as_texts(labels.file.values(labels.spec.columns)[pairing.rows[rows], -1])
-    for cells in columns:
-        pairs = {
-            (cells[row], *x): row
-            for row, *x in zip(rows[::-1], truth[::-1], written[::-1], strict=True)
-        }
+    for cells in _carried_labels(paired, vocabulary):
+        first_rows: dict[tuple[str, int, str], int] = {}
+        for row, node, text in zip(rows.tolist(), truth, written, strict=True):
+            first_rows.setdefault((cells[row], node, text), row)
         node_of: dict[int, int] = {}
-        for (own, node, text), row in sorted(pairs.items(), key=lambda item: item[1]):
-            if node == NONE or own == text or integer(own) in (-1, -100):
+        for (carried, node, text), row in first_rows.items():
+            if node == NONE or carried == text or (number := integer(carried)) in NO_LABELS:
                 continue
-            if (number := integer(own)) is None:  # One of the two may be coarser.
-                lineages = [(own, names[node]), (names[node], own)]
-                agrees = not vocabulary.nodes(own) or any(map(vocabulary.nodes, lineages))
+            if number is None:  # One of the two may be coarser.
+                lineages = [(carried, names[node]), (names[node], carried)]
+                agrees = not vocabulary.nodes(carried) or any(map(vocabulary.nodes, lineages))
             elif labels.spec.numbers:
                 agrees = number == integer(text)
             else:  # However the file numbers its classes, each number is one class.
                 agrees = node_of.setdefault(number, node) == node
             if not agrees:
                 raise InputError(
-                    f"{file.where(row)} carries the label {own!r}, but the one used is "
+                    f"{found.file.where(row)} carries the label {carried!r}, but the one used is "
                     f"{names[node]!r}, from {labels.file.where(pairing.rows[row])}. Check that the "
                     f"files list the same examples. {_TRUST}"
                 )
 
 
+def _carried_labels(paired: Paired, vocabulary: Vocabulary) -> Iterator[list[str]]:
+    """The true labels in a file of predictions: in a column, or as the folders of its images."""
+    found, file = paired.predictions, paired.predictions.file
+    # Beside predicted labels, a "class" may be one more thing that was predicted.
+    headed = file.plain("true") or (file.plain("label") if found.has_scores else {})
+    if len(keys := [key for key in headed if key not in found.used]) == 1:
+        cells = headed[keys[0]]
+        if role_of(keys[0]) == "true" or not _are_best_classes(cells, found, vocabulary):
+            yield cells
+    for cells in file.plain().values():
+        if paired.pairing.is_by_position and is_file_name(cells[0]):
+            folders = list(map(folder_of, cells))
+            if len(set(folders)) > 1 and all(map(vocabulary.nodes, set(folders))):
+                yield folders
+
+
 def _are_best_classes(cells: list[str], found: Reading, vocabulary: Vocabulary) -> bool:
     """Whether a column beside scores only says which of them is the highest."""
-    best = np.concatenate([block.argmax(axis=1) for _, block in blocks(found.values)]).tolist()
-    pairs, nodes = set(zip(cells, best, strict=True)), vocabulary.nodes
+    pairs, nodes = set(zip(cells, best_columns(found.values), strict=True)), vocabulary.nodes
     return all(integer(cell) == k or nodes(cell) == nodes(found.classes[k]) for cell, k in pairs)
 
 
@@ -112,12 +120,12 @@ def check_not_the_truth(found: Reading, answers: np.ndarray, labels: np.ndarray)
     if len(labels) < _TOO_MANY_TO_BE_PERFECT:
         others = {k: x for k, x in others.items() if numbers.issuperset(map(integer, x))}
     if others:
-        ways = [
+        choices = [
             (FileSpec(is_predicted=True, columns=(key,)), f"{key}, such as {cells[0]!r:.60}")
             for key, cells in (others | {heading: file.plain()[heading]}).items()
         ]
         cause = f"{file.path}: {heading!r} is right in every row, so it may hold the true labels"
-        raise ambiguous(cause, ways)
+        raise ambiguous(cause, choices)
 
 
 def check_direction(path: str, ranking: np.ndarray, labels: np.ndarray) -> None:
@@ -128,10 +136,10 @@ def check_direction(path: str, ranking: np.ndarray, labels: np.ndarray) -> None:
             f"In {path}, the last class of a list is right {np.sum(last == labels):,} times, and "
             f"the first only {np.sum(first == labels):,} times"
         )
-        ways = [
+        choices = [
             (FlagSpec(rank_order=f"best-{x}"), f"The {x} is the best") for x in ("last", "first")
         ]
-        raise ambiguous(cause, ways)
+        raise ambiguous(cause, choices)
 
 
 def check_kind(path: str, kind: ScoreKind, lowest: np.ndarray, results: Results) -> None:
@@ -142,7 +150,7 @@ def check_kind(path: str, kind: ScoreKind, lowest: np.ndarray, results: Results)
         if np.sum(lowest == labels) > np.sum(renamed == labels):
             cause = f"The lowest score of {path} is right far more often than the highest"
             raise which_kind(cause, "distances", kind.name)
-    if not (kind.may_be_cosines and _skill(predicted, labels)[1]):
+    if not (kind.may_be_cosines and _hits_above_chance(predicted, labels)[1]):
         return
     # Cosines are far from 0 for every class, so their union favours the largest group.
     hits = examples.of_rankings(predicted[:, None], labels, results.hierarchy)["correct"]
@@ -189,8 +197,8 @@ def _renamed(
             (weights[chosen], (predicted[chosen], labels[chosen])), (count, count)
         )
         renamed[judged] = _best_order(confusions)[predicted[judged]]
-        other, own = (answers[judged] == labels[judged] for answers in (renamed, predicted))
-        verdicts.append(_is_clearly_positive(weights[judged] * (other.astype(float) - own)))
+        other, current = (answers[judged] == labels[judged] for answers in (renamed, predicted))
+        verdicts.append(_is_clearly_positive(weights[judged] * (other.astype(float) - current)))
     return renamed, all(verdicts)
 
 
@@ -205,10 +213,10 @@ def _best_order(confusions: sparse.csr_array) -> np.ndarray:
 def near_chance(predicted: np.ndarray, labels: np.ndarray) -> list[str]:
     """A note if shuffled labels would do about as well.
 
-    That is no refusal, since no other reading is shown to be better, and a baseline may be random.
+    This is not refused, since no other reading is shown to be better, and a baseline may be random.
     """
     is_varied = min(len(np.unique(predicted)), len(np.unique(labels))) > 1
-    if len(labels) < _ENOUGH_EXAMPLES or not is_varied or _skill(predicted, labels)[1]:
+    if len(labels) < _ENOUGH_EXAMPLES or not is_varied or _hits_above_chance(predicted, labels)[1]:
         return []
     return [
         "The predictions are little better than chance. Their rows were paired with the labels by "

@@ -1,14 +1,14 @@
-"""Where a table's cells and its header lie, going by which cells are labels."""
+"""Detects a table's separator, header and lists, from which of its cells are known labels."""
 
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from hierjax.hierarchy.affixes import only_counts
 from hierjax.io.cells import as_cell, as_number, column_key
 from hierjax.io.label_lists import separators, split_labels
-from hierjax.io.predictions.columns import integer, kind_of_cell, parse_cell
+from hierjax.io.predictions.cell_values import integer, parse_cell
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.speciesnet import is_taxon
@@ -18,32 +18,32 @@ from hierjax.io.table import Grid, Header, Table, is_comment
 
 
 @dataclasses.dataclass(frozen=True)
-class Opening:
-    """What is known before a file is opened.
+class Sniffer:
+    """Inspects one file, with what the flags say about it.
 
     Attributes:
-      has_header: What the user said of that, if anything.
-      named: The keys of the headings that the user named in any flag.
-      skipped: The headings of numbers that are no scores.
+      given: The flags for the predictions, or those for the labels.
+      has_header: What --headers says of this file, if it was given.
     """
 
+    vocabulary: Vocabulary
     given: FileSpec
     has_header: bool | None
-    named: frozenset[str]
-    skipped: Sequence[str]
-    vocabulary: Vocabulary
 
-    def knows(self, cell: str) -> bool:
-        return self.vocabulary.knows(cell)
+    def is_named(self, heading: str) -> bool:
+        """Whether some flag names this column."""
+        options = self.vocabulary.options
+        flags = (options.pair_by, options.prediction_column, options.label_column)
+        return any(column_key(x) == column_key(heading) for names in flags for x in names or ())
 
     def is_label(self, cell: str) -> bool:
-        return integer(cell) is not None or self.knows(cell)
+        return integer(cell) is not None or self.vocabulary.knows(cell)
 
     def parse(self, cells: Iterable[str]) -> dict[str, object]:
         """Each distinct cell of a column as it is, or as the list or the mapping that it prints."""
         values: dict[str, object] = {}
         for cell in dict.fromkeys(cells):
-            is_name = self.knows(cell) and not set(cell) & set("'\"")
+            is_name = self.vocabulary.knows(cell) and not set(cell) & set("'\"")
             values[cell] = cell if is_name else parse_cell(cell)
         texts = [cell for cell in values if cell == values[cell] and as_number(cell) is None]
         separator = separators(texts, self.is_label)[0]
@@ -55,30 +55,32 @@ class Opening:
         """The kinds of these cells. A list has the kind of its first item."""
         values = self.parse(filter(None, cells)).values()
         firsts = [as_cell(x[0] if isinstance(x, list) and x else x) for x in values]
-        numbered = {"name" for first in firsts if self.knows(first)}  # A class may be called 007.
-        return {kind_of_cell(first, self.knows) for first in firsts} | numbered
+        numbered = {
+            "name" for first in firsts if self.vocabulary.knows(first)
+        }  # A class may be called 007.
+        return {self.vocabulary.kind(first) for first in firsts} | numbered
 
     def split_lines(self, grid: Grid) -> Grid:
-        """The grid by its separator, by whole lines if those are labels or lists, or by spaces."""
+        """Splits lines at the separator or at spaces, or not at all if each is a label or list."""
         if not grid.is_text:
             return grid
         lines = grid.by_lines()
         texts = [row.cells[0] for row in lines.top if not is_comment(row)]
-        names = [text for text in texts if kind_of_cell(text, self.knows) == "name"]
+        names = [text for text in texts if self.vocabulary.kind(text) == "name"]
         # A name may hold a separator, as ImageNet's "tench, Tinca tinca" does.
         parts = (part for name in names for part in re.split("[;|]", name))
-        are_whole = "," in "".join(names) or not all(map(self.knows, parts))
+        are_whole = "," in "".join(names) or not all(map(self.vocabulary.knows, parts))
         if are_whole or not texts or texts[-1][0] + texts[-1][-1] == "[]":
             return lines
         first, *rest = (row.cells for row in grid.top if not is_comment(row))
         if any(len(cells) != len(first) for cells in rest):
-            is_label = self.is_label if self.given.format == "lists" else self.knows
+            is_label = self.is_label if self.given.format == "lists" else self.vocabulary.knows
             cells = itertools.chain(first if first[1:] else (), *rest)
             return lines if all(map(is_label, cells)) else grid
         if first[1:]:
             return grid
         *words, last = texts[-1].split()
-        if words and not names and kind_of_cell(last, self.knows) != "text":
+        if words and not names and self.vocabulary.kind(last) != "text":
             spaced = grid.by_spaces()
             return dataclasses.replace(spaced, stream=lambda: map(_split_comment, spaced.stream()))
         # pandas writes a missing value as a pair of quotes, which is otherwise a blank row.
@@ -104,24 +106,20 @@ class Opening:
         if self._starts_with_example(grid.table(None)) and not is_indexed:
             may_head = counts or any(map(role_of, headings))  # A class may be called "label".
             return [None, header] if may_head and table.sample else [None]
-        # Headings are no numbers, unless they count the columns or name classes.
+        # Headings are not numbers, unless they count the columns or name classes.
         values = [cell for cell in headings if as_number(cell) is not None]
         are_counts = counts or (len(values) > 1 and only_counts(values))
-        return [header if are_counts or all(map(self.knows, values)) else None]
+        return [header if are_counts or all(map(self.vocabulary.knows, values)) else None]
 
     def _is_header(self, cells: list[str], grid: Grid) -> bool:
         """Whether a row has a heading with a role, or names classes above their numbers."""
-        last = grid.top[-1].cells
-        roles = [
-            x for x in cells if column_key(x) in self.named or (role_of(x) and not self.knows(x))
-        ]
-        classes = [
-            cell
+        last, knows, kind = grid.top[-1].cells, self.vocabulary.knows, self.vocabulary.kind
+        has_role = any(self.is_named(x) or (role_of(x) and not knows(x)) for x in cells)
+        classes = sum(
+            kind(cell) == "name" and not knows(below) and kind(below) != "text"
             for cell, below in zip(cells, last, strict=False)
-            if kind_of_cell(cell, self.knows) == "name" and not self.knows(below)
-            if kind_of_cell(below, self.knows) != "text"
-        ]
-        return len(classes) > 1 or (bool(roles) and len(cells) >= min(len(last), 2))
+        )
+        return classes > 1 or (has_role and len(cells) >= min(len(last), 2))
 
     def _starts_with_example(self, table: Table) -> bool:
         """Whether each cell of the first row is of a kind that its column has further down."""
