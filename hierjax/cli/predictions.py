@@ -198,10 +198,9 @@ def run(args: argparse.Namespace) -> None:
         results = boxes.evaluate(args)
     else:
         results = evaluate_predictions(args.predictions, Options.from_flags(args))
-    for path, classes, found in zip(
-        args.predictions, itertools.cycle(args.classes or [""]), results
-    ):
-        _record_origin(found, path, classes, args)
+    class_lists = itertools.cycle(args.classes or [""])
+    for path, found in zip(args.predictions, results, strict=True):
+        _record_origin(found, path, next(class_lists), args)
     show(dict(zip(names, results, strict=True)), args)
 
 

@@ -146,7 +146,7 @@ class FileScorer:
         return np.where(self.rows >= 0, ids[self.rows], -1), is_unseen[self.rows]
 
     def _without_failures(self, labels: np.ndarray) -> np.ndarray:
-        """Unlabels the rows on which the model failed. Any other must have a prediction."""
+        """The labels with -1 where the model failed. Every other row must have a prediction."""
         file = self.found.file
         if self.found.has_scores:
             is_failed, why = self.kind.is_empty, "whose row of scores is empty (all 0)"

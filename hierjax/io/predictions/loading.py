@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from hierjax.io.predictions.columns import Columns, best_columns
 from hierjax.io.predictions.containers import open_columns
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.ids import likely_ids, named_ids
-from hierjax.io.predictions.options import HEADERS, FlagSpec, Options
+from hierjax.io.predictions.options import FlagSpec, Options
 from hierjax.io.predictions.pairing import Pairing, pair_rows
 from hierjax.io.predictions.proposals import Proposer
 from hierjax.io.predictions.readers import Reading
@@ -81,7 +81,7 @@ class Loader:
         return found
 
     def _open(self, predictions: Sequence[str], labels: str | None = None) -> dict[str, Columns]:
-        """The files by path. Where a header is in doubt, files of equal length are preferred."""
+        """Opens the files, by path, and chooses the taxonomy's reading by their contents."""
         options, vocabulary, variants = self.options, self.vocabulary, {}
         for path in dict.fromkeys(filter(None, [*predictions, labels])):
             given = options.given(is_predicted=path in predictions)
@@ -89,21 +89,7 @@ class Loader:
             if path == labels and given.is_predicted and options.headers:
                 has_header = options.headers != "none"
             variants[path] = open_columns(path, Sniffer(vocabulary, given, has_header))
-
-        def flag(files: Sequence[Columns]) -> FlagSpec:
-            headed = {file.path for file in files if file.has_header}
-            return FlagSpec(headers=HEADERS[bool(headed & {*predictions}) + 2 * (labels in headed)])
-
-        def preview(files: Sequence[Columns]) -> str:
-            tops = ["below a header" if file.has_header else "no header" for file in files]
-            return "; ".join(
-                f"{x.path}: {len(x):,} examples, {top}" for x, top in zip(files, tops, strict=True)
-            )
-
-        choices = list(itertools.product(*variants.values()))
-        choices = [files for files in choices if len(set(map(len, files))) == 1] or choices
-        by_flag = {flag(files): files for files in choices}
-        _, files = resolve(" with ".join(variants), by_flag, by_flag.__getitem__, preview=preview)
+        files = _choose_headers(variants, predictions, labels)
         vocabulary.resolve_taxonomy(name for file in files for name in self._names_in(file))
         return dict(zip(variants, files, strict=True))
 
@@ -163,3 +149,27 @@ class Loader:
             x for key in file.fields if key not in used + ids for x in file.headers.get(key, [key])
         ]
         report_reading(file.path, "; ".join(how), [*unused, *file.left_out])
+
+
+def _choose_headers(
+    variants: Mapping[str, Sequence[Columns]], predictions: Sequence[str], labels: str | None
+) -> Sequence[Columns]:
+    """Each file with its first row as a header or not. Files of equal length are preferred."""
+
+    def flag(files: Sequence[Columns]) -> FlagSpec:
+        headed = {file.path for file in files if file.has_header}
+        of_predictions, of_labels = not headed.isdisjoint(predictions), labels in headed
+        if of_predictions:
+            return FlagSpec(headers="both" if of_labels else "predictions")
+        return FlagSpec(headers="labels" if of_labels else "none")
+
+    def preview(files: Sequence[Columns]) -> str:
+        tops = ["below a header" if file.has_header else "no header" for file in files]
+        return "; ".join(
+            f"{x.path}: {len(x):,} examples, {top}" for x, top in zip(files, tops, strict=True)
+        )
+
+    choices = list(itertools.product(*variants.values()))
+    choices = [files for files in choices if len(set(map(len, files))) == 1] or choices
+    by_flag = {flag(files): files for files in choices}
+    return resolve(" with ".join(variants), by_flag, by_flag.__getitem__, preview=preview)[1]

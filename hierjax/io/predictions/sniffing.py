@@ -55,10 +55,10 @@ class Sniffer:
         """The kinds of these cells. A list has the kind of its first item."""
         values = self.parse(filter(None, cells)).values()
         firsts = [as_cell(x[0] if isinstance(x, list) and x else x) for x in values]
-        numbered = {
-            "name" for first in firsts if self.vocabulary.knows(first)
-        }  # A class may be called 007.
-        return {self.vocabulary.kind(first) for first in firsts} | numbered
+        kinds = set(map(self.vocabulary.kind, firsts))
+        if any(map(self.vocabulary.knows, firsts)):
+            kinds.add("name")  # A class may be called 007.
+        return kinds
 
     def split_lines(self, grid: Grid) -> Grid:
         """Splits lines at the separator or at spaces, or not at all if each is a label or list."""
@@ -104,8 +104,8 @@ class Sniffer:
         counts = only_counts(headings) and headings != ["1"]  # As pandas heads unnamed columns.
         is_indexed = counts and not table.header[0]
         if self._starts_with_example(grid.table(None)) and not is_indexed:
-            may_head = counts or any(map(role_of, headings))  # A class may be called "label".
-            return [None, header] if may_head and table.sample else [None]
+            may_be_header = counts or any(map(role_of, headings))  # A class may be called "label".
+            return [None, header] if may_be_header and table.sample else [None]
         # Headings are not numbers, unless they count the columns or name classes.
         values = [cell for cell in headings if as_number(cell) is not None]
         are_counts = counts or (len(values) > 1 and only_counts(values))
@@ -123,8 +123,8 @@ class Sniffer:
 
     def _starts_with_example(self, table: Table) -> bool:
         """Whether each cell of the first row is of a kind that its column has further down."""
-        for place in range(table.width):
-            first, *rest = table.column(place, table.sample)
+        for column in range(table.width):
+            first, *rest = table.column(column, table.sample)
             if first and (below := self.kinds(rest)) and below.isdisjoint(self.kinds([first])):
                 return False
         return True
