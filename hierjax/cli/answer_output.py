@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -107,16 +107,16 @@ def _text_stream(output: str | None) -> Iterator[IO[str]]:
 
 def _columns(
     answers: Answers, has_boxes: bool, max_nodes: int, *, is_flat: bool
-) -> dict[str, Sequence[Any]]:
+) -> dict[str, Sequence[object]]:
     """The fields of a file. Those that every file has come first. A flat one has no lists."""
     gap, count = "" if is_flat else None, len(answers.inputs)
     has_failed = np.array([*map(bool, answers.errors)] or np.zeros(count), bool)
 
-    def column(values: np.ndarray, is_absent: np.ndarray = has_failed) -> list[Any]:
+    def column(values: np.ndarray, is_absent: np.ndarray = has_failed) -> list[object]:
         cells = values.astype(np.float64).round(6) if values.dtype.kind == "f" else values
         return np.where(is_absent, np.array(gap, object), cells.astype(object)).tolist()
 
-    def ranked(kind: str, entries: Ranked, rank: int) -> dict[str, list[Any]]:
+    def ranked(kind: str, entries: Ranked, rank: int) -> dict[str, list[object]]:
         key = kind if rank == 1 else f"{kind}_{rank}"
         keys = key, "probability" if key == "label" else f"{key}_probability"
         if rank > entries.names.shape[1]:
@@ -125,7 +125,7 @@ def _columns(
         is_absent = has_failed | np.equal(names, np.array(None))
         return {keys[0]: column(names, is_absent), keys[1]: column(probabilities, is_absent)}
 
-    columns: dict[str, Sequence[Any]] = {"input": answers.inputs}
+    columns: dict[str, Sequence[object]] = {"input": answers.inputs}
     columns |= ranked("label", answers.labels, 1)
     for rank in range(1, max_nodes + 1):
         columns |= ranked("node", answers.nodes, rank)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hierjax.answering import DEFAULT_THRESHOLD
-from hierjax.cli import answer_flags, outputs, predictions, score_answers
+from hierjax.cli import answer_flags, overwrite_guard, predictions, score_answers
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
@@ -125,7 +125,7 @@ def _check(args: argparse.Namespace) -> None:
         from hierjax.config.parsing import split_variant
 
         given.append(split_variant(args.config)[0])
-    outputs.check_files(filter(None, [args.output]), given, "--output")
+    overwrite_guard.check_files(filter(None, [args.output]), given, "--output")
     if args.workdir or args.config:
         why = "is for another model's scores. A run folder describes itself."
         predictions.refuse_given(args, score_answers.add_arguments, why)
@@ -153,9 +153,9 @@ def _of_run(
         )
     else:
         trained = training.load_pretrained(training.load_config(args.config, args.overrides))
-    used = outputs.paths_in(trained.config)
-    outputs.check_files(filter(None, [args.output]), used, "--output")
-    outputs.check_files(drawings.values(), used, "--draw")
+    used = overwrite_guard.paths_in(trained.config)
+    overwrite_guard.check_files(filter(None, [args.output]), used, "--output")
+    overwrite_guard.check_files(drawings.values(), used, "--draw")
     trained = predictions.revised(trained, args)
     choices = answer_flags.keywords(args, trained.hierarchy)
     # A run on texts would take the names of the files for texts.

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from hierjax import devices
-from hierjax.cli import outputs
+from hierjax.cli import overwrite_guard
 from hierjax.errors import InputError
 from hierjax.io import as_path
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hierjax.training.review.examples import read_examples  # Slow to import.
-    from hierjax.training.review.outputs import PAGE_SIGNATURE, Review
+    from hierjax.training.review.report import PAGE_SIGNATURE, Review
     from hierjax.training.run_folder import RunFolder
 
     stem, suffix = os.path.splitext(args.output)
@@ -38,8 +38,8 @@ def run(args: argparse.Namespace) -> None:
     devices.keep_compiled()
     folder, page = RunFolder(args.workdir), f"{stem}.html"
     config, _ = folder.read_run().overridden(folder.name, args.config, args.overrides)
-    outputs.check_files([args.output], outputs.paths_in(config), "--output")
-    outputs.check_files([page], [], "The page beside --output")
+    overwrite_guard.check_files([args.output], overwrite_guard.paths_in(config), "--output")
+    overwrite_guard.check_files([page], [], "The page beside --output")
     if as_path(page).exists() and PAGE_SIGNATURE not in as_path(page).read_bytes():
         raise InputError(f"{page} is not the page of an earlier review. Choose another --output.")
 

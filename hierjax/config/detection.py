@@ -1,7 +1,7 @@
 """The settings of an object detector. The defaults make a RetinaNet-50."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -14,6 +14,9 @@ from hierjax.settings.loss import LossConfig
 from hierjax.settings.models import AnchorConfig, DetectorSettings, RegionConfig
 from hierjax.settings.parts import part
 from hierjax.settings.schema import setting
+
+if TYPE_CHECKING:  # It is slow to import, and reading a config does not need it.
+    from flax import nnx
 
 __all__ = [
     "AnchorConfig",
@@ -32,12 +35,12 @@ class DetectorConfig(DetectorSettings):
     def __call__(
         self,
         hierarchy: Hierarchy,
-        rngs: Any,
+        rngs: "nnx.Rngs",
         *,
         dtype: DTypeLike = jnp.float32,
         pretrained: bool = True,
         padding: str = "ignored",
-    ) -> Any:
+    ) -> "nnx.Module":
         """The NNX module. `padding` is `config.data.padding`."""
         from hierjax.models.backbones import create_backbone  # A config is read without Flax.
 

@@ -44,7 +44,7 @@ def fingerprints(config: object) -> dict[str, dict[str, str]]:
     }
 
 
-def _digest_of(part: Any) -> str:
+def _digest_of(part: object) -> str:
     state = hashlib.sha256()
     # The fields of a dataclass are settings, and are compared as such.
     for item in _contents(type(part) if is_section(part) else part, {}):
@@ -53,7 +53,7 @@ def _digest_of(part: Any) -> str:
     return state.hexdigest()[:16]
 
 
-def _contents(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+def _contents(value: Any, seen: dict[int, object]) -> Iterator[object]:
     """The plain values that `value` consists of or refers to."""
     if isinstance(value, _PLAIN):
         yield value
@@ -74,7 +74,7 @@ def _contents(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
             yield from _contents(member, seen)
 
 
-def _members(value: Any) -> Iterable[Any]:
+def _members(value: object) -> Iterable[object]:
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, set | frozenset):
@@ -107,7 +107,7 @@ def _members(value: Any) -> Iterable[Any]:
     return [getattr(value, "__name__", ""), *(x for x in jax.tree.leaves(value) if x is not value)]
 
 
-def _of_class(kind: type) -> list[Any]:
+def _of_class(kind: type) -> list[object]:
     if _is_library(kind.__module__):
         return [kind.__name__]
     fields = getattr(kind, "__dataclass_fields__", {})
@@ -121,7 +121,7 @@ def _of_class(kind: type) -> list[Any]:
     return [kind.__name__, members, *kind.__bases__]
 
 
-def _of_function(function: Any) -> list[Any]:
+def _of_function(function: types.FunctionType) -> list[object]:
     if _is_library(function.__module__):  # Such as a schedule of optax's, with its rate.
         return [function.__name__, *_bound_values(function)]
     code = function.__code__
@@ -136,7 +136,7 @@ def _of_function(function: Any) -> list[Any]:
     return [code.co_names, *steps, *_bound_values(function), *used]
 
 
-def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
+def _instructions(code: types.CodeType) -> Iterator[tuple[str, object]]:
     """Each operation and its operand. A constant is given by value: docstrings move its index."""
     steps = list(dis.get_instructions(code))
     for step, following in zip(steps, [*steps[1:], steps[-1]], strict=True):
@@ -160,7 +160,7 @@ def _imported_by(code: types.CodeType) -> Iterator[str]:
             yield from _imported_by(step.argval)
 
 
-def _bound_values(function: Any) -> list[Any]:
+def _bound_values(function: types.FunctionType) -> list[object]:
     """A function's defaults, and what it closes over."""
     cells = [cell for cell in function.__closure__ or () if cell != types.CellType()]
     return [function.__defaults__, function.__kwdefaults__, *(x.cell_contents for x in cells)]

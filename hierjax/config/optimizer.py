@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ class OptimizerConfig:
             raise InputError("config.optimizer.drop_steps needs optimizer.schedule=piecewise.")
 
 
-def _is_in(module: str, params: Any) -> Any:
+def _is_in(module: str, params: "optax.Params") -> "optax.Params":
     """For each weight, whether it lies in a module of this name."""
 
     def is_in(path: jax.tree_util.KeyPath, _: jax.Array) -> bool:
@@ -82,7 +82,9 @@ def _scale_by_torch_amsgrad(
 ) -> "optax.GradientTransformation":
     import optax
 
-    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(
+        grads: optax.Updates, state: optax.ScaleByAmsgradState, params: object = None
+    ) -> tuple[optax.Updates, optax.ScaleByAmsgradState]:
         count = state.count + 1
         mu = optax.tree.update_moment(grads, state.mu, b1, 1)
         nu = optax.tree.update_moment(grads, state.nu, b2, 2)

@@ -59,7 +59,7 @@ def stored_value(stored: Mapping[str, Any], item: Setting) -> Any:
         return as_json(item.field.default)
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> Any:
     """A value as JSON holds it. Other values become a description, so that a change is detected."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -83,19 +83,19 @@ def as_json(value: Any) -> Any:
     return {_OBJECT: name_of(value) if " at 0x" in text else text[:200]}
 
 
-def is_object(stored: Any) -> bool:
+def is_object(stored: object) -> bool:
     """Whether `as_json` only described the value."""
     return isinstance(stored, dict) and list(stored) == [_OBJECT]
 
 
-def from_json(stored: Any, like: Any) -> Any:
+def from_json(stored: object, like: object) -> object:
     """A stored value, in the container or the kind of path that the setting has now."""
     if isinstance(stored, list) and not isinstance(like, list):
         return tuple(from_json(element, None) for element in stored)
     return type(like)(stored) if isinstance(like, os.PathLike) else stored  # type: ignore[call-arg]
 
 
-def name_of(value: Any) -> str:
+def name_of(value: object) -> str:
     """What a part, or any other object, is called."""
     value = value.func if isinstance(value, functools.partial) else value
     return getattr(value, "__name__", type(value).__name__)

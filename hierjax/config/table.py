@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 from hierjax.config.common import RunConfig
+from hierjax.config.hcoc import HCOCConfig
 from hierjax.errors import InputError
 from hierjax.settings.data import TableDataConfig
 from hierjax.settings.estimators import ClassifierParameters, EstimatorSection
@@ -38,3 +39,6 @@ class TableConfig(RunConfig):
         RunConfig.validate(self)
         if not self.data.path:
             raise InputError("Name the table, or a folder of splits, with --config.data.path=PATH.")
+
+
+EstimatorConfig = HCOCConfig | TableConfig

@@ -66,7 +66,7 @@ def check_parts(config: object) -> None:
             )
 
 
-def call_part(name: str, function: Part, *args: Any, **offered: Any) -> Any:
+def call_part(name: str, function: Part, *args: object, **offered: object) -> Any:
     """Calls the part `config.<name>`, with those of the `offered` keywords that it names."""
     names = SIGNATURES.get(name, SIGNATURES[name.partition(".")[0]])
     try:
@@ -91,7 +91,7 @@ def _signature(function: Part) -> inspect.Signature:
 
 
 def _bind(
-    signature: inspect.Signature, args: Mapping[str, Any], offered: Mapping[str, Any]
+    signature: inspect.Signature, args: Mapping[str, object], offered: Mapping[str, object]
 ) -> inspect.BoundArguments:
     """By name where the part uses our names, as for `*, rngs`, and otherwise by position."""
     named = {key: x for key, x in {**args, **offered}.items() if key in signature.parameters}

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["load_config", "load_pretrained", "load_run", "sweep", "train"]
 
-# Each is imported on first use, so that answering one image does not wait for the trainer.
-_HOMES = {
+# Each is imported on first use, so that prediction does not wait for the training code.
+_MODULES = {
     "load_config": "config.parsing",
     "load_pretrained": "training.pretrained",
     "load_run": "training.run",
@@ -23,6 +23,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hierjax.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"hierjax.{_MODULES[name]}"), name)

@@ -1,11 +1,11 @@
-"""What a trained run says about new inputs."""
+"""The answers that `predict` returns, and how they are made from probabilities."""
 
 import dataclasses
 import functools
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,9 @@ from hierjax.answering import AnswerOptions, AnswerRule, Decoded
 from hierjax.decoding import RANKINGS, as_distribution
 from hierjax.detection.objects import FOUND_ABOVE, given_an_object, object_probability
 from hierjax.errors import InputError, check_choice
+
+Array = jax.Array | np.ndarray
+Box = tuple[float, float, float, float]
 
 
 class Named(NamedTuple):
@@ -28,7 +31,7 @@ class Named(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """The verdict on one image, one box in it, or one table row.
+    """The prediction for one image, one box in it, or one table row.
 
     Attributes:
       input: The file, or the position among the inputs.
@@ -50,7 +53,7 @@ class Answer:
     probability: float
     node: str
     node_probability: float
-    box: tuple[float, float, float, float] | None = None
+    box: Box | None = None
     error: str = ""
     is_unknown: bool = False
     novelty: float | None = None
@@ -98,7 +101,7 @@ class Answers:
     labels: Ranked
     nodes: Ranked
     novelty: Sequence[float | None] = ()
-    boxes: Sequence[Any] = ()
+    boxes: Sequence[Box | None] = ()
     errors: Sequence[str] = ()
 
     @classmethod
@@ -130,7 +133,7 @@ class Answers:
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """Puts names to what a rule decides. The other fields are arguments of a run's `predict`."""
+    """Applies an `AnswerRule` and names its nodes. The other fields are as in `Run.predict`."""
 
     rule: AnswerRule
     rank_by: str = "score"
@@ -140,24 +143,26 @@ class Decision:
     def __post_init__(self) -> None:
         check_ranking(self.rank_by, self.top_k)
 
-    def answers(self, names: Sequence[str], probs: Any, embeddings: Any = None) -> Answers:
+    def answers(
+        self, names: Sequence[str], probs: Array, embeddings: Array | None = None
+    ) -> Answers:
         """One answer per name, from its row of class probabilities. Further rows are padding."""
         if np.ndim(probs) > 2:
             raise InputError("This run has many answers per input. Use run.probabilities.")
         return self._named(names, self.rule(probs, embeddings))
 
-    def answers_for_boxes(self, name: str, boxes: Any, probs: Any, scores: str) -> list[Answer]:
+    def answers_for_boxes(self, name: str, boxes: Array, probs: Array, scores: str) -> list[Answer]:
         """One answer for each of an image's boxes [N, 4] that probably holds an object.
 
-        A guarantee is for the name of a found object, so that is chosen as if the box held one.
+        A guarantee covers only the name, so the name is chosen given that the box holds an object.
         """
         rule, probs = self.rule, jnp.asarray(probs)
         if self.is_calibrated:
             is_found = object_probability(probs, scores) > FOUND_ABOVE
             decoded = rule(given_an_object(probs))
-            own = node_probabilities(probs, rule.hierarchy, scores=scores)
-            own = jnp.minimum(jnp.take_along_axis(own, decoded.nodes, -1), 1)
-            decoded = decoded._replace(probabilities=probs, node_probabilities=own)
+            absolute = node_probabilities(probs, rule.hierarchy, scores=scores)
+            absolute = jnp.minimum(jnp.take_along_axis(absolute, decoded.nodes, -1), 1)
+            decoded = decoded._replace(probabilities=probs, node_probabilities=absolute)
         else:  # The root means "some object" here, so it too must pass the threshold.
             probs = probs if rule.factors is None else probs * rule.factors[None]
             decoded = dataclasses.replace(rule, factors=None, scores=scores)(probs)

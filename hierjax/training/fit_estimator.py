@@ -2,16 +2,16 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
 import jax
 
+from hierjax.config.table import EstimatorConfig
 from hierjax.errors import InputError, InputWarning
 from hierjax.evaluation.open_world import add_open_world
 from hierjax.evaluation.results import Results
 from hierjax.io.documents import write_json
 from hierjax.io.resolve import recording
-from hierjax.training.predictors import EstimatorPredictor
+from hierjax.training.predictors.estimator import EstimatorPredictor
 from hierjax.training.run import Run
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.signature import Signature
@@ -19,7 +19,7 @@ from hierjax.training.stored_run import DifferentRunError, StoredRun, hierarchy_
 from hierjax.training.tasks.tables import TableTask
 
 
-def train_table(config: Any, folder: RunFolder) -> Results:
+def train_table(config: EstimatorConfig, folder: RunFolder) -> Results:
     """Fits the model, saves it and evaluates it. One that is already there is only evaluated."""
     if jax.process_count() > 1:
         raise InputError("An estimator trains on the devices of one host. Start it on one.")
@@ -39,7 +39,7 @@ def train_table(config: Any, folder: RunFolder) -> Results:
     return results
 
 
-def score_finished(config: Any, folder: RunFolder) -> Results:
+def score_finished(config: EstimatorConfig, folder: RunFolder) -> Results:
     """The results of the model in `folder`, if that is what `config` would train."""
     folder.read_run().check_resumable(folder.name, config, steps_left=False)
     run = Run(folder, config)

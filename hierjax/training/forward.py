@@ -11,16 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from hierjax.data.features import FeatureExtractor
 from hierjax.data.images import centre_crop, needed_size
+from hierjax.data.text_features import TextExtractor
 from hierjax.errors import InputError, listing
 from hierjax.estimators import network
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import Inference
 from hierjax.hcoc.dense import tree_probabilities
 from hierjax.io.column_numbers import DATES
-from hierjax.models.text_encoder import padded
+from hierjax.io.labelled_rows import Layout
+from hierjax.models.text_encoder import Tokenizer, padded
 from hierjax.settings.data import ImageDataSettings
-from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor
+from hierjax.training.predictors import Predictor
+from hierjax.training.predictors.estimator import EstimatorPredictor
+from hierjax.training.predictors.network import ClassifierPredictor
+from hierjax.training.tasks.text import TextTask
 
 _SAMPLES = 4
 _MAX_ROUNDING = 1e-3  # Of a column's values in float32, as a share of their spread.
@@ -39,33 +45,35 @@ class Inputs:
     """
 
     specs: dict[str, jax.ShapeDtypeStruct]
-    samples: Any
+    samples: object
     arrays: tuple[np.ndarray, ...]
-    preprocessing: dict[str, Any]
+    preprocessing: dict[str, object]
     tokenizer: str = ""
 
 
-Forward = Callable[..., tuple[jax.Array, jax.Array | None]]
+Outputs = tuple[jax.Array, jax.Array | None]  # The probabilities, and any embeddings.
+Forward = Callable[..., Outputs]
 
 
-def forward_of(run: Any) -> tuple[Inputs, Forward]:
+def forward_of(predictor: Predictor) -> tuple[Inputs, Forward]:
     """The inputs, and the function from their arrays to probabilities and any embeddings."""
-    if isinstance(run.predictor, EstimatorPredictor):
-        return _of_estimator(run.predictor)
-    return _of_network(run.predictor)
+    if isinstance(predictor, EstimatorPredictor):
+        return _of_estimator(predictor)
+    assert isinstance(predictor, ClassifierPredictor)
+    return _of_network(predictor)
 
 
-def _of_network(predictor: NetworkPredictor) -> tuple[Inputs, Forward]:
+def _of_network(predictor: ClassifierPredictor) -> tuple[Inputs, Forward]:
     task = predictor.task
 
-    def forward(inputs: jax.Array, mask: jax.Array | None = None) -> Any:
+    def forward(inputs: jax.Array, mask: jax.Array | None = None) -> Outputs:
         if mask is not None:
             inputs = jnp.where(mask > 0, inputs, -1)
         if task.extractor is not None:
             inputs = _embedded(task.extractor, inputs)
         return task.probabilities_and_embeddings(predictor.model, inputs)
 
-    if task.config.task == "text":
+    if isinstance(task, TextTask):
         return _texts(task.tokenizer, task.hierarchy.classes), forward
     if task.signature.inputs is None:
         return _images(task.crops), forward
@@ -84,7 +92,7 @@ def _of_estimator(predictor: EstimatorPredictor) -> tuple[Inputs, Forward]:
     predictor.check_backbone()
     model, data = predictor.model, predictor.task.data
 
-    def forward(inputs: jax.Array) -> Any:
+    def forward(inputs: jax.Array) -> Outputs:
         if data.extractor is not None:
             inputs = _embedded(data.extractor, inputs)
         features = _encoded(inputs, model._encoding.arrays)
@@ -95,7 +103,7 @@ def _of_estimator(predictor: EstimatorPredictor) -> tuple[Inputs, Forward]:
     return _rows(data.trained_layout, model._encoding.arrays), forward
 
 
-def _embedded(extractor: Any, inputs: jax.Array) -> jax.Array:
+def _embedded(extractor: FeatureExtractor | TextExtractor, inputs: jax.Array) -> jax.Array:
     # A NumPy array cannot be sliced to a symbolic length.
     return extractor.embed(jax.device_put(extractor.weights), inputs)
 
@@ -120,7 +128,9 @@ def _class_probabilities(model: Any, features: jax.Array) -> jax.Array:
     return jnp.stack(members).mean(0)
 
 
-def _one_array(name: str, samples: Any, array: np.ndarray, preprocessing: dict[str, Any]) -> Inputs:
+def _one_array(
+    name: str, samples: object, array: np.ndarray, preprocessing: dict[str, object]
+) -> Inputs:
     shape = *jax.export.symbolic_shape("batch"), *array.shape[1:]
     return Inputs(
         {name: jax.ShapeDtypeStruct(shape, array.dtype)}, samples, (array,), preprocessing
@@ -141,7 +151,7 @@ def _images(settings: ImageDataSettings) -> Inputs:
     return _one_array("images", samples, crops, preprocessing)
 
 
-def _texts(tokenizer: Any, classes: tuple[str, ...]) -> Inputs:
+def _texts(tokenizer: Tokenizer, classes: tuple[str, ...]) -> Inputs:
     samples = [" ".join(classes[start : 2 * start + 1]) or "?" for start in range(_SAMPLES)]
     tokens, limit = tokenizer(samples), tokenizer.spec.max_length
     ids = padded(tokens, max(map(len, tokens))).astype(np.int64)
@@ -160,7 +170,7 @@ def _texts(tokenizer: Any, classes: tuple[str, ...]) -> Inputs:
     return Inputs(specs, samples, arrays, {"max_tokens": limit}, document)
 
 
-def _rows(layout: Any, encoding: dict[str, Any]) -> Inputs:
+def _rows(layout: Layout, encoding: dict[str, Any]) -> Inputs:
     others = [x for x, kind in layout.stated.items() if x in layout.kinds or kind in DATES]
     if others or "scaling" not in encoding:
         what = f"categories, text or dates in {listing(others)}" if others else "sparse rows"

@@ -21,7 +21,7 @@ from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.progress import progress
 from hierjax.models.weights import ModelDef
-from hierjax.training.eval_loop import EvalLoop
+from hierjax.training.eval_loop import EvalLoop, EvaluationStopped
 from hierjax.training.logs import STALLED, Callback, Log, best_step, count_stalled
 from hierjax.training.preemption import Interrupted, StopRequest
 from hierjax.training.restore import has_steps_left, to_checkpoint
@@ -50,7 +50,7 @@ def train_loop(
     """Trains from `state` until `config.steps` or an early stop.
 
     Each round evaluates and logs the current step, trains until the next pause, and saves. A step
-    is saved before it is evaluated, so a resumed run starts with whatever that step still lacks.
+    is saved before it is evaluated, so a resumed run may begin with that evaluation.
 
     Returns:
       The evaluation of the last step, and that step.
@@ -61,8 +61,8 @@ def train_loop(
     eval_every = config.eval_every or (steps_per_epoch if config.patience else config.steps)
     metric = task.signature.primary_metric
     train_step = make_train_step(task, model_def, config)
-    evaluate = EvalLoop(task, model_def, config)
     state, stop = devices.replicate(state), StopRequest()
+    evaluate = EvalLoop(task, model_def, config, stop)
 
     with (
         stop.listening(),
@@ -87,18 +87,19 @@ def train_loop(
             if is_finished or is_due:
                 folder.checkpoints.check()
                 means = meter.means()
-                score = evaluate.in_full if is_finished or step == config.steps else evaluate
-                results = None if meter.stop_requested else score(state.weights, stop)
-                if results is None:
+                if meter.stop_requested:
                     break
-                row = {f"eval/{name}": value for name, value in results.metrics.items()}
-                if config.patience and not is_finished:
-                    row[STALLED] = count_stalled(metric, log.rows, {"step": step, **row})
-                    is_finished = row[STALLED] >= config.patience
-                    if is_finished and step < config.steps:
-                        results = evaluate.in_full(state.weights, stop)
-                    if results is None:
-                        break
+                try:
+                    is_last = is_finished or step == config.steps
+                    results = (evaluate.final if is_last else evaluate)(state.weights)
+                    row = {f"eval/{name}": value for name, value in results.metrics.items()}
+                    if config.patience and not is_finished:
+                        row[STALLED] = count_stalled(metric, log.rows, {"step": step, **row})
+                        is_finished = row[STALLED] >= config.patience
+                    if is_finished and not is_last:
+                        results = evaluate.final(state.weights)
+                except EvaluationStopped:
+                    break
                 if not is_logged:
                     log.write(step, means | row)
                 if step < config.steps:
@@ -164,7 +165,7 @@ class _Meter:
         return not self._queue
 
     def read(self, *, everything: bool) -> Iterator[int]:
-        """Adds up the steps that are done, and yields each. After a request to stop, it is all."""
+        """Adds up the oldest queued steps, or all after a request to stop, and yields each."""
         while len(self._queue) > (0 if everything or self.stop_requested else _STEPS_AHEAD):
             ((names, values),) = devices.unreplicate(self._queue.popleft()).items()
             step = self._queued_step - len(self._queue)

@@ -5,9 +5,9 @@ import signal
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from hierjax import devices
 
@@ -28,13 +28,13 @@ class StopRequest:
         self._no, self._yes = devices.replicate((np.float32(0), np.float32(1)))
 
     @property
-    def flag(self) -> Any:
+    def flag(self) -> ArrayLike:
         """The answer as 0 or 1 on every local device, for a step to share with the other hosts."""
         return self._yes if self.signal_number else self._no
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """Takes the signals for the time being. A second Ctrl-C stops at once, without saving."""
+        """Handles SIGINT and SIGTERM. A second Ctrl-C stops at once, without saving."""
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
         previous = {number: signal.signal(number, self._note) for number in numbers}

@@ -1,10 +1,9 @@
-"""A train state as a checkpoint, and where a run starts: at its last one, or afresh."""
+"""Converts between train states and checkpoints, and finds the state that a run starts from."""
 
 import functools
 import json
 import logging
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -55,7 +54,7 @@ def stored_weights(checkpoint: Tree) -> Weights:
     }
 
 
-def _flatten(state: TrainState) -> Mapping[str, Any]:
+def _flatten(state: TrainState) -> Mapping[str, np.ndarray]:
     """Each array under a dotted name, so that no class of Flax or optax is stored."""
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
@@ -103,7 +102,7 @@ def starting_point(
 
 
 def _check_sizes(task: Task, folder: RunFolder, checkpoint: Tree, *, steps_left: bool) -> None:
-    """A hold-out without a record is drawn again, which takes the very same examples."""
+    """A hold-out without a record is drawn again, which works only if the data are the same."""
     sizes = len(task.data.train), len(task.data.evaluation) + task.data.partition.left_out
     before = tuple(int(checkpoint["examples"][split]) for split in ("train", "eval"))
     if before != sizes:
@@ -150,7 +149,9 @@ def _starting_weights(config: GradientConfig, task: Task, model_def: ModelDef) -
     return weights | matched
 
 
-def _by_class_name(old: Any, theirs: Hierarchy, new: Any, ours: Hierarchy) -> np.ndarray | None:
+def _by_class_name(
+    old: np.ndarray, theirs: Hierarchy, new: np.ndarray, ours: Hierarchy
+) -> np.ndarray | None:
     """The array `new`, with the entries of `old` for the names that both hierarchies have.
 
     It is None unless their last axes, and only those, run over the classes or over the nodes.

@@ -1,4 +1,4 @@
-"""Whether a config starts a run in a folder, goes on with the one there, or is refused."""
+"""Decides whether a config starts a new run, resumes the one in the folder, or is refused."""
 
 import dataclasses
 import hashlib
@@ -116,7 +116,7 @@ def _read_scan(folder: RunFolder) -> bytes:
 def _other_data(
     name: str, partition: Partition, *, steps_left: bool, is_stopped: bool
 ) -> list[str]:
-    """The changes to the data that make a different experiment of the run."""
+    """The changes to the data that make it a different experiment, which the user must accept."""
     check_known_examples(name, partition)
     if not (changes := ", ".join(partition.changes)):
         return []
@@ -133,7 +133,7 @@ def _other_data(
 
 
 def _source_digests(config: GradientConfig) -> dict[str, str]:
-    """Of the local weights that a run starts from, as far as they are at hand."""
+    """Digests of the local files of weights that a run starts from, by setting."""
     digests = {}
     weights = getattr(getattr(config, "model", None), "weights", "")
     if isinstance(weights, str) and os.path.isabs(weights):

@@ -1,11 +1,10 @@
-"""Opening a run that was trained."""
+"""`Run` and `load_run`: a trained model, ready to evaluate and to predict."""
 
 import contextlib
 import copy
 import dataclasses
 import functools
 import itertools
-import json
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 
 from hierjax import devices
 from hierjax.answering import AnswerOptions, AnswerRule, HeldOut, classes_in
-from hierjax.config.common import GradientConfig, RunConfig
+from hierjax.config.common import RunConfig
 from hierjax.config.stored import as_json, stored_value
 from hierjax.data.holdout.partition import Partition
 from hierjax.data.new_inputs import NewInputs
@@ -38,7 +37,9 @@ from hierjax.training.answers import (
     check_ranking,
     with_failures,
 )
-from hierjax.training.predictors import EstimatorPredictor, NetworkPredictor, Predictor
+from hierjax.training.predictors import Predictor
+from hierjax.training.predictors.create import create_predictor
+from hierjax.training.provenance import describe_run, settings_of
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import check_known_examples
 from hierjax.unknown import AnyModel, GivenUnknown
@@ -55,6 +56,7 @@ class Run:
       model: The Flax NNX module in evaluation mode (above a frozen backbone, the head), or the
         fitted estimator.
       step: The step of the checkpoint that was loaded. An estimator has none.
+      kind: The kind of label that it predicts, such as "classification" or "detection".
       changes: How its code and, once evaluated, its data differ from those it was trained with.
     """
 
@@ -72,20 +74,14 @@ class Run:
         self.changes = list(changes)
         self._revision: Revision | None = None
         self._held_out = functools.cache(self._held_out_results)
-        self.predictor: Predictor
-        if isinstance(config, GradientConfig):
-            signature = self._stored.signature
-            if any(change.startswith("config.probabilities ") for change in changes):
-                signature = dataclasses.replace(signature, scores="")
-            self.predictor = NetworkPredictor(
-                folder, config, self.hierarchy, self._past, signature, checkpoint, bool(changes)
-            )
-        else:
-            self.predictor = EstimatorPredictor(folder, config, self.hierarchy, self._past)
+        self.kind = self._stored.kind
+        self.predictor: Predictor = create_predictor(
+            folder, config, self.hierarchy, self._past, self._stored.signature, checkpoint, changes
+        )
         self.model, self.step = self.predictor.model, self.predictor.step
 
     def revised(
-        self, hierarchy: Any, renamed: Mapping[str, str] | None = None, *, cut: str | None = None
+        self, hierarchy: object, renamed: Mapping[str, str] | None = None, *, cut: str | None = None
     ) -> "Run":
         """The same model under another taxonomy of its classes, for scoring and for answers.
 
@@ -117,7 +113,7 @@ class Run:
         describe_run(results, self._folder, self.config, self.step)
         if accuracy is not None:
             add_guarantee(results, accuracy)
-        add_open_world(results, self._fitting(self.predictor.unknown(results)), unseen)
+        add_open_world(results, self._if_applicable(self.predictor.unknown(results)), unseen)
         changes = partition.training_changes.in_words
         if self._has_original_split():
             check_known_examples(self._folder.name, partition)
@@ -134,7 +130,7 @@ class Run:
 
     def predict(
         self,
-        inputs: Any,
+        inputs: object,
         *,
         threshold: float | None = None,
         rank_by: str = "score",
@@ -143,7 +139,7 @@ class Run:
         temperature: float | str = 1.0,
         unseen: float | None = None,
         balanced: bool = False,
-        only: Collection[Any] | None = None,
+        only: Collection[object] | None = None,
         max_nodes: int = 1,
         top_k: int = 1,
     ) -> list[Answer]:
@@ -183,14 +179,14 @@ class Run:
         return list(itertools.chain.from_iterable(batches))
 
     def answer_batches(
-        self, inputs: Any, *, rank_by: str, skip_unreadable: bool, top_k: int, **options: Any
+        self, inputs: object, *, rank_by: str, skip_unreadable: bool, top_k: int, **options: Any
     ) -> Iterator[Answers]:
         """What `predict` gives, in batches that are read as they are asked for.
 
-        Images come as one batch, in which those that cannot be read have their places.
+        Images come as one batch, with an error answer in the place of each unreadable one.
         """
         check_ranking(rank_by, top_k)
-        check_fit_for(self._stored.kind, AnswerOptions(), rank_by, top_k)
+        check_fit_for(self.kind, AnswerOptions(), rank_by, top_k)
         is_calibrated = options.get("accuracy") is not None
         decision = Decision(self.answer_rule(**options), rank_by, top_k, is_calibrated)
         reader = NewInputs(inputs, skip_unreadable=skip_unreadable)
@@ -223,23 +219,22 @@ class Run:
         )
 
     def _unknown(self, unseen: float | None) -> AnyModel | None:
-        """The saved model of unknown classes, or else one that the data give.
+        """The saved model of unseen classes, or one that is fitted now on the run's data.
 
-        A run that was stored without one needs its data only if `unseen` asks for one.
+        A run that was stored without such a model reads its data only if `unseen` is set.
         """
         model = self.predictor.unknown()
-        is_outdated = model is None and getattr(self.predictor, "saved_unknown", [None])[0]
-        if model is None and (unseen or is_outdated):
+        if model is None and (unseen or self.predictor.has_saved_unknown):
             try:
                 model = self.predictor.unknown(self._held_out())
             except InputError as error:
                 if unseen or is_from_custom_code(error):
                     raise
                 warn(f"These weights cannot tell unseen classes without the run's data. {error}")
-        return self._fitting(model)
+        return self._if_applicable(model)
 
-    def _fitting(self, model: AnyModel | None) -> AnyModel | None:
-        """The unknown classes of `config.unknown` are those of the run's own hierarchy."""
+    def _if_applicable(self, model: AnyModel | None) -> AnyModel | None:
+        """`config.unknown` is tied to the run's own hierarchy, so a revised one goes without."""
         return None if self._revision and isinstance(model, GivenUnknown) else model
 
     def held_out(self) -> HeldOut:
@@ -249,7 +244,7 @@ class Run:
             return found
         return found._replace(labels=self._revision.labels(found.labels))
 
-    def probabilities(self, inputs: Any) -> np.ndarray:
+    def probabilities(self, inputs: object) -> np.ndarray:
         """A classifier's [n, K] probabilities, in the order of `hierarchy.classes`.
 
         `inputs` are as for `predict`. A frozen backbone is applied too.
@@ -259,33 +254,33 @@ class Run:
         return np.concatenate(rows or [np.zeros((0, self.hierarchy.num_classes), np.float32)])
 
     def _answers(self, inputs: NewInputs, decision: Decision) -> Iterator[Answers]:
-        if self._stored.kind != "multilabel":
+        if self.kind != "multilabel":
             yield from self.predictor.answers(inputs, decision)
             return
         for names, probs, _ in self.predictor.probabilities(inputs):
             yield Answers.of(decision.answers_for_label_sets(names, probs))
 
     def _options(self, temperature: float | str, **options: Any) -> AnswerOptions:
-        """The checked options. A temperature that is yet to be fitted stands at 2."""
+        """Checks the options. Until a temperature is fitted, 2 stands in for it, as it is not 1."""
         check_temperature(temperature)
         number = 2.0 if temperature == FIT else float(temperature)
         chosen = AnswerOptions(temperature=number, **options)
-        check_fit_for(self._stored.kind, chosen)
+        check_fit_for(self.kind, chosen)
         return chosen
 
     def _held_out_results(self) -> Results:
-        """The folder's own evaluation if it is of this very model, so that no data are needed.
+        """The evaluation that answers are calibrated on, always under the run's own hierarchy.
 
-        It is always under the run's own hierarchy.
+        The saved one is used if it is of these weights and settings, so that no data are needed.
         """
-        is_alone = jax.process_count() == 1  # Other hosts may not see the folder.
-        if is_alone and not self.changes:
+        is_single_host = jax.process_count() == 1  # Other hosts may not see the folder.
+        if is_single_host and not self.changes:
             with contextlib.suppress(InputError):
                 saved = Results.load(self._folder.path)
-                expected = {"step": self.step, "settings": _settings_of(self.config)}
+                expected = {"step": self.step, "settings": settings_of(self.config)}
                 is_current = all(saved.details.get(k) == x for k, x in expected.items())
-                is_refused = saved.kind in ("multilabel", "segmentation")
-                if is_current and (is_refused or PROBS in saved.arrays):
+                has_no_guarantee = saved.kind in ("multilabel", "segmentation")
+                if is_current and (has_no_guarantee or PROBS in saved.arrays):
                     return saved
         try:
             return self.evaluate()
@@ -301,7 +296,7 @@ class Run:
         )
 
     def _confirm_split(self, partition: Partition, results: Results | None) -> list[str]:
-        """Without a record, only the run's saved metrics can show that its data are unchanged."""
+        """A run without a record of its examples must reproduce its saved metrics instead."""
         is_final = self.step is None or self.step == self.config.steps
         if results is None or partition.left_out or not is_final:
             results = self._as_first_scored().predictor.evaluate()[0]
@@ -310,41 +305,19 @@ class Run:
             return []
         if not (partition.is_held_out or "data" in self._stored.parts):
             return ["the metrics are not the saved ones"] if agrees is False else []
-        way_out = "Restore its data" if agrees is False else "Resume it first"
+        remedy = "Restore its data" if agrees is False else "Resume it first"
         raise InputError(
             f"{self._folder.name} keeps no record of its examples, and no saved metrics confirm "
-            f"this hold-out, so it may hold examples that were trained on. {way_out}, or name "
+            f"this hold-out, so it may hold examples that were trained on. {remedy}, or name "
             "other examples with --config.data.eval_split."
         )
 
     def _as_first_scored(self) -> "Run":
-        """The run at its last step, with any copies in its hold-out."""
+        """The run as the first release scored it: at its last step, and with duplicates kept."""
         config = copy_config(self.config)
         if hasattr(config.data, "keep_copies"):
             config.data.keep_copies = True
         return Run(self._folder, config)
-
-
-def describe_run(results: Results, folder: RunFolder, config: Any, step: int | None) -> None:
-    """Records in the results what was scored."""
-    sources = ("dataset", "eval_split")
-    named = (x for x in settings(config) if x.rules.path or x.path[-1] in sources)
-    scored = {
-        "Run": os.fspath(folder.path),
-        **({} if step is None else {"Checkpoint": f"step {step:,}"}),
-        **{item.name: item.value for item in named if item.value and isinstance(item.value, str)},
-    }
-    results.record_origin(scored, _settings_of(config))
-    results.details["step"] = step
-    if accepted := folder.read_run().accepted_changes:
-        results.notes.append(f"The run was changed under way: {'; '.join(accepted)}.")
-    if not config.pictures:
-        results.arrays = results.without_pictures().arrays
-
-
-def _settings_of(config: Any) -> dict[str, str]:
-    values = {item.name: as_json(item.value) for item in settings(config)}
-    return {name: x if isinstance(x, str) else json.dumps(x) for name, x in values.items()}
 
 
 @called_by("setting")

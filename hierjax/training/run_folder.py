@@ -9,24 +9,29 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import numpy as np
+from etils import epath
 
 from hierjax import devices
+from hierjax.config.common import RunConfig
 from hierjax.data.holdout.partition import Past
 from hierjax.data.holdout.record import SplitRecord
+from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes, write_json
 from hierjax.io.resolve import quietly
-from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.paths import file_of
 from hierjax.storage.atomic import has_locks, lock_file
 from hierjax.storage.checkpoints import Checkpoints
 from hierjax.storage.formats import RUN
 from hierjax.training.stored_run import CONFIGS, StoredRun
+
+C = TypeVar("C", bound=RunConfig)
 
 _log = logging.getLogger("hierjax")
 
@@ -36,7 +41,7 @@ class FolderInUseError(InputError):
 
 
 class RunFolder:
-    """A local or `gs://` folder that describes one run. Making this object touches nothing.
+    """A local or `gs://` folder that describes one run. Creating this object reads nothing.
 
     Only the main host needs to see it: the `read_` methods give every host its answer.
     """
@@ -58,15 +63,15 @@ class RunFolder:
             )
 
     def progress(self) -> int | None:
-        """The last saved step, or None if a run here got nowhere and another may replace it."""
+        """The last saved step, or None if nothing was saved, so that another run may start here."""
         has_results = any((self.path / name).exists() for name in ("metrics.json", "model"))
         return max(self.checkpoints.steps(), default=0 if has_results else None)
 
     @contextlib.contextmanager
     def describing(
         self, stored: StoredRun, hierarchy: Hierarchy, record: SplitRecord | None
-    ) -> Iterator[Any]:
-        """Writes what the run is, together with whatever is put in the folder that this gives.
+    ) -> Iterator[epath.Path]:
+        """Writes the run's description, atomically with whatever is put in the yielded folder.
 
         Without a `record`, the one that is there stays.
         """
@@ -111,7 +116,7 @@ class RunFolder:
         )
 
     def read_past(self) -> Past:
-        """What the run that is here has seen."""
+        """Which examples this run has trained on and held out."""
         record = self.read_record()
         return Past(record, is_unrecorded=record is None)
 
@@ -129,7 +134,7 @@ class RunFolder:
             devices.ask_main_host(lambda: read_json(self.path / "hierarchy.json"))
         )
 
-    def with_readable_taxonomy(self, config: Any) -> Any:
+    def with_readable_taxonomy(self, config: C) -> C:
         """The config, with the run's own hierarchy in place of a file that is refused today.
 
         That is for a run from before specs were recorded, whose file was read by guessing.
@@ -140,21 +145,24 @@ class RunFolder:
         if not (is_same_file and os.path.isfile(file_of(source))) or source in stored.readings:
             return config
         hierarchy = self.read_hierarchy()
-        given = {"format": settings.format, "columns": settings.columns, "header": settings.header}
         for labels in (hierarchy.classes, ()):
             with contextlib.suppress(InputError), quietly():
-                TaxonomySource(source, **given).select(labels)
+                open_taxonomy(settings).select(labels)
                 return config
         _log.info("%s is no longer read unaided, so the run keeps its own hierarchy.", source)
         config = copy.copy(config)
         config.hierarchy = dataclasses.replace(
-            settings, source=hierarchy, format="", columns=(), header=""
+            settings,
+            source=hierarchy,  # type: ignore[arg-type]  # The setting also takes a `Hierarchy`.
+            format="",
+            columns=(),
+            header="",
         )
         return config
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keeps other runs out. The claim ends with the process, however that ends."""
+        """Locks the folder against other runs. The lock is released even if the process dies."""
         with contextlib.ExitStack() as stack:
             devices.ask_main_host(lambda: self._claim(stack))
             yield
@@ -189,7 +197,7 @@ class RunFolder:
         if not has_locks(self.path / ".lock"):
             (self.path / ".owner").write_text(self._token)
 
-    def _remove_if_unused(self, new_parents: list[Any]) -> None:
+    def _remove_if_unused(self, new_parents: list[epath.Path]) -> None:
         """A command that was refused leaves no folder behind."""
         lock = lock_file(self.path / ".lock")
         with contextlib.suppress(OSError), filelock.FileLock(lock, timeout=0):

@@ -18,6 +18,7 @@ from hierjax.storage.formats import EXPORT
 from hierjax.training.answers import Decision
 from hierjax.training.export import lines_of
 from hierjax.training.forward import forward_of
+from hierjax.training.run import Run
 
 Arrays = dict[str, Any]
 Specs = Mapping[str, jax.ShapeDtypeStruct]
@@ -35,7 +36,7 @@ class Program(NamedTuple):
     call: Callable[..., Arrays]
 
 
-def export_answers(run: Any, output: PathLike, format: str = "onnx", **options: Any) -> list[str]:
+def export_answers(run: Run, output: PathLike, format: str = "onnx", **options: Any) -> list[str]:
     """Writes the model with its calibrated rule, and gives the files' names.
 
     Args:
@@ -46,16 +47,16 @@ def export_answers(run: Any, output: PathLike, format: str = "onnx", **options: 
     """
     check_choice(format, _FORMATS, "format")
     EXPORT.check_writable(output, "--output")
-    if (kind := run._stored.kind) in ("detection", "multilabel", "segmentation"):
+    if run.kind in ("detection", "multilabel", "segmentation"):
         raise InputError(
-            f"A {kind} run has several answers for an input, and this format holds one. "
+            f"A {run.kind} run has several answers for an input, and this format holds one. "
             "Its weights are exported with --format safetensors."
         )
     if format == "onnx" and options.get("max_nodes", 1) != 1:
         raise InputError("Answers of several nodes need --format stablehlo.")
     texts = {"nodes.txt": lines_of(run.hierarchy.names)}
     texts["classes.txt"] = lines_of(run.hierarchy.classes)
-    inputs, forward = forward_of(run)
+    inputs, forward = forward_of(run.predictor)
     rule = run.answer_rule(**options)
 
     program = _converted(format, lambda *x: rule(*forward(*x)), inputs.specs)
@@ -70,7 +71,8 @@ def export_answers(run: Any, output: PathLike, format: str = "onnx", **options: 
 
     description = {**EXPORT.header, "task": run.config.task, "step": run.step}
     description |= {"model": f"model.{format}", "inputs": [*inputs.specs], "outputs": sorted(found)}
-    chosen = AnswerOptions(**options | {"temperature": rule.temperature})
+    options["temperature"] = rule.temperature  # It may have been "fit".
+    chosen = AnswerOptions(**options)
     description["answers"] = vars(chosen) | {"threshold": rule.threshold}
     texts |= {"tokenizer.json": inputs.tokenizer} if inputs.tokenizer else {}
     with EXPORT.writing(output, "--output") as folder:
@@ -91,8 +93,8 @@ def _outputs(decoded: Decoded) -> Arrays:
     return outputs | ({"nodes": decoded.nodes} if decoded.nodes.shape[1] > 1 else {})
 
 
-def _predicted(run: Any, rule: AnswerRule, samples: Any) -> Arrays:
-    """The outputs as `predict` has them, by its own way from the inputs to the rule."""
+def _predicted(run: Run, rule: AnswerRule, samples: object) -> Arrays:
+    """The outputs that `Run.predict` gives for the same inputs, to compare the export with."""
     answers = [*itertools.chain(*run.predictor.answers(NewInputs(samples), Decision(rule)))]
     fields = ["node_probability", *([] if rule.unknown is None else ["novelty", "is_unknown"])]
     return {

@@ -59,7 +59,7 @@ class StoredRun:
       own_settings: The fields that a subclass of the config adds.
       kind, scores, inputs: The model's `Signature`.
       sources: Digests of the weights that the run started from, by the setting that names them.
-      accepted_changes: What was changed on purpose while the run was under way, in words.
+      accepted_changes: A sentence for each change that `--accept-changes` allowed during training.
       readings: How each of the user's files was read: its specs, by the file's path.
     """
 
@@ -81,7 +81,7 @@ class StoredRun:
 
     @classmethod
     def of(cls, config: RunConfig) -> "StoredRun":
-        """A new run. Make it before any part is called, which might change its own values."""
+        """Describes a new run. Call it first, since a part that runs might change its values."""
         added = [item.name for item in settings(config) if item.field is None and not item.path[1:]]
         return cls(RUN.version, config.task, to_dict(config), fingerprints(config), added)
 
@@ -135,10 +135,12 @@ class StoredRun:
     def check_resumable(
         self, name: str, config: RunConfig, *, steps_left: bool, is_scored: bool = True
     ) -> list[str]:
-        """Refuses a config that is not this run's. Settings that a run keeps are put into it.
+        """Refuses a config that differs from this run's, and copies "kept" settings into it.
 
-        If there are steps left to use them, some settings may change, and so may the code of a
-        part. Of those changes, it gives the ones that make a different experiment of the run.
+        While steps are left, some settings may change, and so may the code of a part.
+
+        Returns:
+          The changes that make it a different experiment, which the user must accept.
         """
 
         def may_change(key: str) -> bool:  # A fault in scoring shows only after the last step.
@@ -218,13 +220,13 @@ class StoredRun:
 
 def refuse(name: str, differences: Sequence[str], flags: Sequence[str] = ()) -> None:
     """Raises if there are differences. `flags` are those that would remove them all."""
-    way_back = "repeat that run's settings to continue it."
+    remedy = "repeat that run's settings to continue it."
     if flags:
-        way_back = f"continue that run by adding:\n  {' '.join(flags)}"
+        remedy = f"continue that run by adding:\n  {' '.join(flags)}"
     if differences:
         raise DifferentRunError(
             f"{name} holds a different run:{_lines(differences)}\n"
-            f"Choose another --workdir, or {way_back}"
+            f"Choose another --workdir, or {remedy}"
         )
 
 
@@ -252,7 +254,7 @@ def _lines(differences: Sequence[str]) -> str:
     return "".join(f"\n  {difference}" for difference in differences)
 
 
-def _difference(item: Setting, old: Any) -> str:
+def _difference(item: Setting, old: object) -> str:
     def shown(value: Any) -> str:
         if is_object(value):
             return str(*value.values())

@@ -1,4 +1,4 @@
-"""Runs one experiment over variants, seeds and values of its settings, and sums them up."""
+"""Runs one experiment over variants, seeds and values of its settings, and summarises the runs."""
 
 import dataclasses
 import functools

@@ -47,7 +47,9 @@ class TrainState(NamedTuple):
         return self.params | self.variables | self.average
 
 
-def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> Callable[..., Any]:
+def make_train_step(
+    task: Task, model_def: ModelDef, config: GradientConfig
+) -> Callable[..., tuple[TrainState, Metrics]]:
     """One update on a global batch, over all devices. It donates the state's buffers."""
     optimizer = create_optimizer(config)
 
@@ -91,10 +93,10 @@ def make_train_step(task: Task, model_def: ModelDef, config: GradientConfig) -> 
     return devices.pmap(train_step, donate=(0,))
 
 
-def make_eval_step(task: Task, model_def: ModelDef) -> Callable[..., Any]:
+def make_eval_step(task: Task, model_def: ModelDef) -> Callable[..., tuple[object, jax.Array]]:
     """The task's predictions for a global batch, on every device of every host."""
 
-    def eval_step(weights: Weights, batch: Batch, stop: jax.Array) -> tuple[Any, jax.Array]:
+    def eval_step(weights: Weights, batch: Batch, stop: jax.Array) -> tuple[object, jax.Array]:
         with devices.full_precision():
             outputs = task.predict(model_def.merge(weights), batch)
         return devices.all_gather(outputs), devices.pmean(stop)

@@ -11,6 +11,7 @@ import jax
 from hierjax import devices
 from hierjax.config.common import GradientConfig, RunConfig
 from hierjax.config.resolution import resolved
+from hierjax.config.table import EstimatorConfig
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
 from hierjax.io.specs import called_by
@@ -19,9 +20,10 @@ from hierjax.report import save_evaluation
 from hierjax.storage.formats import REPORT
 from hierjax.training.logs import Callback, read_log
 from hierjax.training.loop import train_loop
+from hierjax.training.provenance import describe_run
 from hierjax.training.restore import has_steps_left, starting_point
 from hierjax.training.resume import start_or_resume
-from hierjax.training.run import describe_run, load_run
+from hierjax.training.run import load_run
 from hierjax.training.run_folder import RunFolder
 
 _log = logging.getLogger("hierjax")
@@ -57,43 +59,13 @@ def train(
     folder.check_main_host_is_ahead()
     with folder.claimed():
         if isinstance(config, GradientConfig):
-            _check_batch_size(config)
-            task, stored = start_or_resume(folder, config, accept_changes=accept_changes)
-            model_def = ModelDef(task.create_model, config.freeze)
-            task.check(model_def)
-            stored = dataclasses.replace(stored, **vars(task.signature))
-            sizes = len(task.data.train), len(task.data.evaluation)  # Bad data stop the run now.
-            _log.info(
-                "%s examples to train on and %s to evaluate on, with %s.",
-                *(f"{size:,}" for size in sizes),
-                devices.describe(),
+            results, was_finished = _train_network(
+                config, folder, profile, accept_changes, callbacks
             )
-            state, unlogged = starting_point(config, task, model_def, folder, stored)
-            start = int(state.step)
-            results, step = train_loop(
-                config,
-                task,
-                model_def,
-                folder,
-                state,
-                unlogged,
-                profile=profile,
-                callbacks=callbacks,
-            )
-            if step < config.steps:
-                results.notes.append(
-                    "Training stopped early, by its score on these examples. These are the last "
-                    "step's results, and `--checkpoint best` gives the best one's."
-                )
-            was_finished = step == start
-            describe_run(results, folder, config, step)
-            if was_finished and not devices.ask_main_host(folder.holds_record):
-                load_run(workdir, config).evaluate()  # It refuses a hold-out that is in doubt.
         else:
-            from hierjax.training.fit_estimator import (
-                train_table,
-            )  # The others do without scikit-learn.
+            from hierjax.training.fit_estimator import train_table  # It imports scikit-learn.
 
+            assert isinstance(config, EstimatorConfig)
             was_finished, results = True, train_table(config, folder)
             describe_run(results, folder, config, None)
         if devices.is_main_host() and not report:
@@ -104,19 +76,55 @@ def train(
     return results
 
 
+def _train_network(
+    config: GradientConfig,
+    folder: RunFolder,
+    profile: bool,
+    accept_changes: bool,
+    callbacks: Sequence[Callback],
+) -> tuple[Results, bool]:
+    """Returns the final results, and whether the run had already finished before this call."""
+    _check_batch_size(config)
+    task, stored = start_or_resume(folder, config, accept_changes=accept_changes)
+    model_def = ModelDef(task.create_model, config.freeze)
+    task.check(model_def)
+    stored = dataclasses.replace(stored, **vars(task.signature))
+    sizes = len(task.data.train), len(task.data.evaluation)  # Bad data stop the run now.
+    _log.info(
+        "%s examples to train on and %s to evaluate on, with %s.",
+        *(f"{size:,}" for size in sizes),
+        devices.describe(),
+    )
+    state, unlogged = starting_point(config, task, model_def, folder, stored)
+    start = int(state.step)
+    results, step = train_loop(
+        config, task, model_def, folder, state, unlogged, profile=profile, callbacks=callbacks
+    )
+    if step < config.steps:
+        results.notes.append(
+            "Training stopped early, by its score on these examples. These are the last step's "
+            "results, and `--checkpoint best` gives the best one's."
+        )
+    describe_run(results, folder, config, step)
+    if step == start and not devices.ask_main_host(folder.holds_record):
+        load_run(folder.name, config).evaluate()  # It refuses a hold-out that it cannot confirm.
+    return results, step == start
+
+
 @called_by("setting")
 def saved_results(
     config: RunConfig, workdir: str | os.PathLike[str], *, accept_changes: bool
 ) -> Results | None:
-    """What `train` would give, if `workdir` holds this very run, finished and on the same data."""
+    """What `train` would return, if `workdir` holds this run, finished and on the same data."""
     config, folder = resolved(config), RunFolder(workdir)
     if not (folder.path / "metrics.json").exists():
         return None
-    if not isinstance(config, GradientConfig):
+    if isinstance(config, EstimatorConfig):
         from hierjax.training.fit_estimator import score_finished
 
         describe_run(results := score_finished(config, folder), folder, config, None)
         return results
+    assert isinstance(config, GradientConfig)
     step, results = folder.progress() or 0, Results.load(workdir)
     task, _ = start_or_resume(folder, config, accept_changes=accept_changes)
     is_current = results.details.get("examples_digest") == task.data.partition.digest

@@ -106,7 +106,7 @@ def test_another_experiment_goes_on_only_when_asked(
         train(load_config("embeddings:flat", flags), workdir)
     assert (workdir / "run.json").read_text() == before
     assert main([*command, "--accept-changes"]) == 0
-    assert "changed under way" in load_run(workdir).evaluate().notes[-1]
+    assert "changed during training" in load_run(workdir).evaluate().notes[-1]
 
 
 def test_other_starting_weights_make_another_run(finished, vectors, tmp_path):

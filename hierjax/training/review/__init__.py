@@ -1,5 +1,5 @@
 """Finds the labels of a run's data that deserve a second look.
 
 `examples` reads them, `folds` predicts each one without its label, `ranking` puts them in order,
-and `outputs` writes the table and the page.
+and `report` writes the table and the page.
 """

@@ -1,4 +1,4 @@
-"""A run's examples as a review takes them: features that no label has shaped, and labels."""
+"""Reads a run's examples for a review: their labels, and features that were not trained on them."""
 
 import dataclasses
 import logging
@@ -24,7 +24,8 @@ from hierjax.settings.schema import copy_config
 from hierjax.training.review.folds import NO_HINTS, Hints
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.signature import Signature
-from hierjax.training.tasks.create import create_task
+from hierjax.training.tasks.create import create_classification_task
+from hierjax.training.tasks.text import TextTask
 
 _MAX_PIXEL_VALUES = 4096  # An image with no more than this is compared by its pixels.
 _SHOWN_CELLS = 8
@@ -43,7 +44,7 @@ class Reviewed:
       features: A row for each, encoded and scaled.
       labels: Node ids, with -1 for none.
       groups: Related examples have the same number.
-      hints: What else there is to learn from. Its own rows come last in `features`.
+      hints: Further training rows, such as the classes' names. They come last in `features`.
       picture: Gives an example's pixels, if they are pictures.
       text: Gives its text or its first cells, if it has any.
     """
@@ -80,22 +81,23 @@ def read_examples(folder: RunFolder, config: Any, *, with_evaluation: bool) -> R
 def _of_network(
     config: ClassificationConfig, hierarchy: Hierarchy, signature: Signature, with_evaluation: bool
 ) -> Reviewed:
-    task: Any = create_task(_frozen(config), hierarchy, signature=signature)
-    sources, divided = task.data.sources, task.data.partition
-    if not len(divided.train):
+    task = create_classification_task(_frozen(config), hierarchy, signature=signature)
+    sources, partition = task.data.sources, task.data.partition
+    if not len(partition.train):
         raise InputError("This run has no training data. Name some with --config.data.path=PATH.")
-    sides = [("train", sources.train, divided.train, divided.training_groups)]
-    if (with_evaluation or divided.is_held_out) and len(divided.evaluation):
-        split = "train" if divided.is_held_out else "evaluation"
-        sides.append((split, sources.evaluation, divided.evaluation, divided.groups))
+    sides = [("train", sources.train, partition.train, partition.training_groups)]
+    if (with_evaluation or partition.is_held_out) and len(partition.evaluation):
+        split = "train" if partition.is_held_out else "evaluation"
+        sides.append((split, sources.evaluation, partition.evaluation, partition.groups))
 
     parts, inputs, labels, groups = [], [], [], []
     for split, source, indices, group_of in sides:
+        assert source.labels is not None  # Each example has one, by the run's signature.
         node_ids = _nodes(source.classes, hierarchy)
         nodes = np.append(node_ids, [-1])[source.labels[indices]]
         kept = _known(nodes)
         parts.append(source.examples(indices[kept], node_ids, hierarchy.num_classes))
-        inputs += _places(source, indices[kept], split)
+        inputs += _origins(source, indices[kept], split)
         labels.append(nodes[kept])
         groups.append(group_of[kept])
 
@@ -104,9 +106,9 @@ def _of_network(
         return parts[part].picture(position)
 
     text, hints = None, NO_HINTS
-    if isinstance(config, TextConfig):
+    if isinstance(task, TextTask) and task.extractor is not None:
         texts = [text for part in parts for text in part.texts]
-        evidence, count = task.data.evidence, len(divided.train)
+        evidence, count = task.data.evidence, len(partition.train)
         text, hints = texts.__getitem__, _hints(evidence, labels[0], len(texts))
         blocks = [task.extractor.cached(texts)[:], evidence.features[count:]]
     elif task.extractor is not None:
@@ -132,7 +134,9 @@ def _frozen(config: ClassificationConfig) -> ClassificationConfig:
     is_pretrained = isinstance(model, ClassifierConfig) and bool(model.weights)
     is_pretrained = is_pretrained and str(model.backbone).startswith(("resnet", "vit"))
     if (is_pretrained or isinstance(config, TextConfig)) and not model.frozen:
-        _log.info("The trained backbone knows its labels by heart, so the pretrained one is used.")
+        _log.info(
+            "The fine-tuned backbone has memorised its labels, so the pretrained one is used."
+        )
         model.frozen = True
     return config
 
@@ -157,7 +161,7 @@ def _known(nodes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(nodes != _UNKNOWN)
 
 
-def _places(source: Any, indices: np.ndarray, split: str) -> list[str]:
+def _origins(source: object, indices: np.ndarray, split: str) -> list[str]:
     """Where these examples of a source were read, or else their positions in the split."""
     origin = getattr(source, "source", source)
     if isinstance(origin, ShardedImages):
@@ -172,11 +176,12 @@ def _values(examples: Examples) -> np.ndarray:
     if not isinstance(first, np.ndarray) or first.dtype.kind == "i":
         raise InputError(
             "A review takes one array of pixels or measurements for each example. Save features "
-            "of these inputs that no label has shaped, and review a run of --config embeddings."
+            "of these inputs from a model that was not trained on them, and review a run of "
+            "--config embeddings."
         )
     if first.ndim > 2 and first.size > _MAX_PIXEL_VALUES:
         raise InputError(
-            "This run's network knows its labels by heart, and has no pretrained backbone to "
+            "This run's network has memorised its labels, and has no pretrained backbone to "
             "review them with. For the built-in model, name one with "
             "--config.model.backbone=resnet18 --config.model.weights=imagenet."
         )
@@ -186,10 +191,10 @@ def _values(examples: Examples) -> np.ndarray:
 
 def _of_table(data: TableData, hierarchy: Hierarchy, with_evaluation: bool) -> Reviewed:
     """The rows of an estimator's run, and those of its files that have no label."""
-    train, test, divided = data.splits
-    whole, groups = train, divided.training_groups
-    if with_evaluation or divided.is_held_out:
-        whole, groups = LabelledRows.joined([train, test]), np.append(groups, divided.groups)
+    train, test, partition = data.splits
+    whole, groups = train, partition.training_groups
+    if with_evaluation or partition.is_held_out:
+        whole, groups = LabelledRows.joined([train, test]), np.append(groups, partition.groups)
     names, name_of = np.unique(whole.labels, return_inverse=True)
     kept = _known(labels := _nodes(names.tolist(), hierarchy)[name_of])
     tables = [whole.take(kept), *whole.unlabelled]

@@ -1,4 +1,4 @@
-"""Out-of-fold logits: each example's come from a network that never saw it or its relatives."""
+"""Out-of-fold logits: each example's come from a network that never saw it or a related example."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ FOLDS = 5
 
 
 class Hints(NamedTuple):
-    """Rows of features to train on under labels that nobody gave: classes' names, and guesses."""
+    """Rows of features to train on without given labels: class names and pseudo-labels."""
 
     rows: np.ndarray
     labels: np.ndarray

@@ -1,4 +1,6 @@
-"""From a config to its task."""
+"""From a config to its task. Only the one that is needed is imported, for a quicker start."""
+
+from typing import TYPE_CHECKING
 
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.common import GradientConfig
@@ -9,6 +11,9 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.training.signature import Signature
 from hierjax.training.tasks.task import Task
 
+if TYPE_CHECKING:
+    from hierjax.training.tasks.classification import ClassificationTask
+
 
 def create_task(
     config: GradientConfig,
@@ -16,21 +21,30 @@ def create_task(
     past: Past = NEW_RUN,
     signature: Signature | None = None,
 ) -> Task:
-    """The task that `config` describes, with its data divided as its `past` asks.
+    """The task that `config` describes. `past` tells how the run has split its data before.
 
-    Without a hierarchy it fits the configured one to its data. A restored run passes its own and
-    its signature, and then the task touches the data only when asked for examples.
+    Without a `hierarchy`, the configured one is fitted to the labels. A restored run passes its
+    stored hierarchy and signature, and then no data are read until examples are asked for.
     """
-    # Each is imported only if it is needed, which shortens the start of a command.
-    if isinstance(config, DetectionConfig):
-        from hierjax.training.tasks.detection import DetectionTask
+    if isinstance(config, ClassificationConfig):
+        return create_classification_task(config, hierarchy, past, signature)
+    from hierjax.training.tasks.detection import DetectionTask
 
-        return DetectionTask(config, hierarchy, past)
+    assert isinstance(config, DetectionConfig)
+    return DetectionTask(config, hierarchy, past)
+
+
+def create_classification_task(
+    config: ClassificationConfig,
+    hierarchy: Hierarchy | None = None,
+    past: Past = NEW_RUN,
+    signature: Signature | None = None,
+) -> "ClassificationTask":
+    """`create_task` for a classifier."""
     if isinstance(config, TextConfig):
         from hierjax.training.tasks.text import TextTask
 
         return TextTask(config, hierarchy, past, signature)
     from hierjax.training.tasks.classification import ClassificationTask
 
-    assert isinstance(config, ClassificationConfig)
     return ClassificationTask(config, hierarchy, past, signature)

@@ -17,10 +17,10 @@ _SHARED = -1  # In place of an axis, for an output that has no row per example.
 _LOGGED_NAMES = ("loss", "gradient_norm", "learning_rate", "examples_per_second", "steps", "stop")
 
 
-def example_axes(outputs: Any, doubled: Any, count: int) -> Any:
+def example_axes(outputs: object, doubled: object, count: int) -> object:
     """The axis of the examples in each output, given its shapes for `count` and twice as many."""
 
-    def axis_of(path: jax.tree_util.KeyPath, small: Any, large: Any) -> int:
+    def axis_of(path: jax.tree_util.KeyPath, small: jax.Array, large: jax.Array) -> int:
         axes = [axis for axis, size in enumerate(small.shape) if large.shape[axis] != size]
         is_per_example = len(axes) == 1 and small.shape[axes[0]] == count
         if axes and not is_per_example and jax.device_count() > 1:
@@ -34,7 +34,7 @@ def example_axes(outputs: Any, doubled: Any, count: int) -> Any:
     return jax.tree.map_with_path(axis_of, outputs, doubled)
 
 
-def gather_outputs(outputs: Any, axes: Any) -> Any:
+def gather_outputs(outputs: object, axes: object) -> object:
     """Inside `pmap`: the outputs of all devices. One without examples is averaged over them.
 
     Every device then computes the same loss, so the mean of their gradients is its gradient.
@@ -48,8 +48,8 @@ def gather_outputs(outputs: Any, axes: Any) -> Any:
     return jax.tree.map(lambda x, axis: gather(jnp.asarray(x), axis), outputs, axes)
 
 
-def split_result(result: Any, labels: Any) -> tuple[jax.Array, Terms]:
-    """What `config.loss` gave, as a scalar or one value per label, and the terms to log."""
+def split_result(result: Any, labels: object) -> tuple[jax.Array, Terms]:
+    """Splits the result of `config.loss` into the loss and the terms to log, and checks both."""
     has_terms = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
     losses, terms = result if has_terms else (result, {})
     if not (isinstance(losses, jax.Array) and losses.shape == ()):

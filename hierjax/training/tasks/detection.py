@@ -1,5 +1,6 @@
-"""Ties box data, a detector and mAP together."""
+"""The detection task: box data, a detector with its class loss, and mAP at every level."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,16 +24,17 @@ from hierjax.detection.objects import Objects, find_objects
 from hierjax.errors import InputError, listing
 from hierjax.evaluation.detection.evaluator import DetectionEvaluator
 from hierjax.hierarchy import Hierarchy
+from hierjax.io.taxonomies.revision import Revision
 from hierjax.models.detection.detectron2 import read_detectron2_weights
 from hierjax.models.detection.detr import RESNET_STAGES
-from hierjax.models.detection.interface import Candidates
+from hierjax.models.detection.interface import Candidates, Detector
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.settings.loss import LossConfig
 from hierjax.settings.parts import Part, call_part, is_custom, running
 from hierjax.training.answers import Answer, Decision
 from hierjax.training.signature import Signature
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, StepContext
+from hierjax.training.tasks.task import FIRST_STEP, Apply, Donor, Predictions, StepContext
 
 
 class DetectionTask:
@@ -56,14 +58,19 @@ class DetectionTask:
                 f"{len(self.hierarchy.levels)}. Set it to 0 to evaluate them all."
             )
         detector = self._built_in.module_class if self._built_in else self._traced_detector()
-        self._scores, self._class_layers = (
-            detector.scores,
-            getattr(detector, "class_layers", ("logits",)),
-        )
+        self._scores = detector.scores
+        self._class_layers = getattr(detector, "class_layers", ("logits",))
+        self._relabel: Callable[[np.ndarray], np.ndarray] = np.asarray
         self.signature = Signature("detection", self._scores)
         self._class_loss = _ClassLoss(config.loss, self.hierarchy, self._scores)
 
-    def _traced_detector(self) -> Any:
+    def revised(self, revision: Revision) -> "DetectionTask":
+        """The same detector, with its boxes suppressed and scored at the revised levels."""
+        task = copy.copy(self)
+        task.hierarchy, task._relabel = revision.new, revision.labels
+        return task
+
+    def _traced_detector(self) -> Detector:
         model_def = ModelDef(self.create_model)
         detector = model_def.merge(model_def.shapes)
         has_scores = getattr(detector, "scores", None) in ("softmax", "sigmoid")
@@ -74,7 +81,7 @@ class DetectionTask:
             )
         return detector
 
-    def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> Any:
+    def create_model(self, rngs: nnx.Rngs, *, pretrained: bool = False) -> nnx.Module:
         config = self.config
         offered = {"dtype": jnp.dtype(config.compute_dtype), "padding": config.data.padding}
         made = call_part(
@@ -96,7 +103,7 @@ class DetectionTask:
             jax.eval_shape(lambda x: self._candidates(model_def.merge(x), batch), model_def.shapes)
 
     def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
-        """The first are Detectron2's weights, whose class layers depend on the data's classes."""
+        """Detectron2's weights are read here, since their class layers depend on the classes."""
         model, offered = self._built_in, {}
         if donor is not None:
             theirs = donor.model.get("weights_format", "timm")
@@ -131,7 +138,7 @@ class DetectionTask:
         return batch
 
     def check_restored(self, weights: Weights) -> None:
-        """Nothing is refused. Frozen layers with these weights need to see each image only once."""
+        """Accepts any weights, and caches the features of a DETR's frozen layers under them."""
         model = self._built_in
         is_frozen = model and model.frozen_norm and model.frozen_stages >= RESNET_STAGES
         if model and model.detector == "detr" and is_frozen and jax.process_count() == 1:
@@ -139,14 +146,16 @@ class DetectionTask:
 
     def loss(
         self, model: Any, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
-    ) -> tuple[jax.Array, dict[str, Any]]:
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         with running("model", self.config.model):
             terms = model.losses(batch, self._class_loss, keys)
         if not isinstance(terms, dict) or {jnp.ndim(x) for x in terms.values()} != {0}:
             raise InputError("The `losses` of config.model must give a dict of scalars, by name.")
         return jnp.stack(list(terms.values())).sum(), terms
 
-    def _candidates(self, model: Any, batch: Batch) -> tuple[jax.Array, jax.Array, Any]:
+    def _candidates(
+        self, model: Detector, batch: Batch
+    ) -> tuple[jax.Array, jax.Array, tuple[int, ...] | None]:
         """The detector's boxes, their class probabilities without background, and its sections."""
         with running("model", self.config.model):
             outputs = model(batch["images"], batch["sizes"])
@@ -157,7 +166,7 @@ class DetectionTask:
         probs = jax.nn.softmax(logits)[..., :-1] if is_softmax else jax.nn.sigmoid(logits)
         return boxes, probs, sections
 
-    def _checked(self, outputs: Any) -> Candidates:
+    def _checked(self, outputs: object) -> Candidates:
         classes = self.hierarchy.num_classes
         width = classes + (self._scores == "softmax")
         given = outputs if isinstance(outputs, tuple | list) else [outputs]
@@ -193,12 +202,15 @@ class DetectionTask:
             levels.append(level._replace(boxes=found, valid=level.valid & (box_areas(found) > 0)))
         return tuple(levels), self._objects(boxes, probs, batch)
 
-    def evaluator(self, relabel: Callable[[Any], Any] = np.asarray) -> DetectionEvaluator:
-        """`relabel` turns the data's nodes into those of a revised `hierarchy`."""
+    def evaluator(self) -> DetectionEvaluator:
         examples, cap = self.data.evaluation, self.config.inference.max_detections
+        nodes = self._relabel(examples.nodes)
         return DetectionEvaluator(
-            examples.annotations, relabel(examples.nodes), self.hierarchy, cap, scores=self._scores
+            examples.annotations, nodes, self.hierarchy, cap, scores=self._scores
         )
+
+    def fit_unknown(self, predictions: Predictions) -> None:
+        """A detector has no model of unseen classes."""
 
     def answers(self, apply: Apply, inputs: NewInputs, decision: Decision) -> Iterator[Answer]:
         """One answer for each box that probably holds an object."""
@@ -207,7 +219,7 @@ class DetectionTask:
             boxes, probs = (np.asarray(rows)[0] for rows in apply(self._find_objects, batch))
             yield from decision.answers_for_boxes(name, boxes, probs, self._scores)
 
-    def _find_objects(self, model: Any, batch: Batch) -> Objects:
+    def _find_objects(self, model: Detector, batch: Batch) -> Objects:
         boxes, probs, _ = self._candidates(model, batch)
         return self._objects(boxes, probs, batch)
 
@@ -262,4 +274,6 @@ class _ClassLoss:
         jax.eval_shape(self, logits, labels)
         coarse = nodes[nodes >= self._classes] + (count - self._classes)
         if coarse.size and is_custom(self._part):
-            part_checks.check_coarse_labels(self._of_part, logits, labels, coarse, self._hierarchy)
+            part_checks.check_loss_takes_coarse_labels(
+                self._of_part, logits, labels.shape, coarse, self._hierarchy
+            )

@@ -1,4 +1,4 @@
-"""What a classifier's parts must give. Each message names the part at fault."""
+"""Checks of what custom parts return. Each message names the part at fault."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,27 +9,28 @@ import numpy as np
 from flax import nnx
 
 from hierjax import devices
-from hierjax.config.classification import ClassificationConfig
+from hierjax.data.batches import Batch
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 
 _ROUNDING = 0.02  # Of bfloat16.
 
 
-def shape_of(value: Any) -> str:
-    """An array, or anything else, in a few words."""
-    is_array = isinstance(value, jax.Array | np.ndarray)
-    return f"an array of shape {value.shape}" if is_array else f"a {type(value).__name__}"
+def shape_of(value: object) -> str:
+    """Describes an array, or any other value, for a message."""
+    if isinstance(value, jax.Array | np.ndarray):
+        return f"an array of shape {value.shape}"
+    return f"a {type(value).__name__}"
 
 
-def checked_module(made: Any, part: str) -> nnx.Module:
+def checked_module(made: object, part: str) -> nnx.Module:
     if not (isinstance(made, nnx.Module) and callable(made)):
         raise InputError(f"config.{part} must give a Flax NNX module, not a {type(made).__name__}.")
     return made
 
 
 def checked_batch(augmented: Any, count: int) -> Any:
-    """What `augment` gave, with a row per example. One number, as mixup's share, is for all."""
+    """Returns the result of `config.augment`, with any scalar label repeated for each example."""
     is_pair = isinstance(augmented, tuple | list) and len(augmented) == 2
     if is_pair and isinstance(augmented[1], tuple | list | dict):
         rows = jax.tree.map(lambda x: x if jnp.ndim(x) else jnp.full(count, x), augmented[1])
@@ -43,7 +44,7 @@ def checked_batch(augmented: Any, count: int) -> Any:
     return augmented
 
 
-def check_losses(losses: Any, labels: Any, hint: str = "") -> None:
+def check_losses(losses: object, labels: object, hint: str = "") -> None:
     """A label may be an id, a row of weights for the classes, or a tree of those."""
     allowed = [
         leaf.shape if jnp.issubdtype(leaf.dtype, jnp.integer) or leaf.ndim == 1 else leaf.shape[:-1]
@@ -56,7 +57,7 @@ def check_losses(losses: Any, labels: Any, hint: str = "") -> None:
         )
 
 
-def check_logits(outputs: Any, width: int) -> None:
+def check_logits(outputs: object, width: int) -> None:
     """Without `config.probabilities`, the outputs are logits."""
     if not isinstance(outputs, jax.Array) or outputs.shape[-1:] != (width,):
         raise InputError(
@@ -66,7 +67,7 @@ def check_logits(outputs: Any, width: int) -> None:
         )
 
 
-def check_probabilities(probs: Any, hierarchy: Hierarchy) -> None:
+def check_probabilities(probs: object, hierarchy: Hierarchy) -> None:
     if not isinstance(probs, jax.Array) or probs.shape[-1:] != (hierarchy.num_classes,):
         raise InputError(
             f"config.probabilities must give one for each of the {hierarchy.num_classes} classes "
@@ -74,7 +75,7 @@ def check_probabilities(probs: Any, hierarchy: Hierarchy) -> None:
         )
 
 
-def check_unknown(probs: Any, hierarchy: Hierarchy) -> None:
+def check_unknown(probs: object, hierarchy: Hierarchy) -> None:
     if not isinstance(probs, jax.Array) or probs.shape[1:] != (hierarchy.num_nodes,):
         raise InputError(
             f"config.unknown must give a probability for each of the {hierarchy.num_nodes} classes "
@@ -82,20 +83,18 @@ def check_unknown(probs: Any, hierarchy: Hierarchy) -> None:
         )
 
 
-def check_labels_fit(
-    probs: jax.Array, labels: Any, scores: str, config: ClassificationConfig
-) -> None:
+def check_labels_fit(probs: jax.Array, labels: jax.Array, scores: str, part: str) -> None:
+    """`part` names the part that the probabilities come from."""
     is_multi_hot = not jnp.issubdtype(labels.dtype, jnp.integer)
     wanted = labels.shape if is_multi_hot else (*labels.shape, probs.shape[-1])
     if probs.shape != wanted:
-        name = "model" if config.probabilities is None else "probabilities"
         raise InputError(
-            f"config.{name} gives an array of shape {probs.shape} for {len(labels)} examples, but "
+            f"config.{part} gives an array of shape {probs.shape} for {len(labels)} examples, but "
             f"the labels of config.data need {wanted}."
         )
     if is_multi_hot and scores != "sigmoid":
         raise InputError(
-            "config.data gives several labels per example, which a softmax cannot say. Set "
+            "config.data gives several labels per example, which a softmax cannot express. Set "
             "config.loss.name=multilabel or, for a loss of your own, config.scores=sigmoid."
         )
 
@@ -114,7 +113,7 @@ def check_values(probs: np.ndarray, scores: str) -> None:
         )
 
 
-def kind_of_scores(probabilities: Callable[[Any], jax.Array], outputs: Any) -> str:
+def kind_of_scores(probabilities: Callable[[object], jax.Array], outputs: object) -> str:
     """Tries random outputs. They are a sigmoid's if they lie in 0 to 1 but do not sum to 1."""
     probs = np.asarray(probabilities(_random_like(outputs)))
     is_in_range = probs.min() >= 0 and probs.max() <= 1
@@ -122,10 +121,10 @@ def kind_of_scores(probabilities: Callable[[Any], jax.Array], outputs: Any) -> s
     return "sigmoid" if is_in_range and not sums_to_one else "softmax"
 
 
-def check_coarse_labels(
-    losses: Callable[[Any, Any], jax.Array],
-    outputs: Any,
-    labels: Any,
+def check_loss_takes_coarse_labels(
+    losses: Callable[[jax.Array, jax.Array], jax.Array],
+    outputs: object,
+    shape: tuple[int, ...],
     coarse: np.ndarray,
     hierarchy: Hierarchy,
 ) -> None:
@@ -133,7 +132,7 @@ def check_coarse_labels(
     node = coarse[hierarchy.class_counts[coarse].argmax()]
     outputs = _random_like(outputs)
     as_first, as_last, as_node = (
-        np.asarray(jax.jit(losses)(outputs, jnp.full(labels.shape, label)))
+        np.asarray(jax.jit(losses)(outputs, jnp.full(shape, label)))
         for label in (0, hierarchy.num_classes - 1, node)
     )
     is_clamped = hierarchy.class_counts[node] > 1 and np.array_equal(as_node, as_last)
@@ -145,13 +144,16 @@ def check_coarse_labels(
         )
 
 
-def check_remade_labels(
-    augment: Callable[[jax.Array], Any], labels: Any, coarse: np.ndarray, hierarchy: Hierarchy
+def check_augment_keeps_coarse_labels(
+    augment: Callable[[jax.Array], Batch],
+    shape: tuple[int, ...],
+    coarse: np.ndarray,
+    hierarchy: Hierarchy,
 ) -> None:
     """One-hot rows over the classes turn a coarse label into zeros, or into the last class."""
     node = coarse[hierarchy.class_counts[coarse].argmax()]
     as_last, as_node = (
-        jax.tree.leaves(devices.call_alone(augment, jnp.full(labels.shape, label))["labels"])
+        jax.tree.leaves(devices.call_alone(augment, jnp.full(shape, label))["labels"])
         for label in (hierarchy.num_classes - 1, node)
     )
     is_clamped = all(map(np.array_equal, as_node, as_last)) and hierarchy.class_counts[node] > 1
@@ -163,6 +165,6 @@ def check_remade_labels(
         )
 
 
-def _random_like(outputs: Any) -> Any:
+def _random_like(outputs: object) -> Any:
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda x: jnp.asarray(rng.normal(size=x.shape), x.dtype), outputs)

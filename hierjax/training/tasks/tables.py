@@ -1,4 +1,4 @@
-"""Ties a config's rows to its estimator, HCOC or `HierarchicalClassifier`."""
+"""Fits and evaluates an estimator, HCOC or `HierarchicalClassifier`, on a config's rows."""
 
 import contextlib
 import dataclasses
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from hierjax.config.table import EstimatorConfig
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.tables import TableData
 from hierjax.errors import InputError, listing
@@ -30,7 +31,7 @@ from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.io.taxonomies.unseen import FOREIGN, is_foreign, place_labels
 from hierjax.io.texts import joined_texts
-from hierjax.training.eval_loop import with_partition
+from hierjax.training.provenance import add_partition
 
 _SCORED = "The evaluation data"
 _ESTIMATORS: dict[str, Any] = {"hcoc": HCOCClassifier, "table": HierarchicalClassifier}
@@ -41,7 +42,7 @@ class TableTask:
 
     def __init__(
         self,
-        config: Any,
+        config: EstimatorConfig,
         past: Past = NEW_RUN,
         trained_on: Mapping[str, Any] | None = None,
         hierarchy: Hierarchy | None = None,
@@ -52,7 +53,7 @@ class TableTask:
         self.placed: dict[str, int] = {}  # The node of each evaluation label that training lacks.
 
     def fit(self) -> Any:
-        train, test, divided = self.data.splits
+        train, test, partition = self.data.splits
         model = self.estimator(
             **self.parameters,
             hierarchy=self._taxonomy(),
@@ -65,7 +66,7 @@ class TableTask:
         if self.estimator is HCOCClassifier:
             if train.separator:
                 raise InputError("HCOC takes one label per row. For several, use --config table.")
-            if not (divided.is_held_out or self.data.taxonomy or self.config.hierarchy.withhold):
+            if not (partition.is_held_out or self.data.taxonomy or self.config.hierarchy.withhold):
                 nodes_of(test.names, Hierarchy.flat(train.names), _SCORED)  # Before training.
         else:
             model.set_params(y_format="lists" if train.separator else "names")
@@ -74,7 +75,7 @@ class TableTask:
                 [x for x in sorted({*train.names, *test.names}) if not is_foreign(x)]
             )
         rows, labels, weights = self._examples()
-        groups = KnownGroups(divided.training_groups[rows], divided.training_keys[rows])
+        groups = KnownGroups(partition.training_groups[rows], partition.training_keys[rows])
         # HCOC's results list the nodes that are not weak.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(train.features[rows], labels, weights, groups)
@@ -114,10 +115,10 @@ class TableTask:
         return rows, labels, np.append(train.weights, np.zeros(len(unseen)))
 
     def evaluate(self, model: Any, revision: Revision | None = None) -> Results:
-        train, test, divided = self.data.splits
+        train, test, partition = self.data.splits
         if test.separator:
             labels = test.labels
-            results = multilabel_results(model, test.features, labels, divided.groups, revision)
+            results = multilabel_results(model, test.features, labels, partition.groups, revision)
         else:
             ids, is_unseen = self._evaluation_labels(model.hierarchy_)
             score = classifier_results
@@ -129,8 +130,8 @@ class TableTask:
                 add_texts(results, joined_texts(test.features[:, places]))
             if unseen := np.unique(test.labels[is_unseen]).tolist():
                 results.notes.append(f"No training row has the label {listing(unseen)}.")
-        if not (test.separator or divided.training_changes.in_words):
-            labels = train.labels[divided.was_trained & (train.weights > 0)]
+        if not (test.separator or partition.training_changes.in_words):
+            labels = train.labels[partition.was_trained & (train.weights > 0)]
             with contextlib.suppress(InputError):  # Without a record, the data may have new labels.
                 nodes, count = (
                     nodes_of(labels.tolist(), model.hierarchy_, ""),
@@ -143,7 +144,8 @@ class TableTask:
             )
         if self.placed:
             results.details[PLACED] = self.placed
-        return with_partition(results, divided, model.unknown_)
+        add_partition(results, partition, model.unknown_)
+        return results
 
     def _evaluation_labels(self, hierarchy: Hierarchy) -> tuple[np.ndarray, np.ndarray]:
         """Each row's node, and whether its class is unseen. Without a taxonomy, that is foreign."""

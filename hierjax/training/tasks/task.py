@@ -1,6 +1,6 @@
-"""What the training loop asks of a task. It never asks which task it has."""
+"""The interface between the training loop and a task, such as classification or detection."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -13,14 +13,25 @@ from hierjax.evaluation.results import Evaluator
 from hierjax.hierarchy import Hierarchy
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.signature import Signature
+from hierjax.unknown import AnyModel
 
-# `apply(function, batch)` is `function(model, batch)` on the trained model, jitted once per
-# function, so it takes a method rather than a new lambda.
-Apply = Callable[[Callable[..., Any], Any], Any]
+# `apply(function, batch)` returns `function(model, batch)` for the trained model. Each function is
+# compiled once, so pass a method rather than a new lambda.
+Apply = Callable[[Callable[..., Any], object], Any]
+# `predictions(examples, title)` yields the indices of each batch, and `Task.predict` for them.
+Predictions = Callable[[Examples, str], Iterator[tuple[np.ndarray, Any]]]
+
+
+class NamedOutputs(NamedTuple):
+    """A classifier's outputs for a batch of new inputs. Rows beyond the names are padding."""
+
+    names: Sequence[str]
+    probabilities: np.ndarray
+    embeddings: np.ndarray | None
 
 
 class TaskData(Protocol):
-    """A task's examples. Nothing is read until one of these is asked for."""
+    """A task's examples. No file is read until one of these properties is used."""
 
     @property
     def partition(self) -> Partition: ...
@@ -78,22 +89,26 @@ class Task(Protocol):
         """Refuses, before training, parts that do not fit one another."""
 
     def starting_weights(self, donor: Donor | None = None) -> tuple[Weights, Weights]:
-        """The weights of a new model that come from the data or a file, and those of the donor
-        that it may take over. Class layers are taken over only for the same classes.
+        """The initial weights that come from the data or a file, and the donor's usable ones.
+
+        The donor's class layers are usable only if it has the same classes.
         """
 
     def check_restored(self, weights: Weights) -> None:
-        """Refuses saved weights that rest on something which has changed since."""
+        """Refuses saved weights if something that they depend on, such as a backbone, changed."""
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
-        """One device's share of a batch, as it is trained on. It runs inside `devices.pmap`."""
+        """Augments one device's share of a batch. It runs inside `devices.pmap`."""
 
     def loss(
         self, model: nnx.Module, batch: Batch, keys: jax.Array, context: StepContext = FIRST_STEP
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The loss of one device's examples, and scalars to log, given a key per example."""
 
-    def predict(self, model: nnx.Module, batch: Batch) -> Any:
+    def predict(self, model: nnx.Module, batch: Batch) -> object:
         """A tree of arrays with one row per example, for the evaluator."""
 
     def evaluator(self) -> Evaluator: ...
+
+    def fit_unknown(self, predictions: Predictions) -> AnyModel | None:
+        """Fits the model of unseen classes on the training data, if the task can have one."""

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from hierjax.config.text import TextConfig
 from hierjax.data.classification import ClassificationData
 from hierjax.data.new_inputs import NewInputs
 from hierjax.data.text_features import TextExtractor, shared_text_extractor
@@ -18,17 +19,17 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.models.text_encoder import Tokenizer, in_padded_batches
 from hierjax.models.weights import ModelDef, Weights
 from hierjax.training.tasks import part_checks
-from hierjax.training.tasks.classification import ClassificationTask
-from hierjax.training.tasks.task import Apply
+from hierjax.training.tasks.classification import ClassificationTask, Extended
+from hierjax.training.tasks.task import Apply, NamedOutputs
 
 _TEXTS_PER_PASS = 2048
 _ROWS_PER_HEAD_CALL = 256
 
 
 class TextTask(ClassificationTask):
-    """Its signature's `inputs` are the columns that held the texts."""
+    """A classification task on texts. `signature.inputs` names the columns that held them."""
 
-    config: Any
+    config: TextConfig
     data: TextData
 
     def _open_data(self, **arguments: Any) -> ClassificationData:
@@ -53,24 +54,25 @@ class TextTask(ClassificationTask):
         mean, spread = self.data.evidence.scale()
         return {"feature_mean": mean, "feature_std": np.full_like(mean, spread)}
 
-    def evaluator(self) -> Evaluator:
+    def _scorer(self, hierarchy: Hierarchy) -> Evaluator:
         if not len(self.data.partition.evaluation):
-            return _Unscored(self.hierarchy)
+            return _NoMetrics(hierarchy)
         if self.signature.kind != "classification":
-            return super().evaluator()
-        return _WithTexts(super().evaluator(), self.data.evaluation_inputs.texts)
+            return super()._scorer(hierarchy)
+        texts = self.data.evaluation_inputs.texts  # Quoted beside the costliest confusions.
+        return Extended(super()._scorer(hierarchy), lambda results: add_texts(results, texts))
 
-    def batches_of_probabilities(
-        self, apply: Apply, inputs: NewInputs
-    ) -> Iterator[tuple[Sequence[str], np.ndarray, Any]]:
+    def batches_of_probabilities(self, apply: Apply, inputs: NewInputs) -> Iterator[NamedOutputs]:
         names, texts = inputs.texts(self.config.data.text or [*(self.signature.inputs or ())])
         for start in range(0, len(texts), _TEXTS_PER_PASS):
             block = slice(start, start + _TEXTS_PER_PASS)
             probs, embeddings = self._outputs_for(apply, texts[block])
-            part_checks.check_values(probs, self._settle_scores())
-            yield names[block], probs, embeddings
+            part_checks.check_values(probs, self.scores)
+            yield NamedOutputs(names[block], probs, embeddings)
 
-    def _outputs_for(self, apply: Apply, texts: Sequence[str]) -> tuple[np.ndarray, Any]:
+    def _outputs_for(
+        self, apply: Apply, texts: Sequence[str]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """The probabilities and embeddings in the texts' order, padded to one of a few sizes."""
         indices, batches = zip(*self._batches(texts), strict=True)
         outputs = [apply(self.probabilities_and_embeddings, batch) for batch in batches]
@@ -93,28 +95,14 @@ class TextTask(ClassificationTask):
             yield rows, embeddings[np.resize(rows, size)]
 
 
-class _WithTexts:
-    """An evaluator whose results quote the texts of its costliest confusions."""
-
-    def __init__(self, evaluator: Evaluator, texts: Sequence[str]) -> None:
-        self._evaluator, self._texts = evaluator, texts
-
-    def add(self, indices: np.ndarray, outputs: Any) -> None:
-        self._evaluator.add(indices, outputs)
-
-    def result(self) -> Results:
-        add_texts(results := self._evaluator.result(), self._texts)
-        return results
-
-
-class _Unscored:
+class _NoMetrics:
     """The evaluator of a run that has no labelled text to be scored on."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         self._hierarchy = hierarchy
 
-    def add(self, indices: np.ndarray, outputs: Any) -> None:
-        """It is given nothing."""
+    def add(self, indices: np.ndarray, outputs: object) -> None:
+        """It is never called."""
 
     def result(self) -> Results:
         return Results("classification", self._hierarchy, {}, {"indices": np.arange(0)})

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.io import PathLike, is_remote
@@ -11,7 +10,7 @@ from hierjax.settings.schema import settings
 from hierjax.storage.formats import owner_of
 
 
-def check_files(outputs: Iterable[PathLike], inputs: Iterable[Any], flag: str) -> None:
+def check_files(outputs: Iterable[PathLike], inputs: Iterable[object], flag: str) -> None:
     """Refuses outputs that are among `inputs`, which are files, folders or None."""
     places = {_real(x): x for x in inputs if isinstance(x, str | os.PathLike) and os.fspath(x)}
     files = {_identity(place): name for place, name in places.items() if os.path.isfile(place)}
@@ -30,7 +29,7 @@ def check_files(outputs: Iterable[PathLike], inputs: Iterable[Any], flag: str) -
             raise InputError(f"{flag} would {problem}. Choose another name.")
 
 
-def paths_in(config: Any) -> list[Any]:
+def paths_in(config: object) -> list[object]:
     """The files and folders that a config names."""
     return [x.value for x in settings(config) if x.rules.path or x.path[-1] == "path"]
 
