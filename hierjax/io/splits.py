@@ -7,7 +7,6 @@ import functools
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -43,25 +42,30 @@ def split_of(name: str | os.PathLike[str]) -> str:
 
 
 def names_of_split(split: str, names: Iterable[str]) -> list[str]:
-    """The names that a split may mean: itself if it is there, or else all those with its role.
+    """The names that a split means: itself, or those with it as a word, or those with its role.
 
-    Pass the names without their suffixes. If several come back, the user has to choose.
-
-    >>> names_of_split("train", ["Train", "trainval"]), names_of_split("val", ["dev", "a_valid"])
+    >>> names_of_split("train", ["Train", "train_list"]), names_of_split("val", ["dev", "a_valid"])
     (['Train'], ['dev', 'a_valid'])
+    >>> names_of_split("train", ["train2017.json", "trainval2017.json"])
+    ['train2017.json']
+    >>> names_of_split("fold1", ["fold1-00.tar", "fold1-01.tar", "fold10-00.tar"])
+    ['fold1-00.tar', 'fold1-01.tar']
     """
     names, role = list(names), ROLES.get(split.lower())
     same = [name for name in names if name.lower() == split.lower()]
-    return same or [name for name in names if split_of(name) == role]
+    with_role = [name for name in names if split_of(name) == role]
+    letter = "[a-z]" if role else "[a-z0-9]"  # train2017 is train, but fold10 is not fold1.
+    word = re.compile(f"(?<!{letter}){re.escape(split)}(?!{letter})", re.IGNORECASE)
+    return same or list(filter(word.search, with_role if role else names)) or with_role
 
 
-def could_be_split(heading: str, cells: Iterable[Any]) -> bool:
+def could_be_split(heading: str, cells: Iterable[object]) -> bool:
     """Whether each of these cells names a split."""
     return all(_role_in(heading, cell) for cell in set(cells))
 
 
 def split_column(
-    columns: Mapping[str, Collection[Any]],
+    columns: Mapping[str, Collection[object]],
     source: object,
     advice: Callable[[str], str] = lambda name: "",
 ) -> tuple[str, np.ndarray] | None:
@@ -91,13 +95,13 @@ def split_column(
     return found[0] if found else None
 
 
-def _role_in(heading: str, cell: Any) -> str:
+def _role_in(heading: str, cell: object) -> str:
     word = _word(cell)
     if sides := _FLAG_HEADINGS.get(column_key(heading)):
         return sides[_FLAGS[word]] if word in _FLAGS else ""
     return _CELL_ROLES.get(word, "")
 
 
-def _word(cell: Any) -> str:
+def _word(cell: object) -> str:
     """`train` for `Train set` or `train_split`."""
     return re.sub(r"[\s_-]|(set|split|data)$", "", whole(cell).strip().lower())

@@ -22,6 +22,7 @@ import hierjax as hj
 from hierjax import InputError
 from hierjax.config.classification import ImageDataConfig
 from hierjax.io.images.layouts import read_image_labels, read_image_splits
+from hierjax.io.images.shard_layout import shards_of
 from hierjax.io.resolve import Ambiguous
 from hierjax.io.taxonomies.loading import TaxonomySource
 from tests.photos import COLOURS
@@ -389,6 +390,21 @@ def test_labels_for_scoring_are_those_of_val_and_need_no_images(tmp_path):
     images, layout, _ = read_image_labels(str(tmp_path), TAXONOMY)
     assert (images.paths, images.names[images.labels[0]]) == (["b.png"], "cod")
     assert layout == "list, val.csv"
+
+
+def test_an_array_that_only_some_files_have_is_kept(tmp_path):
+    (tmp_path / "train").mkdir()
+    for name, more in {"a": {}, "b": {"groups": ["x", "x"]}}.items():
+        np.savez(tmp_path / "train" / name, features=np.eye(2), labels=["cod", "owl"], **more)
+    train, _ = read_image_splits(ImageDataConfig(path=str(tmp_path)))
+    assert train.columns == {"groups": ["", "", "x", "x"]}
+
+
+@pytest.mark.parametrize("split", ["train", "trainval", "val", "fold1"])
+def test_a_split_of_shards_takes_no_shard_of_a_longer_name(tmp_path, split):
+    write(tmp_path, {"": "train-0.tar trainval-0.tar val-0.tar fold1-0.tar fold10-0.tar"})
+    shards = shards_of(split, ImageDataConfig(path=str(tmp_path)), is_training=True)
+    assert [shard.name for shard in shards] == [f"{split}-0.tar"]
 
 
 def census(root, **options):

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hierjax.errors import InputError
@@ -12,16 +12,10 @@ from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.cells import column_key
 from hierjax.io.images.image_files import is_companion, is_image
 from hierjax.io.images.image_folder import ImageFolder, as_written, is_class_list
-from hierjax.io.images.readers import (
-    ImageSpec,
-    as_label,
-    class_path,
-    grid_of,
-    table_of,
-)
+from hierjax.io.images.readers import ImageSpec, as_label, class_path, grid_of, table_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import split_names
-from hierjax.io.splits import ROLES, could_be_split, names_of_split
+from hierjax.io.splits import ROLES, could_be_split, split_of
 from hierjax.io.table import TABLE_SUFFIXES, Table, is_comment
 from hierjax.paths import file_of, sheet_of, stem_of, suffix_of
 from hierjax.settings.data import ImageDataSettings
@@ -47,21 +41,20 @@ def locate(
     named = [file for file in files if file.name.lower() == place.name.lower()]
     files = [file for file in files if suffix_of(file) in _SPLIT_SUFFIXES]
     files.sort(key=lambda file: _SPLIT_SUFFIXES.index(suffix_of(file)))
-    stems = {folder: folder.name for folder in folders} | {file: stem_of(file) for file in files}
+    stems = {x: x.name.lower() for x in folders} | {x: stem_of(x).lower() for x in files}
 
-    def layouts(names: Sequence[str]) -> list[ImageSpec]:
-        places = [x for x, stem in stems.items() if stem in names and not _is_class(x, data)]
+    def layouts(is_meant: Callable[[str], bool]) -> list[ImageSpec]:
+        places = [x for x, stem in stems.items() if is_meant(stem) and not _is_class(x, data)]
         return [spec for x in places for spec in layouts_at(x, data, is_training=is_training)]
 
     if named or (sheet_of(place) and os.path.isfile(file_of(place))):
-        found = layouts_at((*named, place)[0], data, is_training=is_training)
+        found = layouts_at(named[0] if named else place, data, is_training=is_training)
     else:
-        found = layouts([stem for stem in stems.values() if stem.lower() == place.name.lower()])
-    if not found and split.lower() in ROLES:
-        others = [stem for stem in stems.values() if stem.lower() != split.lower()]
-        found = layouts(names_of_split(split, [stem for stem in others if stem.lower() in ROLES]))
+        found = layouts(lambda stem: stem == place.name.lower())
+    if not found and (role := ROLES.get(split.lower())):
+        found = layouts(lambda stem: ROLES.get(stem) == role)
         if not found:
-            found = in_format(layouts(names_of_split(split, others)), config.format)
+            found = in_format(layouts(lambda stem: split_of(stem) == role), config.format)
             found = [spec for spec in found if _is_split(spec, data)]
     chosen = in_format(found, config.format)
     return chosen if chosen or is_training else found
@@ -138,12 +131,9 @@ def completions(spec: ImageSpec, config: ImageDataSettings, data: ImageFolder) -
     """The complete specs of one layout that agree with the settings."""
     if spec.format == "folders" and config.format != "folders":
         top = Path(spec.path)
-        homes = {
-            file.parts[len(top.parts) : -1]
-            for folder in data.folders(top)
-            for file in data.files_under(folder)
-        }
-        has_paths = any(as_label(class_path(home, data)) != home[0] for home in homes)
+        files = (file for folder in data.folders(top) for file in data.files_under(folder))
+        paths = {file.parts[len(top.parts) : -1] for file in files}
+        has_paths = any(as_label(class_path(path, data)) != path[0] for path in paths)
         return [dataclasses.replace(spec, format="nested") if has_paths else spec]
     if spec.format == "shards":  # Their numbers count from 0.
         config = dataclasses.replace(config, first_number=config.first_number or "0")
@@ -212,7 +202,7 @@ def _label_columns(
     }
 
     def undecided(cause: str, names: Sequence[str]) -> InputError:
-        specs = (dataclasses.replace(spec, label=_joined([name])) for name in names)
+        specs = (dataclasses.replace(spec, label=_as_setting([name])) for name in names)
         previews = (f"{name}, such as {min(cells[name], default='')!r:.60}" for name in names)
         return ambiguous(f"{spec.path} {cause}", list(zip(specs, previews, strict=True)))
 
@@ -223,13 +213,13 @@ def _label_columns(
     paths = [known, known[::-1]] if len(known) > 1 else []
     if named:
         paths = [path for path in paths if set(named) & set(path)]
-        return list(map(_joined, [*([name] for name in named), *paths]))
+        return [_as_setting([name]) for name in named] + list(map(_as_setting, paths))
     if known:
-        strays = [_no_paths(table, path, data) for path in paths]
-        if paths and all(strays):
-            stray = min(strays, key=len)[0]
-            raise undecided(f"has classes in several columns, but {stray!r} is no path", known)
-        return list(map(_joined, paths or [known]))
+        invalid = [_invalid_paths(table, path, data) for path in paths]
+        if paths and all(invalid):
+            example = min(invalid, key=len)[0]
+            raise undecided(f"has classes in several columns, but {example!r} is no path", known)
+        return list(map(_as_setting, paths or [known]))
     others = [name for name in cells if not could_be_split(name, cells[name])]
     if not others or (table.header and all(map(data.knows, _folders(table, spec)))):
         return [""]
@@ -239,7 +229,7 @@ def _label_columns(
         )
     if len(others) > 1 or (table.header and not _are_numbers(cells[others[0]])):
         raise undecided("does not say which column has the classes", others)
-    return [_joined(others)]
+    return [_as_setting(others)]
 
 
 def _label_specs(spec: ImageSpec, config: ImageDataSettings, data: ImageFolder) -> list[ImageSpec]:
@@ -272,8 +262,8 @@ def _through_class_lists(
 ) -> list[ImageSpec]:
     """A spec for each list of classes beside the data, and each number that it may start at."""
     place = Path(file_of(spec.path))
-    homes = dict.fromkeys([data.root, place.parent, place])
-    lists = [file for home in homes for file in data.files(home) if is_class_list(file)]
+    folders = dict.fromkeys([data.root, place.parent, place])
+    lists = [file for folder in folders for file in data.files(folder) if is_class_list(file)]
     if config.classes:  # Like a split, it is a name within the data or a path of its own.
         given = Path(config.classes).expanduser()
         lists = [data.root / given if (data.root / given).exists() else given]
@@ -285,7 +275,8 @@ def _through_class_lists(
     ]
 
 
-def _joined(columns: Sequence[str]) -> str:
+def _as_setting(columns: Sequence[str]) -> str:
+    """The value of `data.label` that names these columns."""
     return ",".join(f'"{name}"' if "," in name else name for name in columns)
 
 
@@ -293,7 +284,7 @@ def _folders(table: Table, spec: ImageSpec) -> list[str]:
     return [as_written(cell).parent.name for cell in table.column(table.index(spec.image_column))]
 
 
-def _no_paths(table: Table, columns: Sequence[str], data: ImageFolder) -> list[str]:
+def _invalid_paths(table: Table, columns: Sequence[str], data: ImageFolder) -> list[str]:
     """The rows of these columns that are no path of the taxonomy."""
     rows = zip(*(table.column(table.index(name)) for name in columns), strict=True)
     return [path for path in map(as_label, dict.fromkeys(rows)) if path and not data.knows(path)]

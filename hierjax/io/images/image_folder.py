@@ -68,25 +68,25 @@ class ImageFolder:
             for label, nodes in zip(labels, found, strict=True)
         ]
 
-    def find(self, entry: str, homes: Sequence[Path], where: str) -> str:
-        """A listed image: by its path from one of `homes`, or else by its end below the first."""
+    def find(self, entry: str, bases: Sequence[Path], where: str) -> str:
+        """A listed image: by its path from one of `bases`, or else by its end below the first."""
         written = entry.replace("\\", "/")
-        for home in homes:
-            if os.path.isfile(path := os.path.join(home, written)):
+        for base in bases:
+            if os.path.isfile(path := os.path.join(base, written)):
                 return os.fspath(Path(path))
         if not self.needs_images:
             return written
         parts = as_written(entry).parts
-        namesakes = self._by_name.get(os.path.basename(written), ())
+        same_name = self._by_name.get(os.path.basename(written), ())
         # The list gives either the end of the image's path, or its path on another machine.
         found = [
             path
-            for path in namesakes
-            if path.is_relative_to(homes[0])
-            and all(map(str.__eq__, parts[::-1], path.relative_to(homes[0]).parts[::-1]))
+            for path in same_name
+            if path.is_relative_to(bases[0])
+            and all(map(str.__eq__, parts[::-1], path.relative_to(bases[0]).parts[::-1]))
         ]
         if len(found) != 1:
-            problem = f"could be {found[0]} or {found[1]}" if found else f"is not under {homes[0]}"
+            problem = f"could be {found[0]} or {found[1]}" if found else f"is not under {bases[0]}"
             raise InputError(f"{where}: the image {entry!r} {problem}.")
         return os.fspath(found[0])
 

@@ -23,7 +23,7 @@ class ImageSource(Protocol):
     def names(self) -> Sequence[str]: ...
 
     @property
-    def columns(self) -> Mapping[str, Sequence[Any]]:
+    def columns(self) -> Mapping[str, Sequence[object]]:
         """What else the data say of each image, such as its site, by name."""
 
     @property
@@ -50,7 +50,7 @@ class FileImages:
     paths: Sequence[str]
     labels: np.ndarray
     names: Sequence[str]
-    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, Sequence[object]] = dataclasses.field(default_factory=dict)
     width = 0
 
     def __len__(self) -> int:
@@ -83,7 +83,7 @@ class ArrayImages:
     images: np.ndarray
     labels: np.ndarray
     names: Sequence[str]
-    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, Sequence[object]] = dataclasses.field(default_factory=dict)
     places: Sequence[str] = ()
 
     @property
@@ -119,7 +119,7 @@ class TfdsImages:
     width = 0
 
     def __init__(self, builder: Any, split: str) -> None:
-        keys: Sequence[Any] = builder.info.supervised_keys or ("image", "label")
+        keys: Sequence[str] = builder.info.supervised_keys or ("image", "label")
         features = builder.info.features
         is_pair = len(keys) == 2 and all(isinstance(key, str) and key in features for key in keys)
         if not is_pair or not hasattr(features[keys[1]], "names") or features[keys[1]].shape:
@@ -128,7 +128,7 @@ class TfdsImages:
         self._records = open_split(builder, split, image_key=self._image_key)
         self._directory, self._split = absolute(builder.data_dir), split
         self.names: Sequence[str] = features[self._label_key].names
-        self.columns: Mapping[str, Sequence[Any]] = {}
+        self.columns: Mapping[str, Sequence[object]] = {}
 
     def __len__(self) -> int:
         return len(self._records)
@@ -154,7 +154,7 @@ class TfdsImages:
         return digest([self._split, *sorted(map(stamp, self._directory.iterdir()))])
 
 
-def _rows_of(columns: Mapping[str, Sequence[Any]], rows: np.ndarray) -> dict[str, list[Any]]:
+def _rows_of(columns: Mapping[str, Sequence[object]], rows: np.ndarray) -> dict[str, list[object]]:
     return {name: [cells[row] for row in rows] for name, cells in columns.items()}
 
 

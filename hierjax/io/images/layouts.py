@@ -4,9 +4,8 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from hierjax.io.cells import column_key
 from hierjax.io.images import candidates
 from hierjax.io.images.image_folder import ImageFolder
 from hierjax.io.images.labelled_images import (
+    ArrayImages,
     FileImages,
     ImageSource,
     TfdsImages,
@@ -32,6 +32,7 @@ from hierjax.paths import file_of, stem_of
 from hierjax.settings.data import ImageDataSettings
 
 _BUNDLED = {"fashion_mnist_sample": Path(__file__).parents[2] / "data" / "fashion_mnist"}
+_SCORED_FIRST = ("val", "test", "train")
 
 _log = logging.getLogger("hierjax")
 
@@ -75,13 +76,10 @@ def read_image_labels(
     if given.is_dir() and tfds.is_prepared(path):
         builder = tfds.open_builder("", path)
         names = list(builder.info.splits)
-        found = [x for role in ("val", "test", "train") for x in names_of_split(role, names)]
-        return TfdsImages(builder, (found + names)[0]), f"TFDS, {(found + names)[0]}", []
+        name = next((x for role in _SCORED_FIRST for x in names_of_split(role, names)), names[0])
+        return TfdsImages(builder, name), f"TFDS, {name}", []
     data = ImageFolder(given, taxonomy, needs_images=False)
-    splits = (
-        candidates.locate(data, role, config, is_training=False)
-        for role in ("val", "test", "train")
-    )
+    splits = (candidates.locate(data, role, config, is_training=False) for role in _SCORED_FIRST)
     if not (layouts := next(filter(None, splits), [])):
         data.root = given.parent
         layouts = candidates.layouts_at(given, data, is_training=False)
@@ -213,11 +211,12 @@ def _read_split(
         layouts = [spec for spec in layouts if candidates.names_a_class(spec, data)] or layouts
     readings: dict[ImageSpec, Reading] = {}
     for layout in layouts:
-        is_note = layout.format == "list" and Path(layout.path).parent == Path(layouts[0].path)
+        # A table among the class folders may be about anything, and about any of the images.
+        is_optional = layout.format == "list" and Path(layout.path).parent == Path(layouts[0].path)
         try:
-            spec, reading = _resolve(candidates.completions(layout, config, data), data)
+            spec, reading = _read_layout(layout, config, data)
         except InputError as error:
-            if is_note:  # A table among the class folders may be about anything.
+            if is_optional:
                 continue
             if readings and not isinstance(error, Ambiguous):
                 other = next(iter(readings))
@@ -225,62 +224,70 @@ def _read_split(
                 raise InputError(f"{error} {advice}") from None
             raise
         first = next(iter(readings), spec)
-        if readings and (joined := _joined(readings[first], reading, data, is_partial=is_note)):
+        if readings and (joined := _joined(readings[first], reading, data, is_optional)):
             readings[first] = joined
         else:
             readings[spec] = reading
-    return _resolve(list(readings), data, readings)
+    return _agreed_reading(list(readings), readings.__getitem__, data)
 
 
-def _resolve(
-    specs: Sequence[ImageSpec], data: ImageFolder, readings: dict[ImageSpec, Reading] | None = None
+def _read_layout(
+    layout: ImageSpec, config: ImageDataSettings, data: ImageFolder
 ) -> tuple[ImageSpec, Reading]:
-    """The reading on which these specs agree. Of several, one with an unknown class is invalid."""
-    readings = dict(readings or {})
+    """Of several ways to read one layout, those with an unknown class are invalid."""
+    specs = candidates.completions(layout, config, data)
 
     def read(spec: ImageSpec) -> Reading:
-        if spec not in readings:
-            images, left_out = LAYOUTS[spec.format].read(spec, data)
-            images = _without_idle_names(images, data) if data.taxonomy else images
-            if data.taxonomy and len(specs) > 1:
+        images, left_out = LAYOUTS[spec.format].read(spec, data)
+        if data.taxonomy:
+            images = _without_unused_classes(images, data)
+            if len(specs) > 1:
                 data.taxonomy.select(images.names).labels.nodes(images.names, quiet=True)
-            readings[spec] = Reading(images, left_out)
-        return readings[spec]
+        return Reading(images, left_out)
+
+    return _agreed_reading(specs, read, data)
+
+
+def _agreed_reading(
+    specs: Sequence[ImageSpec], read: Callable[[ImageSpec], Reading], data: ImageFolder
+) -> tuple[ImageSpec, Reading]:
+    """Readings agree if they give every image the same class."""
+    compared: list[dict[str, str]] = []
+
+    def meaning(reading: Reading) -> tuple[str, dict[str, str]]:
+        images = reading.images
+        compared.append(classes := _classes_by_image(images, data))
+        return "" if isinstance(images, FileImages) else digest([images.images]), classes
 
     def preview(reading: Reading) -> str:
-        own, others = meaning(reading)[1], [meaning(other)[1] for other in readings.values()]
-        odd = (image for image in own if any(other.get(image) != own[image] for other in others))
-        image = next(odd, next(iter(own), ""))
-        example = f"{os.path.relpath(image, data.root) if os.sep in image else image}"
-        return f"{_counted(reading.images, '')}, where {example} is {own[image]!r}"
-
-    def meaning(reading: Reading) -> Any:
-        images = reading.images
-        content = None if isinstance(images, FileImages) else digest([images.images])
-        return content, _classes_by_image(images, data)
+        classes = _classes_by_image(reading.images, data)
+        disputed = (x for x in classes if any(other.get(x) != classes[x] for other in compared))
+        image = next(disputed, next(iter(classes), ""))
+        example = os.path.relpath(image, data.root) if os.sep in image else image
+        return f"{_counted(reading.images, '')}, where {example} is {classes[image]!r}"
 
     place = specs[0].path if len({spec.path for spec in specs}) == 1 else data.root
     return resolve(place, specs, read, preview=preview, meaning=meaning)
 
 
-def _classes_by_image(images: Any, data: ImageFolder) -> dict[str, str]:
+def _classes_by_image(images: FileImages | ArrayImages, data: ImageFolder) -> dict[str, str]:
     names = [*data.meanings(images.names), ""]
     keys = getattr(images, "paths", None) or (f"row {row}" for row in range(len(images)))
     return {key: names[label] for key, label in zip(keys, images.labels.tolist(), strict=True)}
 
 
-def _without_idle_names(images: Any, data: ImageFolder) -> Any:
+def _without_unused_classes(
+    images: FileImages | ArrayImages, data: ImageFolder
+) -> FileImages | ArrayImages:
     """Drops the listed classes, such as `background`, that no image has and the taxonomy lacks."""
     is_kept = np.isin(np.arange(len(images.names)), images.labels)
     is_kept |= np.array(list(map(data.knows, images.names)), bool)
-    places = np.append(np.cumsum(is_kept) - 1, -1).astype(np.int32)
+    new_labels = np.append(np.cumsum(is_kept) - 1, -1).astype(np.int32)
     names = [name for name, keep in zip(images.names, is_kept, strict=True) if keep]
-    return dataclasses.replace(images, labels=places[images.labels], names=names)
+    return dataclasses.replace(images, labels=new_labels[images.labels], names=names)
 
 
-def _joined(
-    first: Reading, other: Reading, data: ImageFolder, *, is_partial: bool
-) -> Reading | None:
+def _joined(first: Reading, other: Reading, data: ImageFolder, is_partial: bool) -> Reading | None:
     """The first reading with the other's columns, such as its splits, if their labels agree.
 
     One that `is_partial` need not list every image.
@@ -308,5 +315,5 @@ def _counted(images: ImageSource, split: str) -> str:
     return f"{len(images):,} {noun} of {len(images.names):,} classes"
 
 
-def _described(formats: Sequence[str] | dict[str, Any]) -> str:
+def _described(formats: Iterable[str]) -> str:
     return "\n".join(f"  {name:11}  {LAYOUTS[name].signature}" for name in formats)

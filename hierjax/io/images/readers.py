@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from hierjax.io.images.image_files import check_pixels, is_companion, is_image
 from hierjax.io.images.image_folder import ImageFolder
 from hierjax.io.images.labelled_images import ArrayImages, FileImages
 from hierjax.io.rows import Row
-from hierjax.io.specs import Spec, argument, option, split_names
+from hierjax.io.specs import Caller, Spec, argument, option, split_names
 from hierjax.io.table import Grid, Header, Table
 from hierjax.io.text import filled_lines
 from hierjax.paths import stem_of
@@ -43,7 +43,7 @@ class ImageSpec(Spec):
     is_spaced: bool = False  # Whether a space stands between file and class, as in Caffe's lists.
     is_nested: bool = False  # Whether the folders above an image's own belong to its class.
 
-    def spellings(self, field: dataclasses.Field) -> dict[Any, str]:
+    def spellings(self, field: dataclasses.Field) -> dict[Caller, str]:
         is_evaluation = field.name == "split" and not self.is_training
         return {"setting": "data.eval_split"} if is_evaluation else super().spellings(field)
 
@@ -65,23 +65,23 @@ def read_class_folders(spec: ImageSpec, data: ImageFolder) -> Reading:
         )
     if not paths:
         raise InputError(f"{top} has no class folders with images. Expected {top}/CLASS/IMAGE.jpg.")
-    homes = [path.parts[len(top.parts) : -1] for path in paths]
+    parents = [path.parts[len(top.parts) : -1] for path in paths]
     named = {
-        home: class_path(home, data) if spec.format == "nested" else home[:1]
-        for home in dict.fromkeys(homes)
+        parent: class_path(parent, data) if spec.format == "nested" else parent[:1]
+        for parent in dict.fromkeys(parents)
     }
     if spec.format == "nested":
         _check_nesting(named, top, data)
-    loose_files, filled = data.files(top), {home[0] for home in named}
+    top_files, filled = data.files(top), {parent[0] for parent in named}
     for kind, names in {
         "file(s) that are no images": [file.name for file in others],
         "folder(s) without images": [x.name for x in data.folders(top) if x.name not in filled],
-        "image(s) in no class folder": [file.name for file in loose_files if is_image(file)],
+        "image(s) in no class folder": [file.name for file in top_files if is_image(file)],
         "name(s) of folders within classes": ["/".join(x) for x in named if x != named[x]],
     }.items():
         left_out += [f"{len(names):,} {kind}, such as {names[0]}"] if names else []
-    left_out += [file.name for file in loose_files if not is_image(file)]
-    labels = [as_label(named[home]) for home in homes]
+    left_out += [file.name for file in top_files if not is_image(file)]
+    labels = [as_label(named[parent]) for parent in parents]
     return Reading(_as_images(list(map(os.fspath, paths)), labels, spec, data), left_out)
 
 
@@ -103,10 +103,10 @@ def _check_nesting(
     if not data.taxonomy:
         raise InputError(f"The folders of {top} can be read as paths only with a taxonomy.")
     index = data.taxonomy.select(list(filter(data.knows, map(as_label, named.values())))).labels
-    for home, path in named.items():
-        if home != path and not index.is_class[list(index.candidates(as_label(path)))].all():
+    for parent, path in named.items():
+        if parent != path and not index.is_class[list(index.candidates(as_label(path)))].all():
             raise InputError(
-                f"{top.joinpath(*home)}: the taxonomy has no {home[len(path)]!r} under "
+                f"{top.joinpath(*parent)}: the taxonomy has no {parent[len(path)]!r} under "
                 f"{path[-1]!r}. Correct one of them or, if only the top folders are classes, add "
                 f"{argument('folders', setting='data.format')}."
             )
@@ -134,18 +134,18 @@ def read_list(spec: ImageSpec, data: ImageFolder) -> Reading:
     image_column, *label_columns = used = list(
         map(table.index, (spec.image_column, *split_names(spec.label)))
     )
-    homes, prefix = [data.root, listing.parent, listing.parent / stem_of(listing)], ""
+    bases, prefix = [data.root, listing.parent, listing.parent / stem_of(listing)], ""
     if spec.format == "metadata":
-        homes = [listing.parent]
+        bases = [listing.parent]
         if (place := data.root / spec.split) in data.folders(listing.parent):
-            homes, prefix = [listing.parent, place], f"{place}{os.sep}"  # It lists every split.
+            bases, prefix = [listing.parent, place], f"{place}{os.sep}"  # It lists every split.
     class_of = functools.cache(functools.partial(_class_of_folder, spec=spec, data=data))
     rows, paths, labels = [], [], []
     for row in table.stream():
         where = f"{listing}, line {row.line}"
         if not row.cells[image_column]:
             raise InputError(f"{where} lacks its image.")
-        path = data.find(row.cells[image_column], homes, where)
+        path = data.find(row.cells[image_column], bases, where)
         if path.startswith(prefix):
             label = as_label(row.cells[column] for column in label_columns)
             if label_columns and not label:
@@ -214,9 +214,11 @@ def read_shards(spec: ImageSpec, data: ImageFolder) -> Reading:
     kinds = [(x.shape[1:], y.dtype.kind in "US") for x, y in zip(inputs, labels, strict=True)]
     if odd := [path for path, kind in zip(paths, kinds, strict=True) if kind != kinds[0]]:
         raise InputError(f"{odd[0]} and {paths[0]} differ in the shape of inputs or kind of label.")
-    shared = [name for name in extras[0] if all(name in more for more in extras)]
-    columns = {name: [x for more in extras for x in more[name].tolist()] for name in shared}
-    texts = [text for own in labels for text in own.astype(str).tolist()]
+    columns: dict[str, list[object]] = {name: [] for more in extras for name in more}
+    for name, cells in columns.items():
+        for more, shard in zip(extras, labels, strict=True):
+            cells += more[name].tolist() if name in more else [""] * len(shard)
+    texts = [text for shard in labels for text in shard.astype(str).tolist()]
     if kinds[0][1]:
         spec = dataclasses.replace(spec, classes="", first_number="")  # Text is always a name.
     elif not spec.first_number:
@@ -248,16 +250,13 @@ def _read_shard(
             f"{path} needs one whole number or name in 'labels' for each of its {len(images)} "
             f"examples, not {labels.dtype} of shape {labels.shape}."
         )
-    columns = {name: array for name, array in arrays.items() if array.shape == (len(images),)}
+    columns = {
+        name: array.astype(str) if array.dtype.kind == "S" else array
+        for name, array in arrays.items()
+        if array.shape == (len(images),)
+    }
     left_out.extend(f"the array {name}" for name in arrays if name not in columns)
-    return (
-        images,
-        labels.ravel(),
-        {
-            name: array.astype(str) if array.dtype.kind == "S" else array
-            for name, array in columns.items()
-        },
-    )
+    return images, labels.ravel(), columns
 
 
 def _check_vectors(array: np.ndarray, what: str) -> np.ndarray:
@@ -276,22 +275,22 @@ def _check_vectors(array: np.ndarray, what: str) -> np.ndarray:
 def _numbered(
     labels: Sequence[str], spec: ImageSpec, data: ImageFolder
 ) -> tuple[np.ndarray, list[str]]:
-    """Each label's place among the classes or -1, and the classes: as listed, or else sorted."""
+    """Each label's index among the classes or -1, and the classes: as listed, or else sorted."""
     labels = respelt(labels, data.spellings)
     if not spec.first_number:
         names = sorted(set(labels) - {NO_LABEL})
-        places = {name: place for place, name in enumerate(names)} | {NO_LABEL: -1}
-        return np.array([places[label] for label in labels], np.int32), names
+        index_of = {name: index for index, name in enumerate(names)} | {NO_LABEL: -1}
+        return np.array([index_of[label] for label in labels], np.int32), names
     listing, first = Path(spec.classes), int(spec.first_number)
     names = data.class_list(listing)
-    by_number = {first + place: place for place in range(len(names))} | {int(NO_LABEL): -1, -1: -1}
-    places = {label: by_number.get(int(whole(label)), -2) for label in dict.fromkeys(labels)}
-    if wrong := [label for label, place in places.items() if place < -1]:
+    by_number = {first + index: index for index in range(len(names))} | {int(NO_LABEL): -1, -1: -1}
+    index_of = {label: by_number.get(int(whole(label)), -2) for label in dict.fromkeys(labels)}
+    if wrong := [label for label, index in index_of.items() if index < -1]:
         raise InputError(
             f"{spec.path} has the label {wrong[0]}, but {listing} names the labels {first} to "
             f"{first + len(names) - 1}."
         )
-    return np.array([places[label] for label in labels], np.int32), names
+    return np.array([index_of[label] for label in labels], np.int32), names
 
 
 def _as_images(

@@ -11,8 +11,8 @@ import json
 import os
 import re
 import tarfile
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,11 @@ from hierjax.errors import InputError
 from hierjax.io.images.image_files import is_hidden, is_image
 from hierjax.io.images.labelled_images import stamp
 from hierjax.paths import is_remote
+
+if TYPE_CHECKING:
+    import fsspec
+    import pyarrow.parquet
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
 
 FORMATS = {
     "parquet": re.compile(r".*\.parquet", re.IGNORECASE),
@@ -47,7 +52,7 @@ class Shard:
     format: str
     version: str
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Generator[Record, None, None]:
         with self._reading():
             yield from getattr(self, f"_{self.format}_records")()
 
@@ -103,7 +108,7 @@ class Shard:
                     yield record
                     record = Record({}, {})
                 key, content = (folder, stem), archive.extractfile(member).read()  # type: ignore[union-attr]
-                field = ending.rpartition(".")[0] or "image" if is_image(name) else ending.lower()
+                field = (ending.rpartition(".")[0] or "image") if is_image(name) else ending.lower()
                 value = decode_member(content, ending)
                 if isinstance(value, dict):
                     record.fields.update({x: y for x, y in value.items() if np.isscalar(y)})
@@ -120,13 +125,13 @@ class Shard:
         return (Record(self.read_record(row), {}) for row in range(len(self._array_record)))
 
     @functools.cached_property
-    def _array_record(self) -> Any:
+    def _array_record(self) -> "ArrayRecordDataSource":
         from array_record.python.array_record_data_source import ArrayRecordDataSource
 
         return ArrayRecordDataSource([self.url])
 
     @contextlib.contextmanager
-    def _parquet(self) -> Iterator[Any]:
+    def _parquet(self) -> Iterator["pyarrow.parquet.ParquetFile"]:
         import pyarrow.parquet
 
         with _file_system(self.url).open(self.url) as file:
@@ -172,7 +177,7 @@ def find_shards(path: str) -> list[Shard]:
     return shards
 
 
-def _file_system(url: str) -> Any:
+def _file_system(url: str) -> "fsspec.AbstractFileSystem":
     import fsspec
 
     try:
@@ -181,7 +186,7 @@ def _file_system(url: str) -> Any:
         raise InputError(f"{url} cannot be opened: {error}") from None
 
 
-def _of_cell(cell: Any) -> Any:
+def _of_cell(cell: object) -> object:
     if isinstance(cell, dict):  # Hugging Face's image, with its `bytes` and its `path`.
         return cell.get("bytes")
     is_vector = isinstance(cell, list) and cell and isinstance(cell[0], float)

@@ -5,7 +5,6 @@ import dataclasses
 import io
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,7 +18,7 @@ from hierjax.io.images.image_files import is_hidden, is_image
 from hierjax.io.images.shard_files import FORMATS, Shard, find_shards, format_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import Spec, option
-from hierjax.io.splits import ROLES, could_be_split, split_of
+from hierjax.io.splits import could_be_split, names_of_split, split_of
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.io.tfds import is_prepared
 from hierjax.paths import absolute, is_remote
@@ -69,8 +68,8 @@ def shards_of(split: str, config: ImageDataSettings, *, is_training: bool) -> li
         shards = found_at(split)
     else:
         everything = found_at(config.path)
-        role = ROLES.get(split.lower())
-        shards = [x for x in everything if (split_of(x.name) == role if role else split in x.name)]
+        names = set(names_of_split(split, (shard.name for shard in everything)))
+        shards = [shard for shard in everything if shard.name in names]
         is_whole = format_of(config.path) or not any(split_of(x.name) for x in everything)
         if is_whole and split == "train":
             shards = everything
@@ -102,7 +101,7 @@ def choose_fields(
         if not every:
             raise InputError(f"{shard.url} has no field with {noun}. It has {listing([*fields])}.")
         if len(names) != 1:
-            ways: Any = [(ShardSpec(**{setting: x}), f"the field {x!r}") for x in names or every]  # type: ignore[arg-type]
+            ways = [(ShardSpec(**{setting: x}), f"the field {x!r}") for x in names or every]  # type: ignore[arg-type]
             raise ambiguous(f"{shard.url} does not say which field has {noun}", ways)
         return names[0]
 
@@ -113,17 +112,17 @@ def choose_fields(
     if not labels and taxonomy:
         labels = [name for name in others if taxonomy.knows(as_text(fields[name]))]
     label = one_of(labels, others, "label", "the label")
-    groups = (column_key(config.group or "groups"),)
+    group = column_key(config.group or "groups")
     columns = [
         name
         for name in others
-        if column_key(name) in groups or could_be_split(name, [as_text(fields[name])])
+        if column_key(name) == group or could_be_split(name, [as_text(fields[name])])
     ]
     width = getattr(fields[image_column], "size", 0)
     return ShardSpec(image_column=image_column, label=label, columns=(*columns,), width=width)
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A label or a group, however its format stores it."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
@@ -143,8 +142,8 @@ def class_labels(
     given = [cell for cell in cells if cell != NO_LABEL]
     if config.classes == "none" or not all(map(str.isdecimal, given)):
         return respelt(cells, spellings)
-    home = absolute(config.path).parent if format_of(config.path) else absolute(config.path)
-    listed = home / (config.classes or "classes.txt")
+    folder = absolute(config.path).parent if format_of(config.path) else absolute(config.path)
+    listed = folder / (config.classes or "classes.txt")
     names = None if config.classes else shard.class_names().get(spec.label)
     if names is None and (config.classes or listed.exists()):
         names = read_names(listed, is_value=taxonomy.knows if taxonomy else None)
@@ -164,12 +163,12 @@ def class_labels(
     return respelt([by_number.get(cell, cell) for cell in cells], spellings)
 
 
-def _first_record(shard: Shard) -> dict[str, Any]:
-    with contextlib.closing(shard.records()) as records:  # type: ignore[type-var]
+def _first_record(shard: Shard) -> dict[str, object]:
+    with contextlib.closing(shard.records()) as records:
         return next((record.fields for record in records), {})
 
 
-def _is_input(value: Any) -> bool:
+def _is_input(value: object) -> bool:
     if isinstance(value, bytes):
         with contextlib.suppress(OSError), Image.open(io.BytesIO(value)):
             return True
