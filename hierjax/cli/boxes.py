@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError
@@ -13,6 +13,7 @@ from hierjax.io.boxes.conventions import BOX_FORMATS
 from hierjax.io.boxes.detections import RESULT_FORMATS, holds_boxes
 from hierjax.io.boxes.find_splits import TRUTH_FORMATS
 from hierjax.io.specs import split_names
+from hierjax.io.taxonomies.loading import TaxonomySource
 
 if TYPE_CHECKING:
     from hierjax.evaluation.detection.scoring import BoxOptions
@@ -73,21 +74,19 @@ def options_of(args: argparse.Namespace) -> "BoxOptions":
     if len(args.classes) > 1:
         raise InputError("Give --classes once. Detectors that are compared share their classes.")
     flags = {name: getattr(args, name, None) for name in (*_BOX_FLAGS, "scores", "images")}
-    settings: dict[str, Any] = {name: x for name, x in flags.items() if x is not None}
+    settings = {name: x for name, x in flags.items() if x is not None}
     return BoxOptions(**settings, classes=next(iter(args.classes), None))
+
+
+def taxonomy_of(args: argparse.Namespace) -> TaxonomySource | None:
+    return TaxonomySource(args.hierarchy, **taxonomy_flags.given(args)) if args.hierarchy else None
 
 
 def evaluate(args: argparse.Namespace) -> list[Results]:
     from hierjax.evaluation.detection.external import compare_detectors
 
-    compared = compare_detectors(
-        args.labels,
-        args.predictions,
-        args.hierarchy,
-        options_of(args),
-        cut=args.cut,
-        **taxonomy_flags.given(args),
-    )
+    options, taxonomy = options_of(args), taxonomy_of(args)
+    compared = compare_detectors(args.labels, args.predictions, taxonomy, options, args.cut)
     for results in compared if args.accuracy is not None else ():
         add_guarantee(results, args.accuracy)
     return compared

@@ -13,6 +13,7 @@ from hierjax.data.holdout.groups import Split, configured_groups
 from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.errors import InputError
 from hierjax.io.boxes.annotations import Annotations
+from hierjax.io.boxes.conventions import centres
 from hierjax.io.images.image_files import load_image
 from hierjax.io.images.labelled_images import digest
 from hierjax.settings.data import BoxDataConfig
@@ -80,20 +81,18 @@ class BoxExamples:
         return batch | self._extras(batch) | self._targets(indices, batch, flips)
 
     def _image(self, index: int, size: np.ndarray, flip: bool) -> Image.Image:
-        picture = self.annotations.pictures[index]
         # Decoding a JPEG at a fraction rounds its size up, so leave room for that not to show.
-        source = picture() if callable(picture) else picture
-        image = load_image(
-            source, at_least=2 * int(size.min()), white_level=self._config.white_level
-        )
+        picture, at_least = self.annotations.picture(index), 2 * int(size.min())
+        image = load_image(picture, at_least=at_least, white_level=self._config.white_level)
         # A copy at another resolution is fine, as boxes scale with it. Another shape is not.
         width, height = self.annotations.sizes[index]
         stretch = image.width * height / (image.height * width)
         if abs(stretch - 1) > _SHAPE_TOLERANCE + 1 / min(image.size):
             raise InputError(
                 f"{self.annotations.source} gives image {self.annotations.image_ids[index]!r} as "
-                f"{width:g} x {height:g}, but {picture} has another shape when it is upright. Its "
-                "boxes may have been drawn before it was cropped or turned (EXIF). Correct them."
+                f"{width:g} x {height:g}, but {self.annotations.pictures[index]} has another shape "
+                "when it is upright. Its boxes may have been drawn before it was cropped or turned "
+                "(EXIF). Correct them."
             )
         image = _resize(image, size)
         return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if flip else image
@@ -127,14 +126,14 @@ def _split_of(boxes: Annotations, config: BoxDataConfig, compares: bool) -> Spli
     found = identities.of_boxes(boxes, config.path)
 
     def read(index: int) -> Image.Image:
-        source = picture() if callable(picture := boxes.pictures[index]) else picture
+        source = boxes.picture(index)
         return load_image(source, at_least=pictures.DRAFT_SIDE, white_level=config.white_level)
 
     def sketches() -> np.ndarray:
         key = digest([pictures.VERSION, config.white_level, found[:, identities.CONTENT]])
         plain = cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(found))})["x"]
-        centres = (boxes.xywh[:, :2] + boxes.xywh[:, 2:] / 2) / boxes.sizes[boxes.images]
-        return pictures.with_objects(plain, boxes.images, centres)
+        positions = centres(boxes.xywh) / boxes.sizes[boxes.images]
+        return pictures.with_objects(plain, boxes.images, positions)
 
     # Images can be nearly identical if they show the same classes.
     kinds = np.zeros(len(found), np.uint64)

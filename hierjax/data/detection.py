@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from hierjax.data.holdout.partition import Partition, Past
 from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.boxes.annotations import Annotations, supercategories
+from hierjax.io.boxes.annotations import Annotations, Category, supercategories
 from hierjax.io.boxes.find_splits import read_box_splits, read_evaluation_split
 from hierjax.settings.data import BoxDataConfig, HierarchyConfig
 
@@ -59,7 +58,7 @@ class DetectionData:
         settings = self.settings
         if self.past is None and not (self.config.path or self.config.dataset):
             return open_taxonomy(settings, "coco").load("file", cut=settings.cut or None)
-        categories: dict[str, dict[str, Any]] = {}
+        categories: dict[str, Category] = {}
         for split in filter(None, self._splits):
             for category in split.categories:
                 categories.setdefault(category["name"], category)

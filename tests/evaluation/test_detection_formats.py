@@ -463,8 +463,10 @@ def test_classes_that_are_shifted_across_gaps_in_the_ids_are_refused():
 
 def test_a_class_that_nothing_knows_is_refused_until_it_is_skipped():
     document, cat = truth(box(CAT, HERE), box(VAN, THERE)), box("cat", HERE, score=1)
-    with pytest.raises(hj.InputError, match="gives 'van' as 'minibus'"):
-        evaluate_detections(document, [cat, box("minibus", THERE, score=1)])
+    found = [cat, box("minibus", THERE, score=1)]
+    with pytest.raises(hj.InputError, match=r"(?s)gives 'van' as 'minibus'.*=\['minibus'\]"):
+        evaluate_detections(document, found)
+    assert aps(document, found, skip_classes=["minibus"]) == [0.5, 0.5]
     found = [cat, box("kite", THERE, image=2, score=1)]
     with pytest.raises(hj.InputError, match=r"(?s)no class 'kite'.*skip_classes=\['kite'\]"):
         evaluate_detections(document, found)

@@ -313,6 +313,21 @@ def test_two_images_that_fit_one_record_are_refused(tmp_path):
         read(tmp_path)
 
 
+def test_a_voc_list_tells_files_of_one_name_apart_by_their_folders(tmp_path):
+    for site, number in (("north", 0), ("south", 1)):
+        folders = tmp_path / "Annotations" / site, tmp_path / "JPEGImages" / site
+        write_voc(*folders, [number])
+        for file in [file for folder in folders for file in folder.iterdir()]:
+            file.rename(file.with_stem("001"))
+    write(tmp_path / "ImageSets/Main/train.txt", "north/001\nsouth/001")
+    assert_holds(read(tmp_path, eval_split="train")[0], [0, 1])
+    write(tmp_path / "ImageSets/Main/train.txt", "north/001")
+    assert_holds(read(tmp_path, eval_split="train")[0], [0])
+    write(tmp_path / "ImageSets/Main/train.txt", "001")
+    with pytest.raises(InputError, match=r"line 1 could be .*north.*south"):
+        read(tmp_path)
+
+
 def test_difficult_voc_objects_are_ignored_like_crowds(tmp_path):
     write_voc(tmp_path, tmp_path, range(5))
     file = tmp_path / "0.xml"

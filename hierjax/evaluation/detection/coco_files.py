@@ -1,7 +1,6 @@
 """Each level's detections and ground truth as COCO files."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from hierjax.io.boxes.coco import LVIS_LISTS
 ScoredLevel = tuple[Annotations, ScoredBoxes]
 
 
-class CocoFiles(Mapping[str, Any]):
+class CocoFiles(Mapping[str, object]):
     """JSON documents by file name. Each is built on demand, as all of COCO's take gigabytes."""
 
     def __init__(self, levels: Sequence[ScoredLevel]) -> None:
@@ -21,7 +20,7 @@ class CocoFiles(Mapping[str, Any]):
             for kind, write in (("results", _results), ("ground_truth", _ground_truth))
         }
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         write, level = self._files[name]
         return write(level)
 
@@ -32,13 +31,13 @@ class CocoFiles(Mapping[str, Any]):
         return len(self._files)
 
 
-def _results(level: ScoredLevel) -> list[dict[str, Any]]:
+def _results(level: ScoredLevel) -> list[dict[str, object]]:
     truth, found = level
     records = zip(_records(truth, found), found.scores.tolist(), strict=True)
     return [record | {"score": score} for record, score in records]
 
 
-def _ground_truth(level: ScoredLevel) -> dict[str, Any]:
+def _ground_truth(level: ScoredLevel) -> dict[str, object]:
     truth, _ = level
     lists = lvis_lists(truth, [category["id"] for category in truth.categories])
     images = [
@@ -60,16 +59,16 @@ def _ground_truth(level: ScoredLevel) -> dict[str, Any]:
     }
 
 
-def lvis_lists(truth: Annotations, ids: Sequence[int | str]) -> list[dict[str, Any]]:
+def lvis_lists(truth: Annotations, ids: Sequence[int | str]) -> list[dict[str, object]]:
     """What LVIS adds to the record of each image, with these ids for the categories."""
-    lists: list[dict[str, Any]] = [{} for _ in truth.image_ids]
+    lists: list[dict[str, object]] = [{} for _ in truth.image_ids]
     for key, table in zip(LVIS_LISTS, truth.federation or (), strict=False):
         for record, labels in zip(lists, table.tolil().rows, strict=True):
             record[key] = [ids[label] for label in labels]
     return lists
 
 
-def _records(truth: Annotations, boxes: Annotations | ScoredBoxes) -> Iterator[dict[str, Any]]:
+def _records(truth: Annotations, boxes: Annotations | ScoredBoxes) -> Iterator[dict[str, object]]:
     columns = boxes.images.tolist(), boxes.labels.tolist(), boxes.xywh.tolist()
     for image, label, box in zip(*columns, strict=True):
         category = truth.categories[label]["id"]

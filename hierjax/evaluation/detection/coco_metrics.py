@@ -8,7 +8,7 @@ import hotcoco
 import numpy as np
 
 from hierjax.evaluation.detection.coco_files import lvis_lists
-from hierjax.evaluation.detection.level_map import best_of_each
+from hierjax.evaluation.detection.overlaps import best_of_each
 from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
 
 TIDE_ERRORS = ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")
@@ -34,11 +34,11 @@ def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
     """The twelve metrics, AP per group and TIDE. A metric without ground truth is NaN."""
     # hotcoco's summary assumes COCO's cap, so the means are taken here.
     caps = sorted({1, 10, COCO_CAP, max(max_detections, COCO_CAP)})
-    evaluation = _evaluation(truth, _best_of_each_group(found, caps[-1]))
+    best = best_of_each(found.cells, found, caps[-1])
     precisions, recalls = [], []
-    for block in _in_blocks(evaluation, truth, maxDets=caps):
+    for block in _in_blocks(truth, best, maxDets=caps):
         block.accumulate()
-        curves: Any = block.eval
+        curves = block.eval or {}
         precisions.append(np.asarray(curves["precision"])[..., -1].mean(axis=1))
         recalls.append(np.asarray(curves["recall"]))
     precision = np.concatenate(precisions, axis=1)  # [IoU, group, area]
@@ -48,7 +48,7 @@ def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
     lvis = {}
     if truth.federation:
         lvis[f"AR{caps[-1]}"] = _mean(recall[:, :, 0, -1])
-        frequencies = np.array([str(category.get("frequency")) for category in truth.categories])
+        frequencies = np.array([category.get("frequency", "") for category in truth.categories])
         if np.isin(frequencies, list("rcf")).any():
             lvis |= {f"AP{f}": _mean(precision[:, frequencies == f, 0]) for f in "rcf"}
     return {
@@ -69,7 +69,7 @@ def score_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
 
 def tide_errors(truth: Annotations, found: ScoredBoxes, cap: int) -> dict[str, Any]:
     """Under "delta_ap" what each kind of error costs in AP50, and under "counts" its number."""
-    evaluation = _evaluation(truth, _best_of_each_group(found, cap))
+    evaluation = _evaluation(truth, best_of_each(found.cells, found, cap))
     groups = list(range(len(truth.categories)))
     _evaluate(evaluation, catIds=groups, iouThrs=[0.5], maxDets=[cap], **_ALL_AREAS)
     return evaluation.tide_errors()
@@ -78,8 +78,8 @@ def tide_errors(truth: Annotations, found: ScoredBoxes, cap: int) -> dict[str, A
 def match_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> CocoMatches:
     """COCO's matching over all areas, image by image."""
     cap = max(max_detections, COCO_CAP)
-    found, numbers, outcomes = _best_of_each_group(found, cap), [], []
-    for block in _in_blocks(_evaluation(truth, found), truth, maxDets=[cap], **_ALL_AREAS):
+    found, numbers, outcomes = best_of_each(found.cells, found, cap), [], []
+    for block in _in_blocks(truth, found, maxDets=[cap], **_ALL_AREAS):
         cells = [cell for cell in block.eval_imgs if cell and cell["dtIds"]]
         numbers += [number for cell in cells for number in cell["dtIds"]]
         outcomes += [np.where(cell["dtIgnore"], -1, cell["dtMatched"]).T for cell in cells]
@@ -92,17 +92,11 @@ def match_level(truth: Annotations, found: ScoredBoxes, max_detections: int) -> 
     )
 
 
-def _best_of_each_group(found: ScoredBoxes, cap: int) -> ScoredBoxes:
-    """Only these count, but hotcoco would compare the others with every object too."""
-    cells = found.images.astype(np.int64) * (found.labels.max(initial=0) + 1) + found.labels
-    return best_of_each(cells, found, cap)
-
-
 def _in_blocks(
-    evaluation: hotcoco.COCOeval, truth: Annotations, **params: object
+    truth: Annotations, found: ScoredBoxes, **params: object
 ) -> Iterator[hotcoco.COCOeval]:
     """Evaluates a few groups at a time, since the curves of each take 400 kB."""
-    groups = range(len(truth.categories))
+    evaluation, groups = _evaluation(truth, found), range(len(truth.categories))
     for start in groups[::_GROUPS_PER_BLOCK]:
         _evaluate(evaluation, catIds=list(groups[start : start + _GROUPS_PER_BLOCK]), **params)
         yield evaluation
@@ -115,6 +109,7 @@ def _evaluate(evaluation: hotcoco.COCOeval, **params: object) -> None:
 
 
 def _evaluation(truth: Annotations, found: ScoredBoxes) -> hotcoco.COCOeval:
+    """Pass only the detections within the cap, or hotcoco compares all with every object."""
     # Rows stand in for the user's ids, which may be text or 0, and no other field is handed over.
     objects = hotcoco.COCO.from_arrays(
         [

@@ -1,23 +1,29 @@
 """From each level's boxes to `Results`, for trained detectors and for finished results files."""
 
 import dataclasses
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from hierjax.aggregation import node_probabilities
+from hierjax.answering import rows_to_keep
 from hierjax.detection import Detections
-from hierjax.detection.objects import Objects
+from hierjax.detection.objects import FOUND_ABOVE, Objects, given_an_object, object_probability
 from hierjax.evaluation.detection.coco_files import CocoFiles, ScoredLevel
 from hierjax.evaluation.detection.coco_metrics import match_level, score_level
 from hierjax.evaluation.detection.level_map import LevelMap
 from hierjax.evaluation.detection.mistakes import box_outcomes
-from hierjax.evaluation.detection.naming import FoundObjects
-from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, add_guarantee
+from hierjax.evaluation.detection.overlaps import match_boxes
+from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, Steps, add_guarantee
+from hierjax.evaluation.held_out import PROBS, ROWS
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_xywh
+from hierjax.io.boxes.annotations import Annotations, Category, ScoredBoxes
+from hierjax.io.boxes.conventions import to_xywh
+from hierjax.outcomes import possible_answers
 
 _APPROXIMATE = (
     "The levels above 0 are approximate: a results file has lost the boxes and class scores that "
@@ -48,14 +54,13 @@ class DetectionEvaluator:
         scores: str,
     ) -> None:
         self._truth, self._nodes, self._hierarchy = truth, nodes, hierarchy
-        self._max_detections = max_detections
+        self._max_detections, self._scores = max_detections, scores
         self._batches: list[list[ScoredBoxes]] = []
-        self._objects = FoundObjects(hierarchy, scores)
+        self._objects: list[list[np.ndarray]] = []
 
     def add(self, indices: np.ndarray, outputs: tuple[Sequence[Detections], Objects]) -> None:
         """Takes each level's detections, and the objects, for these images of the ground truth."""
         detections, objects = outputs
-        self._objects.add(indices, objects)
         levels = []
         for level in detections:
             boxes, scores, labels, valid = map(np.asarray, level)
@@ -63,23 +68,60 @@ class DetectionEvaluator:
             xywh = to_xywh(boxes[valid].astype(float))
             levels.append(ScoredBoxes(images, labels[valid], xywh, scores[valid].astype(float)))
         self._batches.append(levels)
+        objectness, *decoded = jax.device_get(_decode(objects.probs, self._hierarchy, self._scores))
+        is_found = objectness > FOUND_ABOVE
+        columns = (np.asarray(x)[is_found] for x in (objects.boxes, objectness, *decoded))
+        self._objects.append([indices[np.nonzero(is_found)[0]], *columns])
 
     def levels(self) -> list[ScoredLevel]:
         found = [
             ScoredBoxes(*map(np.concatenate, zip(*batches, strict=True)))
             for batches in zip(*self._batches, strict=True)
         ]
-        return beside_truth(found, self._truth, self._nodes, self._hierarchy)
+        return with_ground_truth(found, self._truth, self._nodes, self._hierarchy)
 
     def result(self) -> Results:
         results = as_results(self._hierarchy, self.levels(), self._max_detections, finished=False)
-        results.arrays |= self._objects.arrays(self._truth, self._nodes)
+        results.arrays |= self._matched_objects()
         results.details["scores"] = "softmax"  # Those of the names, given that there is an object.
         add_guarantee(results, DEFAULT_ACCURACY)
         return results
 
+    def _matched_objects(self) -> dict[str, np.ndarray]:
+        """The found objects that match a labelled one, as a classifier's examples would be.
 
-def beside_truth(
+        They calibrate the names. Neither finding nor matching looks at a box's class or at the
+        threshold for its name, so the same objects count at every threshold.
+        """
+        images, boxes, objectness, probs, answers, limits = map(
+            np.concatenate, zip(*self._objects, strict=True)
+        )
+        # Each image's boxes come best first, and so choose their objects in that order.
+        found = ScoredBoxes(images, np.full(len(images), -1), to_xywh(boxes), objectness)
+        partner = match_boxes(self._truth, found)[0]
+        objects = np.flatnonzero(partner >= 0)
+        rows = partner[objects]
+        steps = Steps.through(answers[rows], limits[rows], self._hierarchy.root)
+        probs, kept = probs[rows], rows_to_keep(len(rows), self._hierarchy.num_classes)
+        return {
+            "objects/images": images[rows],
+            "labels": self._nodes[self._truth.labels[objects]],
+            "predicted": probs.argmax(axis=1),
+            "confidence": probs.max(axis=1),
+            PROBS: probs[kept],
+            ROWS: kept,
+            **{f"steps/{key}": array for key, array in steps._asdict().items()},
+        }
+
+
+@functools.partial(jax.jit, static_argnames="scores")
+def _decode(probs: jax.Array, hierarchy: Hierarchy, scores: str) -> tuple[jax.Array, ...]:
+    conditional = given_an_object(probs)
+    answers = possible_answers(node_probabilities(conditional, hierarchy), hierarchy)
+    return object_probability(probs, scores), conditional, *answers
+
+
+def with_ground_truth(
     found: Sequence[ScoredBoxes], truth: Annotations, nodes: np.ndarray, hierarchy: Hierarchy
 ) -> list[ScoredLevel]:
     """Pairs the detections of each level, from 0 up, with the ground truth at that level."""
@@ -93,14 +135,12 @@ def beside_truth(
 def _with_original_ids(level: ScoredLevel, truth: Annotations, nodes: np.ndarray) -> ScoredLevel:
     """Level 0 under the data's original category ids, so that its results fit the user's file."""
     objects, found = level
-    original = dict(zip(nodes.tolist(), truth.categories, strict=True))
-    taken = {str(category["id"]) for category in truth.categories}
-    spare = (number for number in itertools.count(1) if str(number) not in taken)
-    categories = [
-        {"id": original[node]["id"] if node in original else next(spare), "name": name}
-        | {key: value for key, value in original.get(node, {}).items() if key == "frequency"}
-        for node, name in enumerate(objects.names)
-    ]
+    original, unused = dict(zip(nodes.tolist(), truth.categories, strict=True)), truth.unused_ids()
+    categories = []
+    for node, name in enumerate(objects.names):
+        category: Category = original.get(node) or {"id": next(unused), "name": name}
+        categories.append(category | {"name": name})
+        categories[-1].pop("supercategory", None)  # The hierarchy may be another.
     return dataclasses.replace(objects, categories=categories), found
 
 

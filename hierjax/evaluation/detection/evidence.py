@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import optimize, special
 
-from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
-from hierjax.io.boxes.conventions import MAX_FRACTION, RESIZINGS, stretch, undo_resizing
+from hierjax.evaluation.detection.overlaps import best_rows, paired_iou
+from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
+from hierjax.io.boxes.conventions import MAX_FRACTION, RESIZINGS, Resizing, centres, to_corners
 
 _HIT, _CLOSE, _STEP = 0.5, 0.75, 0.05  # COCO's IoU thresholds: the lowest, the strict, their step.
 _ROUNDING = 0.5  # Pixels.
@@ -32,8 +33,19 @@ def are_fractions(found: ScoredBoxes, truth: Annotations) -> bool:
 
 def is_implausible(found: ScoredBoxes, truth: Annotations) -> bool:
     """Whether the boxes are misread fractions, or the centre of one lies beyond its image."""
-    centres = found.xywh[:, :2] + found.xywh[:, 2:] / 2
-    return are_fractions(found, truth) or bool((centres > truth.sizes[found.images]).any())
+    is_beyond = centres(found.xywh) > truth.sizes[found.images]
+    return are_fractions(found, truth) or bool(is_beyond.any())
+
+
+def fits_better(rival: ScoredBoxes, found: ScoredBoxes, truth: Annotations) -> bool:
+    """Whether the objects, or else the edges of the images, favour the rival reading."""
+    top, same_images = TopDetections(rival, truth), np.array_equal(found.images, rival.images)
+    if same_images and np.array_equal(found.xywh, rival.xywh):
+        return top.refute_labels(found, rival.labels)
+    if TopDetections(found, truth).refute_boxes(rival, found):
+        return False
+    is_more_inside = lies_inside(rival, truth) and not lies_inside(found, truth)
+    return (same_images and is_more_inside) or top.refute_boxes(found, rival)
 
 
 class TopDetections:
@@ -47,9 +59,7 @@ class TopDetections:
         objects = np.flatnonzero(~truth.crowd)
         self._objects = objects[np.argsort(truth.images[objects], kind="stable")]
         self._counts = np.bincount(truth.images[objects], minlength=len(truth.image_ids))
-        order = np.lexsort([-found.scores, found.images])
-        images = found.images[order]
-        rows = order[np.arange(len(order)) - np.searchsorted(images, images) < self._counts[images]]
+        rows = best_rows(found.images, found.scores, self._counts)
         rows = rows[np.argsort(-found.scores[rows], kind="stable")][:_MAX_DETECTIONS]
         counts = self._counts[found.images[rows]]
         self.rows = rows[np.cumsum(counts) - counts < _MAX_PAIRS]
@@ -58,7 +68,7 @@ class TopDetections:
         """In some reading, each detection's highest IoU with an object, and that object or -1."""
         detections, objects = self._pairs(found)
         ious = _iou(found.xywh[self.rows[detections]], self._truth.xywh[objects])
-        best = _best_of_each(detections, ious)
+        best = best_rows(detections, ious, 1)
         highest, nearest = np.zeros(len(self.rows)), np.full(len(self.rows), -1)
         highest[detections[best]], nearest[detections[best]] = ious[best], objects[best]
         return highest, nearest
@@ -121,7 +131,7 @@ class TopDetections:
             int(ours[a]): int(theirs[b]) for a, b in pairs if counts[a, b] and ours[a] != theirs[b]
         }
 
-    def image_sizes(self, found: ScoredBoxes) -> Iterator[tuple[str, bool]]:
+    def likely_resizings(self, found: ScoredBoxes) -> Iterator[tuple[str, bool]]:
         """For each way to resize images, the units in which these boxes come nearest to objects.
 
         Noise blurs that estimate, so the round sizes near it come too, marked with True.
@@ -130,21 +140,21 @@ class TopDetections:
         boxes, true = found.xywh[self.rows[detections]], self._truth.xywh[objects]
         sizes = self._truth.sizes[self._truth.images[objects]]
         is_long = np.arange(2) == sizes.argmax(axis=1, keepdims=True)
-        for resizing in RESIZINGS:
+        for kind in RESIZINGS:
             with np.errstate(all="ignore"):  # Sizes that are not known give NaN.
                 # Each pair suggests the size at which its far corners meet.
                 factors = to_corners(boxes)[:, 2:] / to_corners(true)[:, 2:]
-                suggested = factors / stretch(resizing, np.ones(1), sizes)
-                values = suggested = suggested if resizing == "{}x{}" else suggested[is_long, None]
+                suggested = factors / Resizing(kind, np.ones(1)).factors(sizes)
+                target = suggested = suggested if kind == "stretch" else suggested[is_long, None]
                 for _ in range(2):
-                    ious = _iou(undo_resizing(boxes, resizing, values, sizes), true)
-                    best = _best_of_each(detections, np.nan_to_num(ious))
-                    values = np.median(suggested[best], axis=0) if len(best) else np.zeros(1)
-            if np.isfinite(values).all() and (values > 0).all():
-                steps = (0.05, 0.001) if resizing == "scale:{}" else (32, 100, 1)
+                    ious = _iou(Resizing(kind, target).undo(boxes, sizes), true)
+                    best = best_rows(detections, np.nan_to_num(ious), 1)
+                    target = np.median(suggested[best], axis=0) if len(best) else np.zeros(1)
+            if np.isfinite(target).all() and (target > 0).all():
+                steps = (0.05, 0.001) if kind == "scale" else (32, 100, 1)
                 for step in steps:
-                    rounded = np.maximum(np.round(values / step), 1) * step
-                    yield resizing.format(*(f"{x:.6g}" for x in rounded)), step != steps[-1]
+                    rounded = np.maximum(np.round(target / step), 1) * step
+                    yield str(Resizing(kind, rounded)), step != steps[-1]
 
     def _pairs(self, found: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
         images = found.images[self.rows]
@@ -159,14 +169,5 @@ def _is_significant(successes: int, trials: int) -> bool:
     return successes > 0 and bool(special.bdtrc(successes - 1, trials, 0.5) < _SIGNIFICANCE)
 
 
-def _best_of_each(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The index of the highest value for each key."""
-    order = np.lexsort([-values, keys])
-    return order[np.diff(keys[order], prepend=-1) != 0]
-
-
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    starts = np.maximum(first[:, :2], second[:, :2])
-    ends = np.minimum(first[:, :2] + first[:, 2:], second[:, :2] + second[:, 2:])
-    shared = np.maximum(ends - starts, 0).prod(axis=1)
-    return shared / (first[:, 2:].prod(axis=1) + second[:, 2:].prod(axis=1) - shared)
+    return paired_iou(to_corners(first), to_corners(second))

@@ -10,10 +10,10 @@ from hierjax.evaluation.results import Results
 
 
 def evaluate_detections(
-    ground_truth: Any,
-    results: Any,
+    ground_truth: object,
+    results: object,
     *,
-    hierarchy: Any = None,
+    hierarchy: object = None,
     max_detections: int = COCO_CAP,
     **options: Any,
 ) -> list[dict[str, Any]]:
@@ -65,8 +65,12 @@ def evaluate_detections(
 
 
 def compare_detectors(
-    ground_truth: Any, sources: Sequence[Any], hierarchy: Any, options: BoxOptions, **reading: Any
+    ground_truth: object,
+    sources: Sequence[object],
+    hierarchy: object,
+    options: BoxOptions,
+    cut: str | None = None,
 ) -> list[Results]:
-    """The results of each source, on one ground truth. `reading` says how to read `hierarchy`."""
-    scoring = Scoring(ground_truth, hierarchy, options, COCO_CAP, **reading)
+    """The results of each source, on one ground truth."""
+    scoring = Scoring(ground_truth, hierarchy, options, cut=cut)
     return [scoring.read(source).results(scoring.cap) for source in sources]

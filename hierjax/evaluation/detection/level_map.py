@@ -5,8 +5,10 @@ import dataclasses
 import numpy as np
 from scipy import sparse, spatial
 
+from hierjax.evaluation.detection.overlaps import paired_iou
 from hierjax.hierarchy import Hierarchy, Level
-from hierjax.io.boxes.annotations import Annotations, Federation, ScoredBoxes, numbered, to_corners
+from hierjax.io.boxes.annotations import Annotations, Federation, ScoredBoxes, numbered
+from hierjax.io.boxes.conventions import to_corners
 from hierjax.kernels import sets
 
 _IOU_THRESHOLD = 0.5
@@ -81,15 +83,8 @@ def merge_and_suppress(found: ScoredBoxes) -> ScoredBoxes:
     np.multiply.at(missed, merged.ravel(), 1 - found.scores)
     found = found.take(first)._replace(scores=1 - missed)
     found = found.take(np.lexsort([first, -found.scores, found.labels, found.images]))
-    is_new = (np.diff(found.images, prepend=-1) != 0) | (np.diff(found.labels, prepend=-1) != 0)
+    is_new = np.diff(found.cells, prepend=-1) != 0
     return found.take(_greedy(to_corners(found.xywh), np.cumsum(is_new)))
-
-
-def best_of_each(keys: np.ndarray, found: ScoredBoxes, cap: int) -> ScoredBoxes:
-    """The `cap` best detections with each key, in their original order."""
-    order = np.lexsort([-found.scores, keys])
-    ranks = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
-    return found.take(np.sort(order[ranks < cap]))
 
 
 def _greedy(boxes: np.ndarray, segments: np.ndarray) -> np.ndarray:
@@ -104,7 +99,7 @@ def _greedy(boxes: np.ndarray, segments: np.ndarray) -> np.ndarray:
         is_best = np.diff(segments[alive], prepend=-1) != 0
         best = alive[is_best][np.cumsum(is_best) - 1]
         kept[best] = True
-        alive = alive[~is_best & ~_overlap(boxes[alive], boxes[best])]
+        alive = alive[~is_best & (paired_iou(boxes[alive], boxes[best]) <= _IOU_THRESHOLD)]
     return np.flatnonzero(kept)
 
 
@@ -117,12 +112,5 @@ def _greedy_among_neighbours(boxes: np.ndarray) -> np.ndarray:
         if kept[best]:
             near = np.array(tree.query_ball_point(centres[best], reach[best], p=np.inf), int)
             if len(near := near[(near > best) & kept[near]]):
-                kept[near] = ~_overlap(boxes[near], boxes[best][None])
+                kept[near] = paired_iou(boxes[near], boxes[best][None]) <= _IOU_THRESHOLD
     return kept
-
-
-def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    sides = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
-    shared = np.maximum(sides, 0).prod(axis=1)
-    areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second))
-    return shared > _IOU_THRESHOLD * (areas - shared)

@@ -1,7 +1,6 @@
 """Per-object and per-detection outcomes, with pictures of the worst mistakes."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +9,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from hierjax.errors import InputError
+from hierjax.evaluation.detection.overlaps import match_boxes
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.boxes.annotations import Annotations, ScoredBoxes, to_corners
-from hierjax.io.images.image_files import BRIGHTEST, load_image, upright_size
-from hierjax.paths import PathLike
+from hierjax.io.boxes.annotations import Annotations, ScoredBoxes
+from hierjax.io.boxes.conventions import to_corners
+from hierjax.io.images.image_files import BRIGHTEST, load_image
 
-_MATCH, _NEAR = 0.5, 0.1  # IoU, as in TIDE.
-_MAX_PER_IMAGE = 1000
+_NEAR = 0.1  # Below this IoU with every object, TIDE calls a detection background.
 _PICTURES = 12
 _SIDE = 176
 _DETECTED, _MISSED = "#FF3B30", "#FFD23F"
@@ -52,56 +51,6 @@ def box_outcomes(truth: Annotations, found: ScoredBoxes, hierarchy: Hierarchy) -
         outcomes["thumbnail_rows"] = np.array(list(pictures))
         outcomes["thumbnails"] = np.array(list(pictures.values()))
     return outcomes
-
-
-def with_pictures_in(folder: PathLike, truth: Annotations) -> Annotations:
-    """The ground truth, with the images that it only names, and their sizes, from `folder`."""
-    top = Path(folder).expanduser().resolve()
-    pictures = [picture if callable(picture) else top / picture for picture in truth.pictures]
-    if not any(callable(picture) or picture.is_file() for picture in pictures):
-        raise InputError(f"--images: {folder} holds none of the images of {truth.source}.")
-    sizes = truth.sizes.copy()
-    for row in np.flatnonzero(~np.isfinite(sizes).all(axis=1)):
-        if isinstance(picture := pictures[row], Path) and picture.is_file():
-            sizes[row] = upright_size(picture)
-    return dataclasses.replace(truth, pictures=pictures, sizes=sizes)
-
-
-def match_boxes(truth: Annotations, found: ScoredBoxes) -> tuple[np.ndarray, ...]:
-    """Each object's detection or -1; and each detection's best IoU, and whether it is ignored.
-
-    Detections choose in their order, those of the right class before all others.
-    """
-    partner, is_paired = np.full(len(truth.labels), -1), np.zeros(len(found.scores), bool)
-    nearest, is_ignored = np.zeros(len(found.scores)), np.zeros(len(found.scores), bool)
-    images = len(truth.image_ids)
-    for objects, rows in zip(*(_by_image(x.images, images) for x in (truth, found)), strict=True):
-        is_ignored[rows[_MAX_PER_IMAGE:]], rows = True, rows[:_MAX_PER_IMAGE]
-        for part in np.array_split(objects, 1 + len(objects) // _MAX_PER_IMAGE):
-            is_crowd, is_same = truth.crowd[part], found.labels[rows, None] == truth.labels[part]
-            overlaps = _overlaps(found.xywh[rows], truth.xywh[part], is_crowd)
-            nearest[rows] = np.maximum(nearest[rows], overlaps.max(axis=1, initial=0))
-            is_ignored[rows] |= ((overlaps >= _MATCH) & is_crowd & is_same).any(axis=1)
-            pairs = np.nonzero((overlaps >= _MATCH) & ~is_crowd)
-            order = np.lexsort((-overlaps[pairs], pairs[0], ~is_same[pairs]))
-            for row, match in zip(rows[pairs[0][order]], part[pairs[1][order]], strict=True):
-                if partner[match] < 0 and not is_paired[row]:
-                    partner[match], is_paired[row] = row, True
-    return partner, nearest, is_ignored
-
-
-def _by_image(images: np.ndarray, count: int) -> list[np.ndarray]:
-    ends = np.cumsum(np.bincount(images.astype(int), minlength=count))
-    return np.split(np.argsort(images, kind="stable"), ends[:-1])
-
-
-def _overlaps(detections: np.ndarray, objects: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:
-    """IoU or, with a crowd, the share of the detection that lies in it."""
-    a, b = to_corners(detections)[:, None], to_corners(objects)
-    sides = np.minimum(a[..., 2:], b[:, 2:]) - np.maximum(a[..., :2], b[:, :2])
-    shared, area = np.maximum(sides, 0).prod(axis=-1), detections[:, None, 2:].prod(axis=-1)
-    union = np.where(is_crowd, area, area + objects[:, 2:].prod(axis=-1) - shared)
-    return shared / np.maximum(union, 1e-12)
 
 
 def _worst(arrays: Arrays, is_background: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:

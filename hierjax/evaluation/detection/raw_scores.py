@@ -20,7 +20,7 @@ from hierjax.kernels import sets
 AGGREGATES = {"softmax": aggregate_sum, "sigmoid": aggregate_union}
 
 _ROUNDING = 0.01  # Of a sum of probabilities, which may have been stored in 16 bits.
-_MANY = 30
+_MIN_CLOSE_BOXES = 30
 
 _log = logging.getLogger("hierjax")
 
@@ -122,20 +122,12 @@ def _padded_length(length: int) -> int:
     return max(4 ** ((length.bit_length() + 1) // 2), 256)
 
 
-def check_columns(name: str, count: int, classes: int, source: str) -> None:
-    if count != classes:
-        raise InputError(
-            f"The probs of {name} have {count:,} columns, but {source} has {classes:,} "
-            "classes. Drop any column for background, or name every column with --classes FILE."
-        )
-
-
 def kind_of_scores(name: str, images: Iterable[np.ndarray], stated: str | None) -> str:
     """Whether the images' probabilities are a softmax's, without its background, or sigmoids.
 
     A sum above 1 proves sigmoids. A box is *close* if one class has more than a half, and doubling
-    the others would take it there. Nothing holds sigmoids back, so many close boxes and none above
-    show a softmax.
+    the others would take the sum above 1. Sigmoids would sometimes exceed it, so many close boxes
+    and none above show a softmax.
     """
     highest, close = 0.0, 0
     for probs in images:
@@ -143,17 +135,18 @@ def kind_of_scores(name: str, images: Iterable[np.ndarray], stated: str | None) 
         highest = max(highest, sums.max())
         close += int(np.sum((best > 0.5) & (2 * sums - best > 1 + _ROUNDING)))
     is_above = highest > 1 + _ROUNDING
+    softmax, sigmoid = _ScoresSpec(scores="softmax"), _ScoresSpec(scores="sigmoid")
     if is_above and stated == "softmax":
         raise InputError(
             f"The probs of {name} are no softmax, as those of one box sum to {highest:.3g}. If "
-            f"each class is scored on its own, give {_Kind(scores='sigmoid').arguments()}."
+            f"each class is scored on its own, give {sigmoid.arguments()}."
         )
     if stated:
         return stated
-    if not is_above and close < _MANY:
+    if not is_above and close < _MIN_CLOSE_BOXES:
         ways = [
-            (_Kind(scores="softmax"), "A softmax without its background, as in DETR"),
-            (_Kind(scores="sigmoid"), "A sigmoid for each class, as in RetinaNet or YOLO"),
+            (softmax, "A softmax without its background, as in DETR"),
+            (sigmoid, "A sigmoid for each class, as in RetinaNet or YOLO"),
         ]
         raise ambiguous(f"The probs of {name} do not show how they add up", ways)
     kind = "sigmoid" if is_above else "softmax"
@@ -162,5 +155,5 @@ def kind_of_scores(name: str, images: Iterable[np.ndarray], stated: str | None) 
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Kind(Spec):
+class _ScoresSpec(Spec):
     scores: str = option(python="scores", flag="--scores", default="")

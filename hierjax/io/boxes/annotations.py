@@ -1,23 +1,34 @@
 """The boxes of a set of images, in the one form that every format is read into."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from scipy import sparse
 
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy import Hierarchy
-from hierjax.hierarchy.matching import NO_LABEL, one_spelling, spelling_variants
+from hierjax.hierarchy.matching import NO_LABEL, one_spelling, spelling_variants, whole
+from hierjax.io.boxes.conventions import to_corners, to_xywh
 
 Id = int | str
 # An image's file, or a function that fetches its bytes.
 Picture = Path | Callable[[], bytes]
 
 _ROUNDING = 1.0  # Pixels by which a box may stick out of its image without a warning.
+
+
+class Category(TypedDict):
+    """The fields of a COCO category that are used."""
+
+    id: Id
+    name: str
+    supercategory: NotRequired[str]
+    frequency: NotRequired[str]  # In LVIS: "r", "c" or "f", for rare, common or frequent.
 
 
 class Federation(NamedTuple):
@@ -35,7 +46,7 @@ class Annotations:
     """
 
     source: str
-    categories: Sequence[dict[str, Any]]  # Each has an "id" and a "name".
+    categories: Sequence[Category]
     image_ids: Sequence[Id]
     pictures: Sequence[Picture]
     sizes: np.ndarray  # [I, 2] width and height; inf if not known
@@ -45,11 +56,11 @@ class Annotations:
     areas: np.ndarray  # [N]
     crowd: np.ndarray  # [N]
     federation: Federation | None = None
-    placeholders: Sequence[Id] = ()  # The ids of categories that were left out, as no classes.
+    placeholders: Sequence[Id] = ()  # The ids of listed categories that are not classes.
     unboxed: Collection[Id] = ()  # The images that are known to show an object without a box.
-    format: str = "coco"  # The others give their categories no ids, so those are our numbering.
+    format: str = "coco"  # In other formats, the ids of categories are not from the files.
     # What else the file says of each image, such as its site, by name.
-    columns: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -63,6 +74,16 @@ class Annotations:
     def boxed_rows(self) -> np.ndarray:
         """The images whose objects all have boxes. Only those can be trained on or scored."""
         return np.flatnonzero([image_id not in self.unboxed for image_id in self.image_ids])
+
+    def picture(self, row: int) -> Path | bytes:
+        """An image's file, or its bytes."""
+        picture = self.pictures[row]
+        return picture() if callable(picture) else picture
+
+    def unused_ids(self) -> Iterator[int]:
+        """The numbers from 1 that no category has as its id."""
+        taken = {whole(category["id"]) for category in self.categories}
+        return (number for number in itertools.count(1) if str(number) not in taken)
 
     def of_images(self, rows: np.ndarray) -> "Annotations":
         """The part that concerns these images, whose rows are ascending."""
@@ -142,7 +163,7 @@ class AnnotationBuilder:
             (image, label, *xywh, xywh[2] * xywh[3] if area is None else area, crowd)
         )
 
-    def build(self, categories: Sequence[dict[str, Any]], **fields: Any) -> Annotations:
+    def build(self, categories: Sequence[Category], format: str = "coco") -> Annotations:
         if not self._ids:
             raise InputError(f"{self._source} holds no images.")
         boxes = np.array(self._boxes, float).reshape(-1, 8)
@@ -157,7 +178,7 @@ class AnnotationBuilder:
             xywh=boxes[:, 2:6],
             areas=boxes[:, 6],
             crowd=boxes[:, 7].astype(bool),
-            **fields,
+            format=format,
         ).without_empty_boxes()
 
 
@@ -169,19 +190,24 @@ class ScoredBoxes(NamedTuple):
     xywh: np.ndarray  # [D, 4]
     scores: np.ndarray  # [D]
 
+    @property
+    def cells(self) -> np.ndarray:
+        """[D] keys that are equal for the detections of one label in one image."""
+        return self.images.astype(np.int64) * (self.labels.max(initial=0) + 1) + self.labels
+
     def take(self, rows: np.ndarray) -> "ScoredBoxes":
         return ScoredBoxes(*(column[rows] for column in self))
 
 
-def numbered(names: Sequence[str], *, start: int = 0) -> list[dict[str, Any]]:
+def numbered(names: Sequence[str], *, start: int = 0) -> list[Category]:
     """The categories of a format that has only names."""
     return [{"id": number, "name": name} for number, name in enumerate(names, start)]
 
 
-def supercategories(categories: Sequence[dict[str, Any]]) -> Hierarchy:
+def supercategories(categories: Sequence[Category]) -> Hierarchy:
     """The hierarchy that COCO categories carry. It is flat if they name no supercategory."""
     names = [category["name"] for category in categories]
-    parents = one_spelling([str(x.get("supercategory") or "").strip() for x in categories])
+    parents = one_spelling([category.get("supercategory", "") for category in categories])
     if pairs := [f"{names[a]!r} and {names[b]!r}" for a, b in spelling_variants(names)]:
         raise InputError(
             f"These labels differ only in spelling: {listing(pairs)}. Give a taxonomy that lists "
@@ -193,7 +219,7 @@ def supercategories(categories: Sequence[dict[str, Any]]) -> Hierarchy:
     return Hierarchy.from_paths(paths, classes="file")
 
 
-def finite_numbers(values: Any, count: int, what: str) -> list[float]:
+def finite_numbers(values: object, count: int, what: str) -> list[float]:
     """`count` numbers, perhaps written as text. `what` names the record in the error."""
     values = values.tolist() if hasattr(values, "tolist") else values
     try:
@@ -201,21 +227,12 @@ def finite_numbers(values: Any, count: int, what: str) -> list[float]:
     except (TypeError, ValueError, OverflowError):
         numbers = []
     if len(numbers) != count or not all(map(math.isfinite, numbers)):
-        if count == 1:
-            raise InputError(f"{what} must be a finite number, not {values[0]!r:.80}.")
         raise InputError(f"{what} must be {count} finite numbers, not {values!r:.120}.")
     return numbers
 
 
-def box_around(points: Sequence[float]) -> list[float]:
-    """`[x, y, w, h]` around the points x0, y0, x1, y1, ..."""
-    xs, ys = points[::2], points[1::2]
-    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-
-
-def to_corners(xywh: np.ndarray) -> np.ndarray:
-    return np.concatenate([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]], axis=1)
-
-
-def to_xywh(corners: np.ndarray) -> np.ndarray:
-    return np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], axis=1)
+def finite_number(value: object, what: str) -> float:
+    try:
+        return finite_numbers([value], 1, what)[0]
+    except InputError:
+        raise InputError(f"{what} must be a finite number, not {value!r:.80}.") from None

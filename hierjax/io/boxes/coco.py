@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -15,16 +15,20 @@ from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.boxes.annotations import (
     AnnotationBuilder,
     Annotations,
+    Category,
     Federation,
     Id,
-    box_around,
+    finite_number,
     finite_numbers,
 )
-from hierjax.io.boxes.box_folder import Folder, Parts
+from hierjax.io.boxes.box_folder import BoxFolder, Parts
+from hierjax.io.boxes.conventions import box_around, centres
 from hierjax.io.documents import fields_of, read_json
 from hierjax.io.images.image_files import upright_size
 from hierjax.io.images.image_folder import as_written
 from hierjax.io.splits import split_of
+
+Record = Mapping[str, Any]  # An object of a JSON file.
 
 _SECTIONS = ("images", "annotations", "categories")
 _OTHER_TASKS = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
@@ -32,27 +36,30 @@ LVIS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
 _FLAGS = {"": False, "0": False, "none": False, "false": False, "1": True, "true": True}
 
 
-def coco_parts(folder: Folder) -> Parts:
-    """One part for the annotation file that was named, or for each in the folder."""
-    files = [folder.named] if folder.named else folder.with_suffix(".json")
-    if not folder.named:
-        # The official names spare us parsing captions and keypoints only to discard them.
-        official = [file for file in files if file.name.lower().startswith("instances")]
-        if official:
-            covered = {"", *(split_of(folder.name_of(file)) for file in official)}
-            others = (file for file in files if not file.name.lower().startswith(_OTHER_TASKS))
-            files = [file for file in others if split_of(folder.name_of(file)) not in covered]
-        files = official + [file for file in files if _is_ground_truth(read_json(file))]
+def coco_parts(folder: BoxFolder) -> Parts:
+    """One part for the annotation file that was given, or for each in the folder."""
+    files = [folder.given_file] if folder.given_file else _annotation_files(folder)
     return {folder.name_of(file): functools.partial(_read_part, folder, file) for file in files}
 
 
-def _read_part(folder: Folder, file: Path) -> Annotations:
+def _annotation_files(folder: BoxFolder) -> list[Path]:
+    files = folder.with_suffix(".json")
+    # The official names spare us parsing captions and keypoints only to discard them.
+    official = [file for file in files if file.name.lower().startswith("instances")]
+    if official:
+        covered = {"", *(split_of(folder.name_of(file)) for file in official)}
+        others = (file for file in files if not file.name.lower().startswith(_OTHER_TASKS))
+        files = [file for file in others if split_of(folder.name_of(file)) not in covered]
+    return official + [file for file in files if _is_ground_truth(read_json(file))]
+
+
+def _read_part(folder: BoxFolder, file: Path) -> Annotations:
     truth = read_ground_truth(read_json(folder.use(file)), str(file))
     if not folder.needs_images:
         return truth
     truth, split = truth.of_images(truth.boxed_rows), split_of(folder.name_of(file))
     pictures, sizes = [], truth.sizes.copy()
-    named: dict[Path, Any] = {}
+    name_of: dict[Path, object] = {}
     for row, (image_id, name) in enumerate(zip(truth.image_ids, truth.pictures, strict=True)):
         picture = folder.find_image(as_written(str(name)), file, split)
         if picture is None:
@@ -60,7 +67,7 @@ def _read_part(folder: Folder, file: Path) -> Annotations:
                 f"{file}: image {image_id!r} has the file_name {str(name)!r}, and there is no such "
                 f"file for it under {folder.root}. Add the file or remove the record."
             )
-        if (other := named.setdefault(picture, name)) != name:
+        if (other := name_of.setdefault(picture, name)) != name:
             raise InputError(f"{file}: {other} and {name} would both be {picture}. Add the other.")
         pictures.append(picture)
         if not np.isfinite(sizes[row]).all():
@@ -70,7 +77,7 @@ def _read_part(folder: Folder, file: Path) -> Annotations:
     return truth.without_empty_boxes()
 
 
-def read_ground_truth(document: Any, source: str) -> Annotations:
+def read_ground_truth(document: object, source: str) -> Annotations:
     """A parsed annotation file. Its pictures are the file names as written."""
     if not _is_ground_truth(document):
         raise InputError(
@@ -78,37 +85,38 @@ def read_ground_truth(document: Any, source: str) -> Annotations:
             "'annotations' and 'categories'."
         )
     records = document["annotations"]
-    categories = _by_id(document["categories"], f"{source}, categories")
-    placeholders = _placeholders(categories, [x for x in records if isinstance(x, Mapping)])
-    categories = [category for category in categories if category["id"] not in placeholders]
-    _check_names(categories, source)
-    images = _by_id(document["images"], f"{source}, images")
-    sizes = np.array([_size(image, source) for image in images])
-    builder = AnnotationBuilder(source)
-    for image, size in zip(images, sizes, strict=True):
-        name = image.get("file_name") or image.get("coco_url") or ""
-        builder.add_image(image["id"], Path(as_written(str(name))), size)
-    image_rows = {whole(image["id"]): row for row, image in enumerate(images)}
+    listed = _sorted_by_id(document["categories"], f"{source}, categories")
+    placeholders = _placeholders(listed, [x for x in records if isinstance(x, Mapping)])
+    categories = _categories([x for x in listed if x["id"] not in placeholders], source)
     labels = dict.fromkeys([NO_LABEL, *map(whole, placeholders)], -1)
-    labels |= {whole(category["id"]): row for row, category in enumerate(categories)}
-    boxes, named = [], set()
+    labels |= {whole(category["id"]): label for label, category in enumerate(categories)}
+
+    images = _sorted_by_id(document["images"], f"{source}, images")
+    sizes = np.array([_size(image, source) for image in images])
+    builder, rows = AnnotationBuilder(source), {}
+    for image, size in zip(images, sizes, strict=True):
+        name = as_written(str(image.get("file_name") or image.get("coco_url") or ""))
+        rows[whole(image["id"])] = builder.add_image(image["id"], Path(name), size)
+
+    boxes, without_box = [], set()
     for position, record in enumerate(records):
         where = f"{source}, annotations[{position}]"
         if isinstance(record, dict) and "id" in record:
             where += f" (id {record['id']!r})"
-        row = _row(image_rows, field(record, "image_id", where), "image_id", where)
-        label = _row(labels, field(record, "category_id", where), "category_id", where)
+        row = _look_up(record, "image_id", rows, where)
+        label = _look_up(record, "category_id", labels, where)
         if not has_box(record):  # COCO Camera Traps labels whole images too.
-            named.add((row, label))
+            without_box.add((row, label))
             continue
-        xywh, area = box_of(record, where), record.get("area")
+        xywh = box_of(record, where)
         crowd = _FLAGS.get(whole(record.get("iscrowd")).lower())
         if crowd is None:
             raise InputError(f"{where}: iscrowd must be 0 or 1, not {record['iscrowd']!r}.")
-        area = finite_numbers([area], 1, f"{where}: area")[0] if area else None
+        area = finite_number(record["area"], f"{where}: area") if record.get("area") else None
         builder.add_box(row, label, xywh, area=area, crowd=crowd)
         boxes.append((row, label, *xywh))
-    unboxed = {images[row]["id"] for row, label in named - {x[:2] for x in boxes} if label >= 0}
+    without_box -= {box[:2] for box in boxes}
+    unboxed = {images[row]["id"] for row, label in without_box if label >= 0}
     if unboxed and (not boxes or len(unboxed) == len(images)):
         raise InputError(
             f"{source} has no image whose annotations all have a 'bbox'. If it labels whole "
@@ -119,9 +127,9 @@ def read_ground_truth(document: Any, source: str) -> Annotations:
     federation = None
     if any(LVIS_LISTS[0] in image for image in images):
         shape = len(images), len(categories)
-        federation = Federation(*(_listed(images, key, labels, shape) for key in LVIS_LISTS))
-    return builder.build(
-        categories,
+        federation = Federation(*(_lvis_table(images, key, labels, shape) for key in LVIS_LISTS))
+    return dataclasses.replace(
+        builder.build(categories),
         federation=federation,
         placeholders=placeholders,
         unboxed=unboxed,
@@ -135,25 +143,25 @@ def _check_convention(boxes: np.ndarray, sizes: np.ndarray, source: str) -> None
     if boxes.any() and boxes.max() <= 1 < sizes.min():
         raise InputError(f"Every bbox in {source} is in fractions of its image. Write pixels.")
     are_corners = ((starts < ends) & (ends <= sizes)).all()
-    if are_corners and (starts + ends / 2 > sizes).any():
+    if are_corners and (centres(boxes) > sizes).any():
         raise InputError(
             f"The boxes of {source} fit their images only as [x0, y0, x1, y1]. Write each bbox as "
             "[x, y, width, height]."
         )
 
 
-def has_box(record: Any) -> bool:
+def has_box(record: object) -> bool:
     return isinstance(record, Mapping) and (
         record.get("bbox") is not None or bool(record.get("segmentation"))
     )
 
 
-def box_of(record: Any, where: str) -> list[float]:
+def box_of(record: Record, where: str) -> list[float]:
     """A record's `bbox`, or else the box around its mask, which is run lengths or polygons."""
-    mask = record.get("segmentation") if isinstance(record, dict) else None
-    box = record.get("bbox") if mask else field(record, "bbox", where)
-    if not mask or not (box is None or (isinstance(box, list) and not box)):
-        return finite_numbers(box, 4, f"{where}: bbox")
+    box, mask = record.get("bbox"), record.get("segmentation")
+    is_missing = box is None or (isinstance(box, list) and not box)
+    if not (mask and is_missing):
+        return finite_numbers(field(record, "bbox", where), 4, f"{where}: bbox")
     try:
         if isinstance(mask, dict):
             import hotcoco  # Every `hierjax eval` imports this module, and few need that.
@@ -167,21 +175,23 @@ def box_of(record: Any, where: str) -> list[float]:
 
 
 def field(record: Any, name: str, where: str) -> Any:
+    """A required field of what should be a JSON object."""
     try:
         return record[name]
     except (KeyError, TypeError, IndexError):
         raise InputError(f"{where} has no {name!r}.") from None
 
 
-def _row(rows: Mapping[str, int], value: Any, name: str, where: str) -> int:
-    row = rows.get(whole(value))
-    if row is None:
+def _look_up(record: object, name: str, known: Mapping[str, int], where: str) -> int:
+    """The position of the image or the category whose id is in the field `name`."""
+    value = field(record, name, where)
+    if (position := known.get(whole(value))) is None:
         raise InputError(f"{where}: the file lists no {name} {value!r:.80}.")
-    return row
+    return position
 
 
-def _listed(
-    images: Sequence[Mapping[str, Any]], key: str, labels: Mapping[str, int], shape: tuple[int, int]
+def _lvis_table(
+    images: Sequence[Record], key: str, labels: Mapping[str, int], shape: tuple[int, int]
 ) -> sparse.csr_array:
     pairs = []
     for row, image in enumerate(images):
@@ -194,9 +204,7 @@ def _listed(
     return sparse.csr_array((np.ones(len(pairs), bool), (rows, columns)), shape)
 
 
-def _placeholders(
-    categories: Sequence[Mapping[str, Any]], records: Sequence[Mapping[str, Any]]
-) -> list[Id]:
+def _placeholders(categories: Sequence[Record], records: Sequence[Record]) -> list[Id]:
     """The categories without boxes that are no classes.
 
     Roboflow lists the project's name first, above all others. COCO Camera Traps has `empty`, as
@@ -208,19 +216,19 @@ def _placeholders(
     boxed = {whole(record.get("category_id")) for record in records if has_box(record)}
     used = {"0", *(whole(record.get("category_id")) for record in records)}
     empty = [x["id"] for x in categories if str(x.get("name")).strip().lower() == "empty"]
-    found += [own for own in empty if whole(own) in used and others]
-    return [own for own in found if whole(own) not in boxed]
+    found += [key for key in empty if whole(key) in used and others]
+    return [key for key in found if whole(key) not in boxed]
 
 
-def _is_ground_truth(document: Any) -> bool:
+def _is_ground_truth(document: object) -> TypeGuard[Record]:
     return isinstance(document, Mapping) and all(
         isinstance(document.get(section), list) for section in _SECTIONS
     )
 
 
-def _by_id(records: list[Any], where: str) -> list[dict[str, Any]]:
+def _sorted_by_id(records: Sequence[Record], where: str) -> list[Record]:
     """The records in the order of their ids, which is how COCO breaks ties between scores."""
-    unique: dict[str, dict[str, Any]] = {}
+    unique: dict[str, Record] = {}
     for position, record in enumerate(records):
         key = whole(field(record, "id", f"{where}[{position}]"))
         if unique.setdefault(key, record) != record:
@@ -228,24 +236,28 @@ def _by_id(records: list[Any], where: str) -> list[dict[str, Any]]:
     if not unique:
         raise InputError(f"{where} is empty.")
     order = sorted(unique, key=lambda key: (0, len(key), key) if key.isdecimal() else (1, 0, key))
-    return [dict(unique[key]) for key in order]
+    return [unique[key] for key in order]
 
 
-def _check_names(categories: list[dict[str, Any]], source: str) -> None:
-    ids: dict[str, Id] = {}
-    for category in categories:
-        name = "" if category.get("name") is None else str(category["name"]).strip()
+def _categories(records: Sequence[Record], source: str) -> list[Category]:
+    by_name: dict[str, Category] = {}
+    for record in records:
+        name = "" if record.get("name") is None else str(record["name"]).strip()
         if not name:
-            raise InputError(f"{source}: category {category['id']!r} has no name.")
-        category["name"] = name
-        if ids.setdefault(name, category["id"]) != category["id"]:
+            raise InputError(f"{source}: category {record['id']!r} has no name.")
+        if name in by_name:
             raise InputError(
-                f"{source}: categories {ids[name]!r} and {category['id']!r} are both named "
+                f"{source}: categories {by_name[name]['id']!r} and {record['id']!r} are both named "
                 f"{name!r}. Rename one, or give their boxes one id."
             )
+        parent = str(record.get("supercategory") or "").strip()
+        by_name[name] = Category(id=record["id"], name=name, supercategory=parent)
+        if "frequency" in record:
+            by_name[name]["frequency"] = str(record["frequency"])
+    return list(by_name.values())
 
 
-def _size(image: Mapping[str, Any], source: str) -> Sequence[float]:
+def _size(image: Record, source: str) -> Sequence[float]:
     size = [image.get("width"), image.get("height")]
     if all(size):
         numbers = finite_numbers(size, 2, f"{source}, image {image['id']!r}: width and height")

@@ -12,10 +12,9 @@ import numpy as np
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_numbers, numbered
-from hierjax.io.boxes.box_folder import Folder, Parts
-from hierjax.io.images.image_files import upright_size
+from hierjax.io.boxes.box_folder import BoxFolder, Parts, all_best, common_folders
+from hierjax.io.images.image_files import grouped, upright_size
 from hierjax.io.images.image_folder import as_written
-from hierjax.io.splits import split_of
 from hierjax.io.text import filled_lines
 from hierjax.paths import open_bytes
 
@@ -33,7 +32,7 @@ def _tag(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2].lower()
 
 
-def voc_parts(folder: Folder) -> Parts:
+def voc_parts(folder: BoxFolder) -> Parts:
     """One part for each list in `ImageSets/Main`, or else for each split's folder."""
     files = folder.with_suffix(".xml")
     if not any(map(_is_annotation, files)):
@@ -52,20 +51,29 @@ def voc_parts(folder: Folder) -> Parts:
     }
 
 
-def _read_list(folder: Folder, listing: Path) -> Annotations:
+def _read_list(folder: BoxFolder, listing: Path) -> Annotations:
     # VOCdevkit holds a data set per year, each with ImageSets beside its Annotations.
     home = listing.parents[2 if listing.parent.name.lower() == "main" else 1]
-    files = {file.stem: file for file in folder.with_suffix(".xml") if file.is_relative_to(home)}
-    chosen = []
+    files = (file for file in folder.with_suffix(".xml") if file.is_relative_to(home))
+    by_stem, chosen = grouped(files, lambda file: file.stem), []
     for number, line in filled_lines(folder.use(listing)):
-        name = as_written(line)
-        if not (file := files.get(name.name) or files.get(name.stem)):
-            raise InputError(f"{listing}, line {number}: there is no {name.name}.xml in {home}.")
-        chosen.append(file)
+        where, name = f"{listing}, line {number}", as_written(line)
+        same_name = by_stem.get(name.name) or by_stem.get(name.stem, [])
+        found = all_best(same_name, functools.partial(_closeness, name=name))
+        if not found:
+            raise InputError(f"{where}: there is no {name.name}.xml in {home}.")
+        if len(found) > 1:
+            raise InputError(f"{where} could be {found[0]} or {found[1]}. Add its folder there.")
+        chosen += found
     return _read(folder, list(dict.fromkeys(chosen)), str(listing))
 
 
-def _read(folder: Folder, files: Sequence[Path], source: str) -> Annotations:
+def _closeness(file: Path, name: PurePosixPath) -> tuple[int, bool]:
+    """A list's entry means the file in the folders that it gives, or else in `Annotations`."""
+    return common_folders(file, name), file.parent.name.lower() == "annotations"
+
+
+def _read(folder: BoxFolder, files: Sequence[Path], source: str) -> Annotations:
     builder = AnnotationBuilder(source)
     labels: dict[str, int] = {}
     for image_id, file in zip(folder.ids_of(files), files, strict=True):
@@ -101,11 +109,11 @@ def _parse(file: Path) -> ElementTree.Element:
     return root
 
 
-def _find_picture(folder: Folder, file: Path, root: ElementTree.Element) -> Path | None:
-    split = split_of(file.parent.relative_to(folder.root))
+def _find_picture(folder: BoxFolder, file: Path, root: ElementTree.Element) -> Path | None:
+    split = folder.split_of(file)
     # The XML's own name comes first, as <filename> goes stale when files are renamed.
-    own = PurePosixPath(file.parent.name, f"{file.stem}.*")
-    picture = folder.find_image(own, file, split)
+    by_stem = PurePosixPath(file.parent.name, f"{file.stem}.*")
+    picture = folder.find_image(by_stem, file, split)
     picture = picture or folder.find_image(as_written(_text(root, "filename")), file, split)
     if picture is None and folder.needs_images:
         raise InputError(
