@@ -1,14 +1,14 @@
-"""How much each training example counts, where some kinds of label would drown the others."""
+"""Weights for training examples, for data in which some labels far outnumber the others."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
+from hierjax.data.batches import Batch, BatchRequest, Examples
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
-_DRAWS = 3  # A random stream apart from those of `batches`.
+_DRAWS = 3  # A random stream that is distinct from those of `batches`.
 
 
 def balance_coarse(labels: np.ndarray, hierarchy: Hierarchy) -> np.ndarray:
@@ -46,13 +46,13 @@ class DrawnExamples:
 
     groups = None
 
-    def __init__(self, examples: Any, weights: np.ndarray) -> None:
+    def __init__(self, examples: Examples, weights: np.ndarray) -> None:
         self._examples, self._bounds = examples, np.cumsum(weights, dtype=np.float64)
 
     def __len__(self) -> int:
         return len(self._examples)
 
-    def load(self, request: Any) -> dict[str, Any]:
+    def load(self, request: BatchRequest) -> Batch:
         if request.training:
             rng = np.random.default_rng([request.seed, _DRAWS, request.step])
             draws = self._bounds[-1] * rng.random(len(request.all_indices))

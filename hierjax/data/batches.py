@@ -10,12 +10,14 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
 import numpy as np
 
-Batch = dict[str, Any]
+T = TypeVar("T")
+
+Batch = dict[str, Any]  # Arrays by name. The inputs of a custom source may be a tree of them.
 
 _ORDER, _PER_EXAMPLE = 0, 2  # Independent random streams. Other numbers would change every run.
 _MAX_THREADS = 64  # Each holds a batch, and more would only queue for the interpreter lock.
@@ -115,7 +117,7 @@ def usable_cores() -> int:
 
 
 @contextlib.contextmanager
-def _prefetch(load: Callable[[int], Any], keys: range, threads: int) -> Iterator[Iterator[Any]]:
+def _prefetch(load: Callable[[int], T], keys: range, threads: int) -> Iterator[Iterator[T]]:
     import grain  # Answering one image does without it.
 
     # Threads suffice: Pillow and NumPy release the interpreter lock, and start at once.

@@ -11,13 +11,13 @@ import re
 import time
 import uuid
 import zipfile
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Mapping
+from typing import IO
 
 import numpy as np
 
 from hierjax.errors import InputError, warn
-from hierjax.io import cache_directory
+from hierjax.paths import cache_directory
 
 LIMIT_VARIABLE = "HIERJAX_CACHE_GB"
 
@@ -27,7 +27,9 @@ _KINDS = ("features", "groups", "identities", "shards", "sketches")
 _OWN_FILE = re.compile(r"[0-9a-f]{16,}\.(bin|npy|npz|tmp)")  # Nothing else is ever deleted.
 
 
-def cached(kind: str, key: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+def cached(
+    kind: str, key: str, compute: Callable[[], dict[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
     """The arrays that `compute` gives, from the cache if they are there."""
     try:
         path = cache_directory(kind) / f"{key}.npz"
@@ -37,8 +39,12 @@ def cached(kind: str, key: str, compute: Callable[[], dict[str, Any]]) -> dict[s
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # Absent or damaged.
         pass
     arrays = compute()
-    store(kind, f"{key}.npz", lambda file: np.savez(file, **arrays))
+    store(kind, f"{key}.npz", lambda file: write_arrays(file, arrays))
     return arrays
+
+
+def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    np.savez(file, **arrays)  # type: ignore[arg-type]  # NumPy's stubs expect its own options here.
 
 
 def store(kind: str, name: str, write: Callable[[IO[bytes]], None]) -> pathlib.Path | None:

@@ -1,4 +1,4 @@
-"""Examples from what a taxonomy says in words, and from texts that have no label.
+"""Extra training examples from the names of classes, and from texts that have no label.
 
 A class's name is one more example of it, and an unlabelled text is a weaker one of its nearest
 class. Since they are weighted examples, any head and any loss can train on them.
@@ -7,9 +7,10 @@ class. Since they are weighted examples, any head and any loss can train on them
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy import sparse, special
 
 from hierjax.hierarchy import Hierarchy
@@ -19,12 +20,12 @@ from hierjax.kernels import sets
 
 NOISE = 0.1  # On each coordinate of an embedding in training, as a share of a typical length.
 
-_NAME_WEIGHT = 1.5  # In labelled examples.
-_MOST_GUESSED_WEIGHT = 5.0  # Of all the unlabelled texts in one class together.
-_HALF_EVIDENCE = 10  # From so many texts or classes on, an average counts more than half.
-_ROUNDS, _SHARPNESS = 5, 30.0
-_FEWEST_TO_JUDGE_NAMES, _LEAST_RANK_OF_NAMES = 5, 0.65
-_EXAMPLES_TO_HALVE_VARIANCE = 50  # Of the noise, per class.
+_NAME_WEIGHT = 1.5  # A class's name counts as this many labelled examples.
+_MAX_GUESSED_WEIGHT = 5.0  # All the unlabelled texts of one class count as no more than this.
+_SHRINKAGE = 10  # An average over n texts or classes is scaled by n / (n + _SHRINKAGE).
+_ROUNDS, _SHARPNESS = 5, 30.0  # The iterations and the inverse temperature of the soft k-means.
+_MIN_CLASSES_TO_JUDGE_NAMES, _MIN_RANK_OF_NAMES = 5, 0.65
+_EXAMPLES_TO_HALVE_VARIANCE = 50  # With so many examples per class, the noise's variance halves.
 _CELLS_PER_BLOCK = 2**22
 
 _log = logging.getLogger("hierjax")
@@ -58,11 +59,11 @@ class Evidence(NamedTuple):
         return self._replace(weights=self.weights * factors[self.labels])
 
     def scale(self) -> tuple[np.ndarray, float]:
-        """The features' mean, and one spread for all coordinates, which a few rows can tell."""
+        """The features' mean, and one standard deviation for all columns, as rows may be few."""
         return self.features.mean(axis=0), float(self.features.var(axis=0).mean() ** 0.5) or 1.0
 
     def noise(self, share: float, num_classes: int) -> float:
-        """The standard deviation of the noise, in spreads. Like a prior, it fades with examples."""
+        """The noise's standard deviation, relative to that of `scale`. More examples get less."""
         examples = self.weights.sum() / num_classes / _EXAMPLES_TO_HALVE_VARIANCE
         return share * float(self.features.shape[1] / (1 + examples**2)) ** 0.5
 
@@ -90,16 +91,16 @@ def wordings(hierarchy: Hierarchy, descriptions: Mapping[int, str]) -> list[list
 
 
 def embed_names(
-    texts: Sequence[Sequence[str]], embed: Callable[[Sequence[str]], Any]
+    texts: Sequence[Sequence[str]], embed: Callable[[Sequence[str]], npt.ArrayLike]
 ) -> np.ndarray:
     """[classes, width]: the mean of each class's wordings, as long as a single embedding."""
-    vectors = np.asarray(embed([text for own in texts for text in own]))
+    vectors = np.asarray(embed([text for of_class in texts for text in of_class]))
     sums = np.add.reduceat(vectors, np.cumsum([0, *map(len, texts)])[:-1])
     return _unit(sums) * np.linalg.norm(vectors, axis=1).mean()
 
 
 def gather_evidence(
-    embeddings: Any,
+    embeddings: npt.ArrayLike,
     labels: np.ndarray,
     weights: np.ndarray,
     names: np.ndarray | None,
@@ -108,12 +109,12 @@ def gather_evidence(
     """The labelled texts, the classes' `names`, and the other texts under guessed classes.
 
     Args:
-      embeddings: Those of the texts, as a matrix or as the cache gives them.
+      embeddings: The texts' embeddings, as a matrix or as the cache gives them.
       labels: Each text's node, or -1. A text with a coarse label also gets a class below it.
         Without `names`, each text may have a row of labels.
-      weights: Each text's, which are positive.
+      weights: Each text's weight, which is positive.
       names: Each class's embedding. Without them, only the labelled texts count.
-      hierarchy: Of the labels.
+      hierarchy: The hierarchy of the labels.
     """
     count, features = hierarchy.num_classes, np.asarray(embeddings)
     labelled = np.flatnonzero(labels >= 0) if labels.ndim == 1 else np.arange(len(labels))
@@ -128,11 +129,11 @@ def gather_evidence(
     sums, mass = members @ features, members.sum(axis=1)
     is_seen = mass > 0
     means, name_weights = sums[is_seen] / mass[is_seen, None], np.full(count, _NAME_WEIGHT)
-    if not _are_telling(names[is_seen], means):
+    if not _are_informative(names[is_seen], means):
         _log.info("The classes' names say little about their texts, so the examples decide.")
         name_weights[is_seen] = 0
-    # Names are worded unlike texts. The classes that have both tell by how much.
-    names = names + (means - names[is_seen]).sum(axis=0) / (len(means) + _HALF_EVIDENCE)
+    # Names are worded unlike texts, so they are shifted by their mean offset from the examples.
+    names = names + (means - names[is_seen]).sum(axis=0) / (len(means) + _SHRINKAGE)
     if not is_seen.all():
         _log.info("%d of %d classes are known by their names alone.", sum(~is_seen), count)
 
@@ -140,7 +141,7 @@ def gather_evidence(
     others = np.flatnonzero(~is_fine)
     above = np.where(labels[others] < 0, hierarchy.root, labels[others])
     guesses = _nearest_classes(features[others], above, anchors, mass, hierarchy)
-    shares = _MOST_GUESSED_WEIGHT / (np.bincount(guesses, minlength=count) + _HALF_EVIDENCE)
+    shares = _MAX_GUESSED_WEIGHT / (np.bincount(guesses, minlength=count) + _SHRINKAGE)
     named = np.flatnonzero(name_weights)
     return Evidence(
         np.concatenate([features, names], dtype=np.float32),
@@ -150,14 +151,14 @@ def gather_evidence(
     )
 
 
-def _are_telling(names: np.ndarray, means: np.ndarray) -> bool:
+def _are_informative(names: np.ndarray, means: np.ndarray) -> bool:
     """Whether classes' examples lie nearer to their own name than to others, unlike with codes."""
-    if len(names) < _FEWEST_TO_JUDGE_NAMES:
+    if len(names) < _MIN_CLASSES_TO_JUDGE_NAMES:
         return True
     some = slice(None, None, 1 + len(names) ** 2 // _CELLS_PER_BLOCK)
     names, means = (_unit(x - x.mean(axis=0)) for x in (names, means))
     is_farther = means[some] @ names.T < (means * names).sum(axis=1, keepdims=True)[some] - 1e-6
-    return bool(is_farther.sum(axis=1).mean() / (len(names) - 1) > _LEAST_RANK_OF_NAMES)
+    return bool(is_farther.sum(axis=1).mean() / (len(names) - 1) > _MIN_RANK_OF_NAMES)
 
 
 def _nearest_classes(

@@ -13,14 +13,15 @@ from hierjax.data.batches import Examples, relabel
 from hierjax.data.features import FeatureExtractor
 from hierjax.data.holdout.partition import Partition, Past, Rules
 from hierjax.data.images import ImageExamples, partition_images, read_images
+from hierjax.data.input_specs import InputSpec
 from hierjax.data.source_scans import SourcePair
-from hierjax.data.sources import InputSpec
-from hierjax.data.taxonomy_setting import open_taxonomy
+from hierjax.data.sources import SourceExamples
+from hierjax.data.taxonomy_setting import open_taxonomy, withheld_classes
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.io.images.layouts import challenge_file
 from hierjax.io.taxonomies.loading import TaxonomySource, with_node_classes
-from hierjax.io.taxonomies.unseen import place_labels, withheld_labels
+from hierjax.io.taxonomies.unseen import place_labels
 from hierjax.settings.data import HierarchyConfig, ImageDataSettings
 from hierjax.settings.parts import Part, call_part, is_custom
 from hierjax.unknown.fitting import examples_to_fit_on, unseen_share
@@ -63,7 +64,7 @@ class Sources(NamedTuple):
     train: Source
     evaluation: Source
     divide: Callable[[Past], Partition]
-    taxonomy: Callable[[], Any] = lambda: None
+    taxonomy: Callable[[], object] = lambda: None
 
 
 def open_sources(
@@ -71,7 +72,7 @@ def open_sources(
 ) -> Sources:
     """Calls the `data` part. The `taxonomy` helps to settle how a folder of images is read."""
     if isinstance(part, ImageDataSettings) and not is_custom(part):
-        # Called, it would draw its hold-out as for a new run.
+        # Calling the part would draw a new hold-out, whatever the run has recorded.
         train, given = read_images(part, taxonomy())
         return _image_sources(train, given or train, is_drawn=given is None)
     pair = call_part("data", part)
@@ -99,7 +100,7 @@ class TestSource:
     def keep_copies(self) -> bool:
         return Rules.of(self.part).keep_copies
 
-    def __call__(self) -> tuple[Any, Any]:
+    def __call__(self) -> tuple[object, object]:
         if not _has_test_source(sources := call_part("data", self.part)):
             raise InputError(
                 "--test-split needs config.data to give three sources: to train on, to choose on "
@@ -126,6 +127,7 @@ class ClassificationData:
       node_classes: Whether lists of labels get a class for each inner node.
       balance_classes: Whether every class is drawn equally often.
       balance_coarse: Whether a branch's fine labels are drawn as often as its coarse ones.
+      placed: The node of each evaluation label that training lacks. Results keep it for later.
     """
 
     part: Part
@@ -136,6 +138,7 @@ class ClassificationData:
     node_classes: bool
     balance_classes: bool
     balance_coarse: bool
+    placed: dict[str, int] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @functools.cached_property
     def sources(self) -> Sources:
@@ -200,11 +203,6 @@ class ClassificationData:
         source, indices = self.sources.evaluation, self.partition.evaluation
         return source.examples(indices, np.where(is_unseen, -1, nodes), self.hierarchy.num_classes)
 
-    @functools.cached_property
-    def placed(self) -> dict[str, int]:
-        """The node of each evaluation label that training lacks. Results keep it for later."""
-        return {}
-
     @property
     def unseen_labels(self) -> np.ndarray | None:
         """For each example to score, its lowest known ancestor if its class is unseen, or -1."""
@@ -237,7 +235,7 @@ class ClassificationData:
         return nodes, is_unseen
 
     def training_sample(self) -> tuple[Examples, np.ndarray, float] | None:
-        """What a model of unknown classes is fitted on, unless the data at hand cannot tell.
+        """What a model of unknown classes is fitted on. It is None if `training_counts` is.
 
         That is a bounded number of each class's training examples, their groups, and the share of
         new inputs that are expected to be of unseen classes.
@@ -249,16 +247,16 @@ class ClassificationData:
         nodes = np.array([x[0] if len(x) == 1 and x[0] < hierarchy.root else -1 for x in found])
         indices, groups = (x[divided.was_trained] for x in (divided.train, divided.training_groups))
         labels = relabel(source.labels[indices], nodes)
-        if not len(some := examples_to_fit_on(labels, hierarchy.num_classes)):
+        if not len(chosen := examples_to_fit_on(labels, hierarchy.num_classes)):
             return None
-        examples = self._encoded(source.examples(indices[some], nodes, hierarchy.num_classes))
+        examples = self._encoded(source.examples(indices[chosen], nodes, hierarchy.num_classes))
         if divided.unseen_share or getattr(self.part, "use_names", False):
-            return examples, groups[some], divided.unseen_share
-        return examples, groups[some], unseen_share(labels, groups)
+            return examples, groups[chosen], divided.unseen_share
+        return examples, groups[chosen], unseen_share(labels, groups)
 
     @functools.cached_property
     def training_counts(self) -> np.ndarray | None:
-        """How many training examples each class has. None if the data at hand cannot tell."""
+        """How many training examples each class has. None for several labels or changed data."""
         source, divided, classes = self.sources.train, self.partition, self.hierarchy.num_classes
         is_restored = self.stored_hierarchy is not None
         if source.labels is None or (is_restored and divided.training_changes.in_words):
@@ -289,7 +287,7 @@ class ClassificationData:
         taxonomy, kept = self._taxonomy or self._whole_taxonomy, np.flatnonzero(~self._is_withheld)
         names, inner_labels = [train.classes[i] for i in kept.tolist()], self.settings.inner_labels
         if train.kind == "multilabel":
-            # One label among several stands for no other, and most labels are rare.
+            # Each label is then a class of its own, and many are too rare to be in training.
             names, inner_labels = list(dict.fromkeys([*names, *evaluation.classes])), "class"
         try:
             hierarchy, node_ids = taxonomy.for_labels(
@@ -312,17 +310,16 @@ class ClassificationData:
 
     @functools.cached_property
     def _is_withheld(self) -> np.ndarray:
-        """For each class of the training source."""
-        train, withhold = self.sources.train, self.settings.withhold
-        if not withhold:
-            return np.zeros(len(train.classes), bool)
-        if train.kind != "classification":
-            raise InputError("config.hierarchy.withhold needs one label per example.")
-        if self.stored_hierarchy is not None:
-            return ~np.array([*map(index_of(self.stored_hierarchy).knows, train.classes)])
-        seed = Rules.of(self.part).seed
-        return withheld_labels(withhold, train.classes, self._whole_taxonomy, seed)
+        """Whether each class of the training source is kept from training."""
+        return withheld_classes(
+            self.settings,
+            self.sources.train.classes,
+            lambda: self._whole_taxonomy,
+            self.stored_hierarchy,
+            Rules.of(self.part).seed,
+            is_single_label=self.sources.train.kind == "classification",
+        )
 
-    def _encoded(self, examples: Examples) -> Examples:
+    def _encoded(self, examples: ImageExamples | SourceExamples) -> Examples:
         extractor = self.extractor()
         return examples if extractor is None else extractor.examples(examples)

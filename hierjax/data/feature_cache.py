@@ -11,16 +11,16 @@ import logging
 import math
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from hierjax import devices
 from hierjax.data import cache
 from hierjax.errors import InputError
-from hierjax.io import cache_directory
 from hierjax.io.images.labelled_images import digest
 from hierjax.io.progress import progress
+from hierjax.paths import cache_directory
 
 # Shards grow with the work that is done, so they are few, and an interruption loses little.
 _SHARD_ROWS = (512, 65_536)
@@ -38,7 +38,7 @@ class ShardedRows:
 
     Attributes:
       blocks: Matrices, which may be memory-mapped.
-      positions: Of each row, counted through all the blocks.
+      positions: The index of each row, counted through all the blocks.
     """
 
     blocks: Sequence[np.ndarray]
@@ -60,7 +60,7 @@ class ShardedRows:
             rows[is_here] = self.blocks[block][positions[is_here] - starts[block]]
         return rows
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
 
@@ -139,7 +139,7 @@ def _stored_shards(kind: str, keys: np.ndarray) -> Iterator[Shard]:
 
 
 def _open_shard(path: pathlib.Path) -> Shard:
-    # A map keeps its file open, so the small shards that a few new examples leave are read.
+    # A memory map keeps its file open, so small shards, which may be many, are read whole.
     record = np.load(path, mmap_mode="r" if path.stat().st_size > 1 << 19 else None)
     return record["keys"][0], record["rows"][0]
 

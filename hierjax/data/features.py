@@ -5,18 +5,19 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 import PIL
+from flax import nnx
 
-from hierjax import devices
 from hierjax.data.batches import Batch, BatchRequest, Examples, evaluation_batches, relabel
 from hierjax.data.feature_cache import ShardedRows, cached_features
+from hierjax.data.frozen_encoder import FrozenEncoder
 from hierjax.data.holdout import identities
 from hierjax.data.images import ImageExamples
+from hierjax.data.sources import SourceExamples
 from hierjax.errors import InputError
 from hierjax.io.hub import find_model_file
 from hierjax.io.images.labelled_images import ArrayImages, digest, stamp
@@ -55,52 +56,45 @@ class FeatureExamples:
         return {"inputs": self.rows[request.indices], "labels": self.labels[request.indices]}
 
 
-class FeatureExtractor:
+class FeatureExtractor(FrozenEncoder):
     """A pretrained backbone, as a function from images to features."""
 
     def __init__(
         self, backbone: str, weights: str, statistics: PixelStatistics = IMAGENET_STATISTICS
     ) -> None:
-        self._backbone, self._source, self._statistics = backbone, weights, statistics
-        self._model_def = ModelDef(self._create)
-        self.weights = self._model_def.loaded
-        if self.weights.keys() != self._model_def.shapes.keys():
-            self.weights = initial_weights(self._create, 0)
-        architecture: Any = backbone
-        if backbone == "vit":  # What the weights do not tell. Runs store it, so it must not change.
+        def create(rngs: nnx.Rngs) -> nnx.Module:
+            if backbone == "vit":
+                return create_transformer(weights, rngs=rngs)
+            return create_backbone(backbone, weights=weights, rngs=rngs)
+
+        self._backbone, self._statistics = backbone, statistics
+        self._model_def = ModelDef(create)
+        loaded = self._model_def.loaded
+        if loaded.keys() != self._model_def.shapes.keys():
+            loaded = initial_weights(create, 0)
+        architecture: object = backbone
+        if backbone == "vit":
             spec = transformer_spec(weights)
             architecture = spec.heads, spec.epsilon, spec.antialias, spec.mean, spec.std
         elif statistics != IMAGENET_STATISTICS:
             architecture = backbone, *statistics
-        self.checksum = digest([architecture, *(self.weights[x] for x in sorted(self.weights))])
-
-    def _create(self, rngs: Any) -> Any:
-        if self._backbone == "vit":
-            return create_transformer(self._source, rngs=rngs)
-        return create_backbone(self._backbone, weights=self._source, rngs=rngs)
+        super().__init__(loaded, architecture)
 
     def embed(self, weights: Weights, images: jax.Array) -> jax.Array:
-        """The backbone as a pure function."""
         # The cache outlives the hardware, so its content must not depend on it.
         with jax.default_matmul_precision("highest"):
             return pooled_features(self._model_def.merge(weights), images, self._statistics)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Features of cropped uint8 images, as many as the local devices divide."""
-        return np.asarray(self._forward(self._weights_on_devices, images))
+        return np.asarray(self._forward(images))
 
-    def is_behind(self, head: Weights) -> bool:
-        """Whether a head was trained on this backbone's features."""
-        stored = (x for name, x in head.items() if name.endswith("backbone_checksum"))
-        return all(np.asarray(x).tobytes().hex() == self.checksum for x in stored)
-
-    def examples(self, images: Any) -> FeatureExamples:
+    def examples(self, images: ImageExamples | SourceExamples) -> FeatureExamples:
         """The features of these examples, which are cached by content where that is known."""
-        source = images.source
         if isinstance(images, ImageExamples):
             context = _preprocessing(images)
-            found, labels = identities.of_images(source, images.config.path)
-        elif source.is_steady and source.labels is not None:
+            found, labels = identities.of_images(images.source, images.config.path)
+        elif (source := images.source).is_deterministic and source.labels is not None:
             context, found, labels = [source.spec], source.split.identities, source.labels
         else:
             return self._uncached(images)
@@ -114,22 +108,14 @@ class FeatureExtractor:
         features = cached_features(encoder, keys, compute, "image")
         return FeatureExamples(features, relabel(labels[images.indices], images.node_ids))
 
-    @functools.cached_property
-    def _weights_on_devices(self) -> Weights:
-        return devices.replicate(self.weights)
-
-    @functools.cached_property
-    def _forward(self) -> Callable[[Weights, np.ndarray], jax.Array]:
-        def forward(weights: Weights, images: jax.Array) -> jax.Array:
-            embed = functools.partial(self.embed, jax.tree.map(lambda copies: copies[0], weights))
-            if self._backbone != "vit" or jax.default_backend() != "cpu":
-                return embed(images)
-            # A few images at a time stay in the CPU's cache, which more than doubles the speed.
-            count = math.gcd(len(images), _IMAGES_IN_CPU_CACHE)
-            chunks = images.reshape(-1, count, *images.shape[1:])
-            return jax.lax.map(embed, chunks).reshape(len(images), -1)
-
-        return devices.map_over_local_devices(forward)
+    def _embed_on_device(self, weights: Weights, images: jax.Array) -> jax.Array:
+        embed = functools.partial(self.embed, weights)
+        if self._backbone != "vit" or jax.default_backend() != "cpu":
+            return embed(images)
+        # A few images at a time stay in the CPU's cache, which more than doubles the speed.
+        count = math.gcd(len(images), _IMAGES_IN_CPU_CACHE)
+        chunks = images.reshape(-1, count, *images.shape[1:])
+        return jax.lax.map(embed, chunks).reshape(len(images), -1)
 
     def _batches(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The features and the labels of one batch after another."""
@@ -148,7 +134,7 @@ class FeatureExtractor:
         return FeatureExamples(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-def _preprocessing(images: ImageExamples) -> list[Any]:
+def _preprocessing(images: ImageExamples) -> list[object]:
     """All that turns the content of a built-in image into the backbone's input."""
     if not images.has_pictures:
         raise InputError(
@@ -179,10 +165,10 @@ def _last_extractor(
 
 
 def feature_scale(rows: np.ndarray | ShardedRows) -> Weights:
-    """What a head standardises these features by. Of very many, it reads an even sample."""
+    """The mean and standard deviation by which a head scales these features, from a sample."""
     sample = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_TO_SCALE_BY))
     features = rows[sample.round().astype(int)]
-    # The floor keeps a feature that hardly ever fires from being blown up.
+    # The floor keeps a feature that hardly ever fires from being scaled up hugely.
     spread = np.maximum(features.std(axis=0), 0.01 * features.std() + 1e-12)
     return {
         "feature_mean": features.mean(axis=0, dtype=np.float64).astype(np.float32),

@@ -1,11 +1,11 @@
-"""What a detector's frozen layers make of each training image, computed once and kept in memory."""
+"""The output of a detector's frozen layers for each training image, kept in memory."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from hierjax.data.batches import Batch
 from hierjax.io.images.labelled_images import digest
@@ -17,7 +17,7 @@ _MAX_BYTES = 2**31  # The images beyond this are computed each time.
 class FrozenFeatures:
     """The model's `features` for a batch. An image is known by its pixels, padding included."""
 
-    def __init__(self, create: Callable[[Any], Any], weights: Weights) -> None:
+    def __init__(self, create: Callable[[nnx.Rngs], nnx.Module], weights: Weights) -> None:
         self._create, self._weights = create, weights
         self._kept: dict[str, np.ndarray] = {}
 

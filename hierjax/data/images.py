@@ -13,9 +13,9 @@ from hierjax.data.holdout import identities, pictures
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups
 from hierjax.data.holdout.partition import NEW_RUN, Partition, Past, Rules, partition
+from hierjax.data.input_specs import InputSpec, spec_of
 from hierjax.data.rand_augment import rand_augment
 from hierjax.data.sharded import ShardedImages, read_sharded
-from hierjax.data.sources import InputSpec, spec_of
 from hierjax.errors import InputError
 from hierjax.io.images.labelled_images import ArrayImages, ImageSource, digest
 from hierjax.io.images.layouts import read_image_splits
@@ -52,7 +52,7 @@ class ImageExamples:
 
     @property
     def labels(self) -> np.ndarray:
-        """Of the whole `source`, as `files` is."""
+        """The labels of the whole `source`, whatever the `indices`. So it is with `files`."""
         return self.source.all_labels()
 
     @property
@@ -68,7 +68,7 @@ class ImageExamples:
 
     @property
     def spec(self) -> InputSpec | None:
-        """What an embedding is like. Of images, the settings tell."""
+        """The shape and type of an embedding. For images it is None, as the settings give them."""
         return None if self.has_pictures else spec_of(self[0][0])
 
     def __len__(self) -> int:

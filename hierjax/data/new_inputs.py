@@ -4,28 +4,32 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from PIL import Image
 
 from hierjax.data.images import centre_crop, needed_size
-from hierjax.data.sources import InputSpec, as_arrays, shapes_of, spec_of
+from hierjax.data.input_specs import Arrays, InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
+from hierjax.io.data_tables.columns import Spelling
 from hierjax.io.images.image_files import SUFFIXES, ImageLike, files_under, is_companion, load_image
 from hierjax.io.labelled_rows import LabelledRows, Layout, read_features
 from hierjax.io.resolve import report_reading
-from hierjax.io.table_cells import Spelling
-from hierjax.io.texts import TEXT_SUFFIXES, joined_texts, read_unlabelled, text_columns, texts_in
+from hierjax.io.texts import TEXT_SUFFIXES, read_unlabelled, text_columns, texts_in
 from hierjax.paths import suffix_of
 from hierjax.settings.data import ImageDataSettings
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _INPUTS_PER_DEVICE = 8
 
-Named = Iterator[tuple[str, Any]]
+NamedImages = Iterator[tuple[str, Image.Image]]
+Named = Iterator[tuple[str, Arrays]]
 Rows = Iterable[tuple[list[str], np.ndarray]]
 
 
@@ -40,13 +44,11 @@ class NewInputs:
         self.names: list[str] = []  # Of the images so far, read or not.
         self.failed: dict[str, str] = {}
 
-    def images(self, white_level: float, at_least: int = 0) -> Named:
-        return self._decoded(named_images(self._inputs), at_least, white_level)
+    def images(self, white_level: float, at_least: int = 0) -> NamedImages:
+        return self._decoded(self._inputs, at_least, white_level)
 
-    def _decoded(
-        self, named: Iterable[tuple[str, ImageLike]], at_least: int = 0, white_level: float = 0
-    ) -> Named:
-        for name, source in named:
+    def _decoded(self, inputs: ImageLike, at_least: int = 0, white_level: float = 0) -> NamedImages:
+        for name, source in named_images(inputs):
             self.names.append(name)
             try:
                 yield name, load_image(source, at_least=at_least, white_level=white_level)
@@ -78,21 +80,18 @@ class NewInputs:
             arrays = dict(read_arrays(path))
             is_shard = "" in spec and len(arrays) == 2 and arrays.pop("labels", None) is not None
             left_out = ["the array labels"] if is_shard else []
-            report_reading(path, f"inputs: {shapes_of(spec_of(arrays))}", left_out)
-            yield from _examples_in(
-                next(iter(arrays.values())) if len(arrays) == 1 and "" in spec else arrays,
-                spec,
-                path,
-            )
+            report_reading(path, f"inputs: {shapes_of(spec_of({**arrays}))}", left_out)
+            is_lone = len(arrays) == 1 and "" in spec
+            yield from _examples_in(arrays.popitem()[1] if is_lone else {**arrays}, spec, path)
             return
         is_image = os.path.isdir(path) or suffix_of(path) in SUFFIXES
-        if not is_image or spec.get("", {}).get("dtype") != "uint8":
+        if not is_image or "" not in spec or spec[""]["dtype"] != "uint8":
             raise InputError(
                 f"hierjax cannot know how config.data would prepare {path}. Save inputs as it "
                 f"gives them, each of shape {shapes_of(spec)}, in an .npy or .npz file."
             )
         shape = spec[""]["shape"]
-        for name, image in self._decoded(named_images(path)):
+        for name, image in self._decoded(path):
             pixels = np.asarray(image if shape[2:] == [3] else image.convert("L"))
             yield from _examples_in(pixels[..., None] if shape[2:] == [1] else pixels, spec, name)
 
@@ -104,8 +103,8 @@ class NewInputs:
         inputs = self._inputs
         if hasattr(inputs, "columns"):
             rows = LabelledRows.of(np.asarray(inputs, object), [*map(str, inputs)], inputs.index)
-            cells = np.stack([*map(rows.column, text_columns(rows, columns, "The frame"))], axis=1)
-            return [*map(str, inputs.index)], joined_texts(cells)
+            chosen = text_columns(rows, columns, "The frame")
+            return [*map(str, inputs.index)], texts_in(rows, chosen)
         if isinstance(inputs, str | os.PathLike):
             inputs = [Path(inputs) if suffix_of(inputs) in TEXT_SUFFIXES else inputs]
         names, texts = [], []
@@ -127,22 +126,20 @@ class NewInputs:
 
     def row_batches(self, layout: Layout, spelling: Spelling, size: int) -> Rows:
         """Names and features of the rows of table files, of a data frame or of an array."""
-        inputs, columns, kinds = self._inputs, layout.columns, layout.kinds
+        inputs = self._inputs
+        if isinstance(inputs, str | os.PathLike):
+            inputs = [inputs]
         tables: Rows
         if hasattr(inputs, "columns"):
-            features = columns_by_name(
-                np.asarray(inputs, object), list(map(str, inputs.columns)), columns
-            )
-            for position, column in enumerate(columns if spelling.missing else ()):
-                if column not in kinds:
-                    features[:, position] = as_cells(features[:, position], spelling.missing)
-            tables = [(list(map(str, getattr(inputs, "index", range(len(features))))), features)]
-        elif isinstance(inputs, str | os.PathLike):
-            tables = _file_rows([inputs], layout, spelling, size)
+            tables = [_frame_rows(inputs, layout, spelling)]
         elif all(isinstance(item, str | os.PathLike) for item in inputs):
-            tables = _file_rows(inputs, layout, spelling, size)
+            tables = (
+                ([f"{path}:{line}" for line in lines], features)
+                for path in map(os.fspath, inputs)
+                for features, lines in read_features(path, layout, spelling, size)
+            )
         else:
-            features = np.atleast_2d(np.asarray(inputs, object if kinds else None))
+            features = np.atleast_2d(np.asarray(inputs, object if layout.kinds else None))
             tables = [(list(map(str, range(len(features)))), features)]
         for names, features in tables:
             for start in range(0, len(names), size):
@@ -157,15 +154,15 @@ def in_batches(named: Named) -> Iterator[tuple[Sequence[str], Any]]:
     if len(first) == 1:  # A lone input should not wait for a batch of its own copies.
         size = jax.local_device_count()
     named = itertools.chain(first, named)
-    while some := list(itertools.islice(named, size)):
-        names, inputs = zip(*some, strict=True)
+    while batch := list(itertools.islice(named, size)):
+        names, inputs = zip(*batch, strict=True)
         yield names, jax.tree.map(lambda *x: np.resize(np.stack(x), (size, *x[0].shape)), *inputs)
 
 
-def _examples_in(inputs: Any, spec: InputSpec, name: str) -> Named:
+def _examples_in(inputs: Arrays, spec: InputSpec, name: str) -> Named:
     """One input or each of a batch, in the types that the model was trained on."""
 
-    def cast(path: Any, array: np.ndarray) -> np.ndarray:
+    def cast(path: jax.tree_util.KeyPath, array: np.ndarray) -> np.ndarray:
         dtype = np.dtype(spec[jax.tree_util.keystr(path)]["dtype"])
         is_number = array.dtype.kind in "biufV" and np.isfinite(array).all()
         if not is_number or (dtype.kind in "biu" and (array.astype(dtype) != array).any()):
@@ -173,7 +170,7 @@ def _examples_in(inputs: Any, spec: InputSpec, name: str) -> Named:
         return array.astype(dtype)
 
     found, wanted = spec_of(inputs), shapes_of(spec)
-    each = {path: {"shape": leaf["shape"][1:]} for path, leaf in found.items()}
+    each: InputSpec = {path: leaf | {"shape": leaf["shape"][1:]} for path, leaf in found.items()}
     if shapes_of(found) == wanted:
         yield name or "0", jax.tree.map_with_path(cast, inputs)
     elif shapes_of(each) == wanted and len({len(x) for x in jax.tree.leaves(inputs)}) == 1:
@@ -188,17 +185,16 @@ def _examples_in(inputs: Any, spec: InputSpec, name: str) -> Named:
         )
 
 
-def named_images(inputs: Any) -> list[tuple[str, ImageLike]]:
+def named_images(inputs: ImageLike | Iterable[ImageLike]) -> list[tuple[str, ImageLike]]:
     """Each image in `inputs` with a name. A folder stands for the images in and below it."""
     named: list[tuple[str, ImageLike]] = []
-    for position, item in enumerate(_each(inputs)):
+    for position, item in enumerate(_each_image(inputs)):
         if not isinstance(item, str | os.PathLike):
-            named.append(
-                (str(position), item if isinstance(item, bytes | Image.Image) else np.asarray(item))
-            )
+            image = item if isinstance(item, bytes | Image.Image) else np.asarray(item)
+            named.append((str(position), image))
         elif os.path.isdir(item):
-            found = _images_in(Path(item))
-            if not found:
+            # Any file that may be a picture is kept, so that a bad one gets a row with the reason.
+            if not (found := [x for x in files_under(Path(item)) if not is_companion(x)]):
                 raise InputError(f"There are no images in {item}.")
             named += [(str(path), path) for path in found]
         else:
@@ -206,29 +202,23 @@ def named_images(inputs: Any) -> list[tuple[str, ImageLike]]:
     return named
 
 
-def _images_in(folder: Path) -> list[Path]:
-    """Any other file that may be a picture is kept too, so that it gets a row with the reason."""
-    return [path for path in files_under(folder) if not is_companion(path)]
-
-
-def _each(inputs: Any) -> Iterable[ImageLike]:
+def _each_image(inputs: ImageLike | Iterable[ImageLike]) -> Iterable[ImageLike]:
     if isinstance(inputs, np.ndarray):
         is_one = inputs.ndim == 2 or (inputs.ndim == 3 and inputs.shape[-1] in (1, 3, 4))
         return [inputs] if is_one else inputs
     return [inputs] if isinstance(inputs, str | os.PathLike | bytes | Image.Image) else inputs
 
 
-def columns_by_name(
-    features: np.ndarray, columns: Sequence[str], wanted: Sequence[str]
-) -> np.ndarray:
-    positions = {name: position for position, name in enumerate(columns)}
-    for name in wanted:
-        if name not in positions:
-            raise InputError(f"The data have no column {name!r}.{suggest(name, columns)}")
-    return features[:, [positions[name] for name in wanted]]
-
-
-def _file_rows(paths: Iterable[Any], layout: Layout, spelling: Spelling, size: int) -> Rows:
-    for path in map(os.fspath, paths):
-        for features, lines in read_features(path, layout, spelling, size):
-            yield [f"{path}:{line}" for line in lines], features
+def _frame_rows(
+    frame: "pd.DataFrame", layout: Layout, spelling: Spelling
+) -> tuple[list[str], np.ndarray]:
+    """The names of a data frame's rows, and the layout's columns of it."""
+    index_of = {str(name): index for index, name in enumerate(frame.columns)}
+    for name in layout.columns:
+        if name not in index_of:
+            raise InputError(f"The data have no column {name!r}.{suggest(name, index_of)}")
+    features = np.asarray(frame, object)[:, [index_of[name] for name in layout.columns]]
+    for index, name in enumerate(layout.columns):
+        if spelling.missing and name not in layout.kinds:
+            features[:, index] = as_cells(features[:, index], spelling.missing)
+    return list(map(str, getattr(frame, "index", range(len(features))))), features

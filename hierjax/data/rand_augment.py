@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
@@ -15,8 +14,8 @@ def _affine(image: Image.Image, *matrix: float) -> Image.Image:
     return image.transform(image.size, Image.Transform.AFFINE, matrix)
 
 
-def _enhance(kind: Any, image: Image.Image, strength: float) -> Image.Image:
-    return kind(image).enhance(1 + 0.9 * strength)
+def _enhance(kind: str, image: Image.Image, strength: float) -> Image.Image:
+    return getattr(ImageEnhance, kind)(image).enhance(1 + 0.9 * strength)
 
 
 # Each takes an image and a strength from -1 to 1.
@@ -28,7 +27,7 @@ OPERATIONS: list[Callable[[Image.Image, float], Image.Image]] = [
     lambda image, s: _affine(image, 1, 0, 0, 0, 1, int(_MAX_SHIFT * s * image.height)),
     lambda image, s: image.rotate(30 * s),
     *(
-        functools.partial(_enhance, getattr(ImageEnhance, kind))
+        functools.partial(_enhance, kind)
         for kind in ("Brightness", "Color", "Contrast", "Sharpness")
     ),
     lambda image, s: ImageOps.posterize(image, 8 - round(4 * abs(s))),

@@ -1,7 +1,7 @@
 """Images or embeddings in shards, which are read an example at a time and never loaded whole.
 
 The first start scans every shard once, each on one host, and caches its index: every example's
-place, label, digest and sketch. After that, a host fetches only the examples of its batches.
+offset, label, digest and sketch. After that, a host fetches only the examples of its batches.
 Parquet cannot give a single row, so a host copies such a shard's inputs to its cache at first use.
 """
 
@@ -25,7 +25,6 @@ from hierjax.data.holdout import pictures
 from hierjax.data.holdout.identities import hash_of
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
-from hierjax.io import cache_directory
 from hierjax.io.images.image_files import load_image
 from hierjax.io.images.labelled_images import digest
 from hierjax.io.images.shard_files import Record, Shard, decode_member
@@ -40,6 +39,7 @@ from hierjax.io.progress import progress
 from hierjax.io.resolve import report_reading
 from hierjax.io.splits import split_column
 from hierjax.io.taxonomies.loading import TaxonomySource
+from hierjax.paths import cache_directory
 from hierjax.settings.data import ImageDataSettings
 
 Index = dict[str, np.ndarray]
@@ -90,7 +90,7 @@ class ShardedImages:
     def fingerprint(self) -> str:
         return digest([self.labels, self.contents])
 
-    def _fetch(self, index: int) -> Any:
+    def _fetch(self, index: int) -> bytes | np.ndarray:
         number, row, start, end = self.spans[index].tolist()
         shard = self.shards[number]
         if shard.format == "array_record":
@@ -186,10 +186,10 @@ def _indexes(shards: Sequence[Shard], spec: ShardSpec, white_level: float) -> It
     host, hosts = devices.host_position()
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        own = pool.map(index_of, shards[host::hosts])
+        scanned = pool.map(index_of, shards[host::hosts])
         with progress("Indexing", len(shards), "shard", is_aside=True) as bar:
             for first in range(0, len(shards), hosts):
-                for index in _from_every_host(next(own, {}))[: len(shards) - first]:
+                for index in _from_every_host(next(scanned, {}))[: len(shards) - first]:
                     if "error" in index:
                         raise InputError(str(index["error"]))
                     bar.update()
@@ -201,7 +201,7 @@ def _indexes(shards: Sequence[Shard], spec: ShardSpec, white_level: float) -> It
 def _from_every_host(index: Index) -> list[Index]:
     if devices.host_position()[1] == 1:
         return [index]
-    np.savez(archive := io.BytesIO(), **index)  # type: ignore[arg-type]
+    cache.write_arrays(archive := io.BytesIO(), index)
     sizes = devices.ask_every_host(archive.tell())
     padded = archive.getvalue().ljust(1 << max(sizes).bit_length(), b"\0")  # Few shapes compile.
     received = devices.gather_from_hosts(np.frombuffer(padded, np.uint8))
@@ -211,17 +211,17 @@ def _from_every_host(index: Index) -> list[Index]:
 
 
 def _scan(shard: Shard, spec: ShardSpec, white_level: float) -> Index:
-    found: dict[str, list[Any]] = collections.defaultdict(list)
+    found: dict[str, list[object]] = collections.defaultdict(list)
     end = 0
     for row, (record, value) in enumerate(_inputs(shard, spec)):
         start = end
-        end += value.nbytes if spec.width else len(value)
+        end += len(value) if isinstance(value, bytes) else value.nbytes
         found["spans"].append((row, *record.spans.get(spec.image_column, (start, end))))
         found["contents"].append(np.uint64(hash_of(value)))
         found["label"].append(as_text(record.fields[spec.label]))
         for number, name in enumerate(spec.columns):
             found[f"column{number}"].append(as_text(record.fields.get(name)))
-        if spec.width:
+        if isinstance(value, np.ndarray):
             sketch = value @ _projection(spec.width)
         else:
             try:
@@ -233,23 +233,27 @@ def _scan(shard: Shard, spec: ShardSpec, white_level: float) -> Index:
     return {name: np.array(values) for name, values in found.items()}
 
 
-def _inputs(shard: Shard, spec: ShardSpec) -> Iterator[tuple[Record, Any]]:
+def _inputs(shard: Shard, spec: ShardSpec) -> Iterator[tuple[Record, bytes | np.ndarray]]:
     """Each record with its image's bytes, or its embedding in float32."""
     for row, record in enumerate(shard.records()):
-        value: Any = record.fields.get(spec.image_column)
+        value = record.fields.get(spec.image_column)
         if spec.label not in record.fields or np.ndim(record.fields[spec.label]):
             raise InputError(f"{shard.url}, example {row} has no single label in {spec.label!r}.")
-        if spec.width and np.shape(value) == (spec.width,):
-            with np.errstate(over="ignore"):
-                value = np.asarray(value, np.float32)
-        if not (
-            isinstance(value, np.ndarray) and len(value) == spec.width and np.isfinite(value).all()
-            if spec.width
-            else isinstance(value, bytes)
-        ):
+        if not spec.width and isinstance(value, bytes):
+            yield record, value
+        elif spec.width and (vector := _as_embedding(value, spec.width)) is not None:
+            yield record, vector
+        else:
             noun = f"{spec.width} finite numbers" if spec.width else "an image's bytes"
             raise InputError(f"{shard.url}, example {row} lacks {noun} in {spec.image_column!r}.")
-        yield record, value
+
+
+def _as_embedding(value: object, width: int) -> np.ndarray | None:
+    if np.asarray(value).shape != (width,):
+        return None
+    with np.errstate(over="ignore"):
+        vector = np.asarray(value, np.float32)
+    return vector if np.isfinite(vector).all() else None
 
 
 @functools.cache
@@ -263,9 +267,8 @@ def _local_copy(shard: Shard, spec: ShardSpec) -> IO[bytes]:
     """A file with the inputs of a Parquet shard, one after another."""
 
     def write(file: IO[bytes]) -> None:
-        file.writelines(
-            bytes(value.data if spec.width else value) for _, value in _inputs(shard, spec)
-        )
+        for _, value in _inputs(shard, spec):
+            file.write(value if isinstance(value, bytes) else value.tobytes())
 
     name = f"{digest([shard, spec.image_column])}.bin"
     with _copying[name]:

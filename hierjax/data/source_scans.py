@@ -11,6 +11,7 @@ import zipfile
 
 import numpy as np
 
+from hierjax.data.cache import write_arrays
 from hierjax.data.holdout.groups import Groups
 from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.data.sources import SAMPLE, CheckedSource
@@ -33,7 +34,7 @@ class SourcePair:
         if sources[1] is not sources[0]:
             self.evaluation = self._named["evaluation"] = CheckedSource(sources[1], "evaluation")
         _check_pair(self.train, self.evaluation)
-        self._groups = self._recall(scan) if scan else None
+        self._groups = self._restore(scan) if scan else None
         for source in self._named.values() if self._groups is None else ():
             source.scan()
 
@@ -44,11 +45,11 @@ class SourcePair:
         assert divided.all_groups is not None
         arrays = divided.all_groups._asdict() | {"sources": np.array([*self._named])}
         for name, source in self._named.items():
-            arrays |= {f"{name}.{key}": array for key, array in source.found().items()}
-        np.savez(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+            arrays |= {f"{name}.{key}": array for key, array in source.scan_results().items()}
+        write_arrays(archive := io.BytesIO(), arrays)
         return dataclasses.replace(divided, scan=archive.getvalue())
 
-    def _recall(self, scan: bytes) -> Groups | None:
+    def _restore(self, scan: bytes) -> Groups | None:
         """Restores the sources and gives their groups, unless they differ from those scanned."""
         try:
             with np.load(io.BytesIO(scan)) as archive:
@@ -60,17 +61,17 @@ class SourcePair:
             for name in arrays["sources"].tolist()
         }
         is_same = found.keys() == self._named.keys()
-        if not (is_same and all(x.agrees_with(found[name]) for name, x in self._named.items())):
+        if not (is_same and all(x.matches_scan(found[name]) for name, x in self._named.items())):
             _log.info("config.data is not as it was, so all its examples are read again.")
             return None
         for name, source in self._named.items():
-            source.recall(found[name])
+            source.restore(found[name])
         _log.info("A sample of config.data is as it was. The rest is checked as it is read.")
         return Groups(arrays["ids"], arrays["by_chance"])
 
 
 def _check_pair(train: CheckedSource, evaluation: CheckedSource) -> None:
-    if not evaluation.is_steady:
+    if not evaluation.is_deterministic:
         raise InputError(
             "The evaluation source of config.data gives another input each time it is read, so "
             "its examples cannot be recognised again, or told from those trained on. Make it "

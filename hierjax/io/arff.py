@@ -26,7 +26,7 @@ _DATE_FORMAT = re.compile(r"(d)d?\W+(M)M?\W+(y)|(M)M?\W+(d)d?\W+(y)|(y)y+\W+(M)M
 class Arff(NamedTuple):
     """The attributes' names; their kinds, as in `column_kinds` or `HIERARCHICAL`; and the data.
 
-    In place of a kind, a date has its notation, as in `column_numbers`.
+    Instead of a kind, a date has its notation, as in `column_numbers`.
     """
 
     header: list[str]
@@ -97,13 +97,13 @@ def _rows(
 def _sparse(text: str, defaults: list[str], where: str) -> list[str]:
     cells = defaults.copy()
     for entry in filter(str.strip, _ENTRY.findall(text[1:].removesuffix("}") + ",")):
-        place, *value = entry.split(None, 1)
-        if not (text[-1] == "}" and value and place.isdecimal() and int(place) < len(cells)):
+        index, *value = entry.split(None, 1)
+        if not (text[-1] == "}" and value and index.isdecimal() and int(index) < len(cells)):
             raise InputError(
                 f"{where}: {entry!r:.60} is not an attribute's number, from 0 to "
                 f"{len(cells) - 1}, and its value. A sparse row is {{0 1.5, 7 red}}."
             )
-        cells[int(place)] = _unquoted(value[0])
+        cells[int(index)] = _unquoted(value[0])
     return cells
 
 

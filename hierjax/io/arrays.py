@@ -41,7 +41,7 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
             else:
                 with loaded:
                     arrays = dict(loaded)
-            if not all(map(_is_sound, arrays.values())):
+            if not all(map(_has_valid_text, arrays.values())):
                 raise ValueError("its text is not Unicode")
         except InputError:
             raise
@@ -61,7 +61,7 @@ def _check_sizes(stream: IO[bytes], path: PathLike, *, is_archive: bool) -> None
     """NumPy sets memory aside for the shape that a header claims, before it reads any data."""
     size = size_of(stream)
     if not is_archive:
-        _check_claim(stream, size)
+        _check_header(stream, size)
         return
     archive = zipfile.ZipFile(stream)
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
@@ -74,10 +74,10 @@ def _check_sizes(stream: IO[bytes], path: PathLike, *, is_archive: bool) -> None
         )
     for member in members:
         with archive.open(member) as content:
-            _check_claim(content, member.file_size)
+            _check_header(content, member.file_size)
 
 
-def _check_claim(stream: IO[bytes], size: int) -> None:
+def _check_header(stream: IO[bytes], size: int) -> None:
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     read = getattr(np.lib.format, f"read_array_header_{1 if is_first_version else 2}_0")
     shape, _, dtype = read(stream)
@@ -86,7 +86,7 @@ def _check_claim(stream: IO[bytes], size: int) -> None:
         raise ValueError(f"it claims the shape {shape}, and holds {size:,} bytes")
 
 
-def _is_sound(array: object) -> bool:
+def _has_valid_text(array: object) -> bool:
     if not isinstance(array, np.ndarray) or array.dtype.kind != "U" or not array.nbytes:
         return True
     return bool(array.ravel().view(array.dtype.byteorder + "u4").max() <= sys.maxunicode)

@@ -80,14 +80,14 @@ def parse_numbers(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarr
         with contextlib.suppress(ValueError):
             return np.array(cells, np.float64)
     numbers = np.empty(len(cells))
-    for place, cell in enumerate(cells):
+    for index, cell in enumerate(cells):
         if (number := as_number(cell)) is None:
             found = f"{cell!r:.60} is not a plain number" if cell else "a number is missing"
-            raise InputError(f"{where(place)}: {found}.")
-        numbers[place] = number
-    commas = [place for place, cell in enumerate(cells) if "," in cell]
+            raise InputError(f"{where(index)}: {found}.")
+        numbers[index] = number
+    commas = [index for index, cell in enumerate(cells) if "," in cell]
     has_points = any("." in cell for cell in cells)
-    if commas and (has_points or all(_THOUSANDS.fullmatch(cells[place]) for place in commas)):
+    if commas and (has_points or all(_THOUSANDS.fullmatch(cells[index]) for index in commas)):
         raise InputError(
             f"{where(commas[0])}: the comma in {cells[commas[0]]!r} may mark decimals or "
             "thousands. Save the numbers with a decimal point and no thousands separator."

@@ -1,9 +1,8 @@
-"""How a column of features is learnt from, in a file or a frame: as numbers, categories or text."""
+"""The kind of a column of features, in a file or a data frame: numbers, categories or text."""
 
 import collections
 import re
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import tidy
@@ -12,16 +11,16 @@ from hierjax.io.column_numbers import FLAGS, is_numeric, plain_readings
 
 KINDS = ("number", "category", "text")
 
-# An amount that is not read, such as one with a unit or an accountant's minus.
+# An amount that cannot be read as a number, such as `12 kg` or an accountant's `(12)`.
 _AMOUNT = re.compile(r"[-+<>~(]?[$€£¥]? ?\d[\d.,' \u00a0\u202f]*([-)%$€£¥]| [^\W\d]{1,3})?")
 _WITH_UNIT = re.compile(r"[-+<>~≤≥]?=? ?\d[\d.,]* ?((?:[^\W\d]|[%°/]){0,6}[23]?)")
 _FEW_VALUES, _FEW_UNITS = 20, 4
 
 
-def as_cells(values: Iterable[Any], missing: Collection[str] = ()) -> list[str]:
+def as_cells(values: Iterable[object], missing: Collection[str] = ()) -> list[str]:
     """A column as text, with "" for the usual ways to leave a value out, and for `missing`."""
-    texts, gaps = (tidy(str(value)) for value in values), MISSING | {*map(str.lower, missing)}
-    return ["" if text.lower() in gaps or text in ("<NA>", "NaT") else text for text in texts]
+    texts, markers = (tidy(str(value)) for value in values), MISSING | {*map(str.lower, missing)}
+    return ["" if text.lower() in markers or text in ("<NA>", "NaT") else text for text in texts]
 
 
 def as_categories(cells: Sequence[str]) -> list[str]:
@@ -39,9 +38,10 @@ def kind_of(cells: Sequence[str]) -> str:
     if plain_readings([*counts]) or all(map(is_numeric, counts)):
         return "number"
     words = {cell: count for cell, count in counts.items() if not _is_amount(cell)}
-    is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()  # As 2, 4, 5more.
+    # A few values that repeat, such as 2, 4 and 5more, are codes.
+    is_code = len(counts) <= _FEW_VALUES and 2 * len(counts) <= counts.total()
     if len(words) == 1 and len(counts) > _FEW_VALUES / 2 and not re.search(r"\d", min(words)):
-        is_code = False  # A long scale with one word, such as ND.
+        is_code = False  # These are many numbers and one word, such as ND.
     has_stray = sum(words.values()) <= max(len(words) < len(counts), counts.total() // 10)
     if not is_code and (has_stray or _are_measurements(counts)):
         return "number"

@@ -53,7 +53,7 @@ def is_numeric(cell: str) -> bool:
 
 
 def plain_readings(cells: Sequence[str]) -> Readings:
-    """The one reading of a column of plain numbers and gaps. Empty for any other column."""
+    """The one reading of a column of plain numbers and empty cells. Empty for any other column."""
     text = "".join(cells)
     if not text or "_" in text:  # Python would read "1_0" as ten.
         return {}
@@ -101,17 +101,22 @@ def choose_notations(
     *,
     prefers_plain: bool = True,
 ) -> dict[str, str]:
-    """The notation of each column for which something settles it.
+    """The notation of each column, unless it stays ambiguous. The first of these decides:
 
-    That is its own cells; then other columns that show the table to be saved unlike the training
-    table; then the `known` notation of training; the `stated` ones; and the table's other columns.
-    Last of all, numbers such as 1.234 are taken as they stand if it `prefers_plain`.
+    1. The column's certain cells.
+    2. Other columns whose decimal mark differs from the one that they had in training.
+    3. The notation that is `known` from training.
+    4. The notations that the user has `stated`.
+    5. The table's other columns.
+    6. With `prefers_plain`, the point in a number such as 1.234 is a decimal point.
     """
-    own = {name: next(iter(found)) for name, found in columns.items() if len(found) == 1}
-    changed = {own[name] for name in own if known.get(name) in {*DECIMALS} - {own[name]}}
+    certain = {name: next(iter(found)) for name, found in columns.items() if len(found) == 1}
+    changed = {
+        certain[name] for name in certain if known.get(name) in {*DECIMALS} - {certain[name]}
+    }
     chosen, default = {}, ["plain"] if prefers_plain else []
     for name, found in columns.items():
-        evidence = (found, changed, [known.get(name)], stated, own.values(), default)
+        evidence = (found, changed, [known.get(name)], stated, certain.values(), default)
         fitting = (found.keys() & notations for notations in evidence)
         if settled := next((notations for notations in fitting if len(notations) == 1), None):
             chosen[name] = settled.pop().replace("plain", "point")
@@ -163,7 +168,7 @@ def _fitting(
 
 def _number(cell: str, notation: str) -> float | None:
     if _CLOCK.fullmatch(cell):
-        return sum(float(part) / 60**place for place, part in enumerate(cell.split(":")))
+        return sum(float(part) / 60**power for power, part in enumerate(cell.split(":")))
     cell = cell.translate(_ASCII_MARKS)
     if match := _NUMBERS[notation].fullmatch(cell):
         digits = re.sub(r"\D", "", match[1]) + cell[match.end(1) :].replace(",", ".")

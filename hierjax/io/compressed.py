@@ -3,10 +3,13 @@
 import gzip
 import io
 import zlib
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from hierjax.errors import InputError
 from hierjax.paths import PathLike
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 MAX_RATIO = 100
 ALWAYS_UNPACKED = 64 * 2**20
@@ -38,7 +41,7 @@ class Gunzipped(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         try:
             count = self._content.readinto(buffer)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -34,7 +34,7 @@ def split_labels(cell: str, separator: str, knows: Knows) -> tuple[str, ...]:
 def separators(cells: Iterable[str], knows: Knows) -> list[str]:
     """What may stand between the labels in these cells, or [""] if each is one label or one path.
 
-    It takes a cell that is no label, but falls into labels. Misspelt ones are left to the reader.
+    A separator counts if it splits an unknown cell into known labels. The reader reports the rest.
 
     >>> separators(["a", "b"], str.isalpha), separators(["a", "a|b", "a|b2"], str.isalpha)
     ([''], ['|'])
@@ -45,5 +45,5 @@ def separators(cells: Iterable[str], knows: Knows) -> list[str]:
         split = ((cell, split_labels(cell, separator, knows)) for cell in unknown)
         lists = frozenset(pair for pair in split if pair[1] and all(map(knows, pair[1])))
         found.setdefault(lists, separator)
-    # One that reads only what another reads too, such as `[7]`, is no candidate of its own.
+    # A separator is dropped if another reads the same cells, such as `[7]`, and more.
     return [x for lists, x in found.items() if lists and not any(map(lists.__lt__, found))] or [""]

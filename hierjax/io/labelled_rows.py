@@ -1,4 +1,4 @@
-"""Reading a table of features and labels, once its layout is known. `data_specs` finds that."""
+"""Reading a table of features and labels, once its layout is known."""
 
 import dataclasses
 import functools
@@ -11,10 +11,10 @@ from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.cells import MISSING, column_key
 from hierjax.io.column_numbers import DATE_ORDERS, DECIMALS
+from hierjax.io.data_tables.columns import WEIGHT, Cells, Spelling, open_grid
 from hierjax.io.label_lists import Knows, split_labels
 from hierjax.io.resolve import report_reading
 from hierjax.io.table import Table
-from hierjax.io.table_cells import WEIGHT, Cells, Spelling, open_grid
 from hierjax.paths import PathLike
 
 Labels = list[str] | list[tuple[str, ...]]
@@ -33,7 +33,7 @@ class Layout:
       label: The labels' column.
       levels: The columns above it, from the top, which make each label a path.
       separator: What stands between several labels. Empty if there is one per row.
-      names: The name for each label that is written as a path, or as a number into a class list.
+      names: The name for each label that is written as a path, or as a class number.
       width: The number of columns of a table without a header, and else 0.
       is_text: Whether it is read for a text encoder. Cells then stay as they are written, a label
         may be left blank, and such rows stay among the others with `NO_LABEL`.
@@ -60,7 +60,7 @@ class LabelledRows:
     """Features [rows, columns], and each row's label.
 
     Attributes:
-      features: Floats, with NaN for gaps. If some columns hold text, they are objects.
+      features: Floats, with NaN for missing values. If some columns hold text, they are objects.
       labels: Text, or for several labels per row, tuples of it.
       weights: Each row's weight in training, which only an ARFF file gives.
       places: Where each row was read, as in "train.csv:12", or else its number.
@@ -102,7 +102,7 @@ class LabelledRows:
 
     def without(self, names: Collection[str]) -> "LabelledRows":
         """The same rows, less these features."""
-        if not (dropped := [place for place, name in enumerate(self.columns) if name in names]):
+        if not (dropped := [index for index, name in enumerate(self.columns) if name in names]):
             return self
         kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
         features = np.delete(self.features, dropped, axis=1).astype(object if kinds else float)
@@ -152,8 +152,8 @@ def read_features(
         stated = layout.stated | settled
         features, _, notations = cells.features(stated, spelling or Spelling(), is_new=False)
         for name, notation in notations.items():
-            is_telling = notation in (*DECIMALS, *DATE_ORDERS)
-            if is_telling and settled.setdefault(name, notation) != notation:
+            is_decisive = notation in (*DECIMALS, *DATE_ORDERS)
+            if is_decisive and settled.setdefault(name, notation) != notation:
                 raise InputError(
                     f"{cells.where(name, 0)}: up to here the column reads as {settled[name]!r}, "
                     f"and the rows that follow as {notation!r}. Write it in one notation, without "
@@ -224,7 +224,7 @@ def read_rows(
 
 
 def _as_path(steps: tuple[str, ...], is_name: Knows) -> str:
-    """The cells of a row's levels as one label, without those that are left open."""
+    """The cells of a row's levels as one label, without the missing ones."""
     names = [step for step in steps if step.lower() not in MISSING or (step and is_name(step))]
     if whole(steps[-1]) == NO_LABEL:
         return NO_LABEL
@@ -259,7 +259,7 @@ def _open_like(
 def _report(cells: Cells, layout: Layout, count: int, *, is_weighted: bool = False) -> None:
     how = f"table: {count:,} rows of {len(layout.columns):,} features"
     for kind, words in (("category", "categories"), ("text", "text")):
-        if names := [repr(name) for name, own in layout.kinds.items() if own == kind]:
+        if names := [repr(name) for name, x in layout.kinds.items() if x == kind]:
             how += f", {words} in {', '.join(names) if len(names) < 6 else f'{len(names):,}'}"
     labels = [*layout.levels, layout.label] if layout.label else []
     if labels:
@@ -268,7 +268,7 @@ def _report(cells: Cells, layout: Layout, count: int, *, is_weighted: bool = Fal
         how += f" (lists, split at {layout.separator!r})"
     if is_weighted:
         how += ", with weights for training"
-    used = set(map(cells.place, [*layout.columns, *labels]))
+    used = set(map(cells.index, [*layout.columns, *labels]))
     unused = [x for i, x in enumerate(cells.headings) if i not in used and x != WEIGHT]
     left_out = cells.table.left_out + unused
     if (unlabelled := len(cells.lines) - count) > 0:

@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import tqdm
@@ -24,7 +23,7 @@ class _Lines(tqdm.tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         seconds = self.format_dict["elapsed"]
         if msg is None and self.n > self.initial and seconds >= (self._due or 0):
-            if self._due is not None:  # The first update was compiled, and tells no speed.
+            if self._due is not None:  # The first update includes compiling, so it is not shown.
                 print(self, file=sys.stderr, flush=True)
             self._due = seconds + _SECONDS_BETWEEN_LINES
         return False
@@ -36,16 +35,16 @@ class _Lines(tqdm.tqdm):
 class HiddenBar(tqdm.tqdm):
     """For the model hub, which would draw a bar even for a few small files that are cached."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: object, **options: object) -> None:
         super().__init__(*args, **options | {"disable": True})
 
 
 def progress(
-    description: str, total: int, unit: str, *, is_aside: bool = False, **options: Any
+    description: str, total: int, unit: str, *, is_aside: bool = False, **options: object
 ) -> tqdm.tqdm:
     """A `tqdm`. A job of under ten seconds leaves no line in a log file.
 
-    The bar of one that `is_aside` appears only after a second, and goes when it is done.
+    With `is_aside`, the bar appears only after a second, and goes when it is done.
     """
     options |= {"desc": description, "total": total, "unit": unit}
     options |= {"leave": False, "delay": 1} if is_aside else {}
@@ -59,13 +58,13 @@ def progress(
     )
 
 
-def in_threads(of_some: Callable[[range], np.ndarray], count: int, description: str) -> np.ndarray:
-    """A row for each of `count` files, from a function that gives those of a range of them."""
+def in_threads(compute: Callable[[range], np.ndarray], count: int, description: str) -> np.ndarray:
+    """A row for each of `count` files. `compute` gives the rows for a range of them."""
     starts = range(0, count, _FILES_PER_TASK)
     parts, pool = [], ThreadPoolExecutor(2 * (os.cpu_count() or 1))
     try:
         with progress(description, count, "file", is_aside=True) as bar:
-            for part in pool.map(of_some, (range(count)[x : x + _FILES_PER_TASK] for x in starts)):
+            for part in pool.map(compute, (range(count)[x : x + _FILES_PER_TASK] for x in starts)):
                 parts.append(part)
                 bar.update(len(part))
     finally:

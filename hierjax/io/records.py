@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from hierjax.errors import InputError
 from hierjax.io.cells import as_cell
@@ -11,6 +11,9 @@ from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.documents import json_lines, read_json
 from hierjax.io.rows import Row
 from hierjax.paths import PathLike, open_bytes, suffix_of
+
+if TYPE_CHECKING:  # It is slow to import, and most files do without.
+    import pyarrow.parquet
 
 RECORD_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".json")
 
@@ -27,8 +30,8 @@ def record_rows(path: PathLike) -> Iterator[Row]:
 
 
 @contextlib.contextmanager
-def open_parquet(path: PathLike) -> Iterator[Any]:
-    """A `pyarrow.parquet.ParquetFile`, for a reader that wants its numbers as they are."""
+def open_parquet(path: PathLike) -> Iterator["pyarrow.parquet.ParquetFile"]:
+    """Opens a Parquet file, for a reader that wants its numbers without a detour through text."""
     import pyarrow
     import pyarrow.parquet
 
@@ -43,13 +46,13 @@ def open_parquet(path: PathLike) -> Iterator[Any]:
             raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
 
 
-def parquet_header(file: Any) -> list[str]:
+def parquet_header(file: "pyarrow.parquet.ParquetFile") -> list[str]:
     """The columns' names. An index that pandas stored without a name has an empty one."""
     names = file.schema_arrow.names
     return ["" if name.startswith("__index_level_") else name for name in names]
 
 
-def _parquet_rows(path: PathLike) -> Iterator[tuple[int, Any]]:
+def _parquet_rows(path: PathLike) -> Iterator[tuple[int, Sequence[str]]]:
     with open_parquet(path) as file:
         header = parquet_header(file)
         yield 1, header
@@ -58,7 +61,7 @@ def _parquet_rows(path: PathLike) -> Iterator[tuple[int, Any]]:
         yield from enumerate(itertools.chain.from_iterable(rows), start=2)
 
 
-def _as_cells(column: Any) -> list[str]:
+def _as_cells(column: "pyarrow.Array") -> list[str]:
     import pyarrow
 
     if pyarrow.types.is_float32(column.type):  # Or else 0.1 would become 0.10000000149.
@@ -66,13 +69,13 @@ def _as_cells(column: Any) -> list[str]:
     return list(map(as_cell, column.to_pylist()))
 
 
-def _json_rows(path: PathLike) -> Iterator[tuple[int, Any]]:
+def _json_rows(path: PathLike) -> Iterator[tuple[int, Sequence[str]]]:
     """Two passes, since a field may first appear in the last record."""
     document = read_json(path) if suffix_of(path) == ".json" else None
     if suffix_of(path) == ".json" and not isinstance(document, list):
         raise InputError(f"{path} is not a table. A table in JSON is a list of records.")
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+    def records() -> Iterator[tuple[int, dict[str, object]]]:
         for line, record in json_lines(path) if document is None else enumerate(document, start=1):
             if not isinstance(record, dict):
                 raise InputError(f"{path}, record {line} has no named fields: {record!r:.60}.")

@@ -48,7 +48,7 @@ def iter_rows(path: PathLike) -> Iterator[Row]:
         )
     for line, cells in sheet_rows(path) if in_workbook else _text_rows(path):
         stripped = list(map(str.strip, cells))
-        if stripped and stripped[-1]:
+        if stripped and stripped[-1]:  # The usual case is kept fast.
             yield Row(line, stripped)
         elif any(stripped):
             yield Row.of(line, stripped)
@@ -127,12 +127,12 @@ def _separator(lines: Sequence[str]) -> str:
     """The separator that splits the most lines, and among those the one that splits them alike."""
     bare = [_QUOTED.sub("x", line).strip(" \n") for line in lines]
 
-    def merit(separator: str) -> tuple[int, bool]:
+    def score(separator: str) -> tuple[int, bool]:
         counts = [line.count(separator) for line in bare if separator in line.rstrip("\t")]
         return len(counts), separator == "\t" or len(set(counts)) == 1
 
-    best = max(_SEPARATORS, key=merit)
-    return best if merit(best)[0] else ","
+    best = max(_SEPARATORS, key=score)
+    return best if score(best)[0] else ","
 
 
 def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -12,7 +12,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from hierjax.errors import InputError, suggest
 from hierjax.io.cells import as_cell, column_key
@@ -20,6 +20,9 @@ from hierjax.io.records import RECORD_SUFFIXES, record_rows
 from hierjax.io.rows import SAMPLE_ROWS, Row, iter_rows, line_rows, spaced_rows
 from hierjax.io.workbooks import WORKBOOK_SUFFIXES
 from hierjax.paths import PathLike, suffix_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Header = int | None
 GivenHeader = int | Literal["auto"] | None
@@ -87,7 +90,7 @@ class Grid:
         return cls.of_rows(path, (map(record.get, fields) for record in records), fields)
 
     @classmethod
-    def of_frame(cls, frame: Any, name: str = "The frame") -> "Grid":
+    def of_frame(cls, frame: "pd.DataFrame", name: str = "The frame") -> "Grid":
         """A pandas frame. Its column names are the header, unless they are only numbers."""
         is_unnamed = all(isinstance(column, int) for column in frame.columns)
         if any(level is not None and level not in frame.columns for level in frame.index.names):
@@ -140,15 +143,15 @@ class Grid:
             return [given]
         start = self._after_comments
         near = range(max(start - 1, 0), min(start + MAX_TITLE_ROWS, len(self.top)))
-        for place in near:
-            if is_header(_uncommented(self.top[place].cells)):
-                return [place]
+        for index in near:
+            if is_header(_uncommented(self.top[index].cells)):
+                return [index]
         # A title is narrower than the table, so the header is wider than every row above it.
         widths = [len(row.cells) for row in self.top]
         widest = max(widths[start:], default=0)
-        below = [place for place in near if place >= start]
-        first = [place for place in below if widths[place] >= min(widest, 2)][:1]
-        full = [place for place in below if widths[place] == widest][:1]
+        below = [index for index in near if index >= start]
+        first = [index for index in below if widths[index] >= min(widest, 2)][:1]
+        full = [index for index in below if widths[index] == widest][:1]
         if full and any(width < widest for width in widths[full[0] :][:3]):
             full = []
         # numpy.savetxt and QIIME write the header as a comment.
@@ -182,7 +185,7 @@ class Grid:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table:
-    """The rows of a grid from the place `start` on. `header` is empty if there is none.
+    """The rows of a grid from the row `start` on. `header` is empty if there is none.
 
     Comments of one cell are left out, and so are repeats of the header, which joined files have.
     """
@@ -244,13 +247,13 @@ class Table:
         )
 
     def index(self, name: str) -> int:
-        """The place of a column: by its heading in any letter case, or by its number from 1."""
+        """The index of a column: by its heading in any letter case, or by its number from 1."""
         for spelling in (str, column_key):
-            places = [i for i, cell in enumerate(self.header) if spelling(cell) == spelling(name)]
-            if len(places) > 1:
-                raise InputError(f"{self.path} has {len(places)} columns named {name!r}.")
-            if places:
-                return places[0]
+            found = [i for i, cell in enumerate(self.header) if spelling(cell) == spelling(name)]
+            if len(found) > 1:
+                raise InputError(f"{self.path} has {len(found)} columns named {name!r}.")
+            if found:
+                return found[0]
         number = column_key(name).removeprefix("column")
         if number.isdecimal() and 1 <= int(number) <= self.width:
             return int(number) - 1

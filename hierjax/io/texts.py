@@ -1,7 +1,6 @@
 """Texts in a table or in the lines of a file, and which of a table's columns hold them."""
 
 import csv
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,10 +9,10 @@ from hierjax.errors import InputError, as_flag, listing, suggest
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.cells import column_key
 from hierjax.io.column_kinds import kind_of
+from hierjax.io.data_tables.columns import Cells
 from hierjax.io.labelled_rows import LabelledRows, Layout
 from hierjax.io.rows import Row
 from hierjax.io.table import TABLE_SUFFIXES, GivenHeader, Grid
-from hierjax.io.table_cells import Cells
 from hierjax.io.text import filled_lines, open_lines
 from hierjax.paths import PathLike, suffix_of
 
@@ -51,14 +50,15 @@ def read_unlabelled(
         features = np.array([*map(cells.column, names)], object).T
     if not lines:
         raise InputError(f"{path} is empty.")
-    rows = LabelledRows.of(features, names, np.full(len(lines), NO_LABEL))
     layout = Layout(tuple(names), dict.fromkeys(names, "text"), is_text=True)
     places = np.array([f"{path}:{line}" for line in lines], object)
-    return dataclasses.replace(rows, layout=layout, places=places)
+    return LabelledRows(
+        features, np.full(len(lines), NO_LABEL), layout, np.ones(len(lines)), places
+    )
 
 
 def _open(path: PathLike, columns: Sequence[str]) -> Grid:
-    """Under the texts' heading alone, nothing separates cells, even if it is not quoted."""
+    """If the texts' heading is the only one, commas do not split a row, even without quotes."""
     grid, headings = Grid.open(path), [column_key(x) for x in columns or [_USUAL_HEADING]]
     if not grid.is_text or headings[1:] or [*map(column_key, grid.top[0].cells)] != headings:
         return grid

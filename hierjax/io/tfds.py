@@ -4,12 +4,18 @@ import functools
 import os
 import sys
 import traceback
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hierjax.errors import InputError, suggest
-from hierjax.io import absolute
 from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_numbers, numbered
 from hierjax.io.images.image_files import upright_size
+from hierjax.paths import absolute
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.core import DatasetBuilder
+
+Records = Sequence[Mapping[str, Any]]  # Each data set has features of its own.
 
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _CROWD_FIELDS = ("is_crowd", "is_difficult")
@@ -24,7 +30,7 @@ def is_prepared(path: str) -> bool:
     return (absolute(path) / "dataset_info.json").exists()
 
 
-def open_builder(name: str, path: str = "") -> Any:
+def open_builder(name: str, path: str = "") -> "DatasetBuilder":
     """The data set prepared in `path`, or else the one called `name`, downloaded if need be."""
     try:
         import tensorflow_datasets as tfds  # Slow to import, and most runs do without.
@@ -80,7 +86,7 @@ def _explain(error: BaseException, name: str) -> str:
     )
 
 
-def open_split(builder: Any, split: str, *, image_key: str = "image") -> Any:
+def open_split(builder: "DatasetBuilder", split: str, *, image_key: str = "image") -> Records:
     """The records of `split` by index. Images stay bytes, for `load_image` to decode."""
     import tensorflow_datasets as tfds
 
@@ -98,7 +104,7 @@ def open_split(builder: Any, split: str, *, image_key: str = "image") -> Any:
     return builder.as_data_source(split, decoders={image_key: tfds.decode.SkipDecoding()})
 
 
-def read_boxes(builder: Any, split: str) -> Annotations:
+def read_boxes(builder: "DatasetBuilder", split: str) -> Annotations:
     """The boxes of a split. It reads every record once, and decodes no image."""
     features = builder.info.features
     if "objects" not in features or not {"bbox", "label"} <= set(features["objects"].keys()):
@@ -123,9 +129,9 @@ def read_boxes(builder: Any, split: str) -> Annotations:
             )
     categories = numbered(features["objects"]["label"].names)
     if builder.name == "coco" and len(categories) == len(_COCO_IDS):  # TFDS drops COCO's own ids.
-        categories = [c | {"id": own} for c, own in zip(categories, _COCO_IDS, strict=True)]
+        categories = [c | {"id": coco_id} for c, coco_id in zip(categories, _COCO_IDS, strict=True)]
     return annotations.build(categories, format="tfds")
 
 
-def _image_bytes(records: Any, index: int) -> bytes:
+def _image_bytes(records: Records, index: int) -> bytes:
     return records[index]["image"]

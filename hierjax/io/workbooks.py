@@ -6,7 +6,7 @@ import shlex
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,13 +15,19 @@ from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.text import printable
 from hierjax.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 
+if TYPE_CHECKING:  # It is slow to import, and most files do without.
+    from openpyxl.cell.cell import Cell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+
+T = TypeVar("T")
+
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 MAX_ROWS = 1_048_576
 MAX_CELL_LENGTH = 32_767
 
-_ROWS_TO_TELL = 50
-_ROWS_OF_NOTES = 20  # A sheet of one column with no more rows than this yields to a table.
+_SAMPLE_ROWS = 50
+_ROWS_OF_NOTES = 20  # A sheet of one column with no more rows than this is taken for notes.
 
 
 def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
@@ -38,7 +44,7 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
                     for cached in (True, False)
                 )
             widths = {sheet.title: _filled_widths(sheet, path) for sheet in values.worksheets}
-            for title in _chosen(path, widths):
+            for title in _sheets_to_read(path, widths):
                 formulas[title].reset_dimensions()
                 pairs = zip(values[title].rows, formulas[title].values, strict=True)
                 for line, (cells, sources) in enumerate(_limited(pairs, path), start=1):
@@ -49,7 +55,7 @@ def sheet_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
             raise InputError(f"{path} is not a readable .xlsx workbook ({error}).") from None
 
 
-def _chosen(path: PathLike, widths: dict[str, list[int]]) -> list[str]:
+def _sheets_to_read(path: PathLike, widths: dict[str, list[int]]) -> list[str]:
     """The sheet to read, unless all are blank."""
     if named := sheet_of(path):
         if not (titles := [title for title in widths if title.lower() == named.lower()]):
@@ -69,23 +75,23 @@ def _chosen(path: PathLike, widths: dict[str, list[int]]) -> list[str]:
     return titles
 
 
-def _limited(rows: Iterable[Any], path: PathLike) -> Iterator[Any]:
-    """The rows that Excel could hold. Every row before a stated number is made up, however many."""
+def _limited(rows: Iterable[T], path: PathLike) -> Iterator[T]:
+    """The rows up to Excel's limit. openpyxl makes up empty rows before any stated row number."""
     rows = iter(rows)
     yield from itertools.islice(rows, MAX_ROWS)
     if next(rows, None) is not None:
         raise InputError(f"{path} has a row past Excel's limit of {MAX_ROWS:,}. Save it as .csv.")
 
 
-def _filled_widths(sheet: Any, path: PathLike) -> list[int]:
+def _filled_widths(sheet: "ReadOnlyWorksheet", path: PathLike) -> list[int]:
     """The number of cells in each of the first rows that are not blank. A hidden sheet has none."""
     sheet.reset_dimensions()  # Some programs record a wrong size.
     widths = filter(None, (len(row) - row.count(None) for row in _limited(sheet.values, path)))
     is_visible = sheet.sheet_state == "visible"
-    return list(itertools.islice(widths, _ROWS_TO_TELL)) if is_visible else []
+    return list(itertools.islice(widths, _SAMPLE_ROWS)) if is_visible else []
 
 
-def _cell_text(cell: Any, source: object) -> str:
+def _cell_text(cell: "Cell", source: object) -> str:
     """The cell as the spreadsheet shows it. A formula that was never computed is its own text."""
     value = cell.value
     if value is None:

@@ -16,12 +16,13 @@ import pytest
 
 from hierjax import InputError
 from hierjax.data.tables import TableData
-from hierjax.io import labelled_rows, table_cells, write_xlsx
+from hierjax.io import labelled_rows
 from hierjax.io.column_kinds import kind_of
+from hierjax.io.data_tables.split_files import find_splits
 from hierjax.io.labelled_rows import read_like
 from hierjax.io.resolve import Ambiguous
 from hierjax.io.specs import called_by
-from hierjax.io.table_splits import find_splits
+from hierjax.io.workbooks import write_xlsx
 from hierjax.training import load_config
 from tests.splits import open_tables
 
@@ -133,7 +134,7 @@ READ = [
     ("t.csv.gz", CLEAN, "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "0,1,2"), "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "400.5,410.5,Class"), "", CLEANED),
-    ("", "40,41,42,kind\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
+    ("", "40,41,42,class\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
     ("", "0,1,2,y\n0,2,3,pug\n0,1,2,pug", TAXONOMY, ([[0, 2, 3], [0, 1, 2]], ["pug", "pug"])),
     (
         "",
@@ -247,6 +248,7 @@ def test_a_table_is_read(name, text, flags, expected):
         (column("13/01/09"), "", [one(14257), one(15714)]),
         (column("1.234", "17"), "", [one(1234, 17), one(1.234, 17)]),
         ("x;kind\n1.234;a\n2.500;a\n", "", [one(1234, 2500), one(1.234, 2.5)]),
+        ("40,41,42,kind\n1,2,3,a\n3,4,5,a", "", [([[1, 2, 3], [3, 4, 5]], ["a", "a"])]),
         ("7,rare\n1,a\n2,a\n", "", [([[7], [1], [2]], ["rare", "a", "a"])]),
         (
             "2,20,200,rare\n1,10,100,a\n3,30,300,a\n",
@@ -388,7 +390,7 @@ def test_instance_weights_are_kept():
 def test_a_workbook_and_a_table_in_several_blocks(monkeypatch):
     rows = [[*row, label] for row, label in zip(FEATURES, LABELS, strict=True)]
     write_xlsx("t.xlsx", ["mass", "width", "kind"], rows)
-    monkeypatch.setattr(table_cells, "_CELLS_PER_BLOCK", 3)
+    monkeypatch.setattr("hierjax.io.data_tables.columns._CELLS_PER_BLOCK", 3)
     assert content(read("t.xlsx")) == CLEANED
     assert content(read(saved(column("1/2/1970", "1/2/1970", "13/2/1970")))) == one(31, 31, 43)
 

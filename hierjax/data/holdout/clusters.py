@@ -15,9 +15,10 @@ from scipy.sparse import csgraph
 _NEIGHBOURS = 16
 _BLOCK = 1024  # Up to this many vectors are compared with one another.
 _TREES = 4  # More are divided into blocks this many times, each time at random.
+# A cluster may always have this many rows. A larger one must be within both of the shares below.
 _SMALL_CLUSTER = 20
 _SHARE_OF_ALL, _SHARE_OF_LABEL = 1 / 8, 3 / 4
-_STILL, _SHARE_IF_STILL = 0.05, 0.4  # The frames of a still scene may be more of their label.
+_STILL, _SHARE_IF_STILL = 0.05, 0.4  # A cluster within _STILL of the radius may be this share.
 _PAIRS_PER_LABEL, _SAMPLED_LABELS = 64, 256
 
 
@@ -25,7 +26,7 @@ class Space(NamedTuple):
     """Vectors [n, d] under the squared distance.
 
     Attributes:
-      vectors: In float32.
+      vectors: The main part of each, in float32.
       signed: A further part [n, e] of each vector, which is compared under either sign.
     """
 

@@ -19,9 +19,9 @@ def hold_out(
     with several labels are drawn together, as if they had a label of their own.
 
     Args:
-      labels: Each example's.
-      share: Of the groups.
-      seed: Of the draw.
+      labels: Each example's label.
+      share: The share of the groups to hold out.
+      seed: The seed of the draw.
       groups: Each example's group, numbered from 0. By default each example is a group.
       spared: Whether each example must be trained on, and its group with it.
       preferred: Whether each is to be held out before any others.
@@ -59,12 +59,12 @@ def _strata(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _why_none(examples: int, groups: int, share: float, spared: np.ndarray | None) -> str:
-    way_out = "Add examples, or give a validation split."
+    advice = "Add examples, or give a validation split."
     if spared is not None and spared.any():
-        return f"config.init_from has trained on every example that could be held out. {way_out}"
+        return f"config.init_from has trained on every example that could be held out. {advice}"
     if groups < examples:
         return (
             f"The {examples:,} examples form {groups:,} group(s) of related ones, which are too "
-            f"few to hold some out. Check config.data.group. {way_out}"
+            f"few to hold some out. Check config.data.group. {advice}"
         )
-    return f"{examples} examples are too few to hold out {share:.0%} of them. {way_out}"
+    return f"{examples} examples are too few to hold out {share:.0%} of them. {advice}"

@@ -7,7 +7,6 @@ new inputs will repeat them too. So rows are joined only where chance is a poor 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -19,51 +18,52 @@ _FEW_ENTRIES = 0.2  # A fuller matrix is no bag of words, even if it is stored a
 _SAMPLE = 4096
 _BLOCK_ROWS = 512
 _COMPARED_COLUMNS = 64
+# Near duplicates are closer than this share of the usual distance within a label.
 _SHARE_OF_TYPICAL, _SHARE_OF_TYPICAL_TEXT = 0.3, 0.1
-_ISOLATION = 0.6
-_CHANCE_NEIGHBOURS = 0.02
+_ISOLATION = 0.6  # The most that `cluster_links` is given.
+_CHANCE_NEIGHBOURS = 0.02  # The share of unrelated rows that may pass as isolated pairs.
 _FALSE_DISCOVERIES = 0.1
 _FEW_ROWS = 15
 _LARGEST = 1e18
-_GAP = 1e37  # Stands for NaN, far from every number.
+_MISSING = 1e37  # Stands for NaN, far from every number.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-    """Dense `numbers` [n, d] with NaN for gaps, and sparse `terms`: words and categories."""
+    """Dense `numbers` [n, d] with NaN where missing, and sparse `terms`: words and categories."""
 
     numbers: np.ndarray
     terms: sparse.csr_array
 
     @classmethod
-    def of(cls, table: Any, kinds: Sequence[str] = ()) -> "Rows":
+    def of(cls, table: np.ndarray | sparse.csr_array, kinds: Sequence[str] = ()) -> "Rows":
         """From a matrix of numbers, or from cells whose columns have these `kinds`."""
-        count = table.shape[0]
-        is_wide = sparse.issparse(table) and table.shape[1] > _WIDTH
-        if is_wide and table.nnz < _FEW_ENTRIES * count * table.shape[1]:
-            terms = sparse.csr_array(table, dtype=np.float32, copy=True)
-            terms.data = np.nan_to_num(terms.data)
-            terms.eliminate_zeros()
-            return cls(np.zeros((count, 0), np.float32), terms)
-        table = table.toarray() if sparse.issparse(table) else table
-        worded = [position for position, kind in enumerate(kinds) if kind != "number"]
-        if not worded:
+        count, width = table.shape
+        if not isinstance(table, np.ndarray):
+            if width > _WIDTH and table.nnz < _FEW_ENTRIES * count * width:
+                terms = sparse.csr_array(table, dtype=np.float32, copy=True)
+                terms.data = np.nan_to_num(terms.data)
+                terms.eliminate_zeros()
+                return cls(np.zeros((count, 0), np.float32), terms)
+            table = table.toarray()
+        non_numeric = [position for position, kind in enumerate(kinds) if kind != "number"]
+        if not non_numeric:
             return cls(_bounded(table), sparse.csr_array((count, 1), dtype=np.float32))
 
         from sklearn.feature_extraction.text import HashingVectorizer  # Embeddings do without.
 
         words = HashingVectorizer(token_pattern=r"\w+").build_analyzer()
 
-        def terms_of(cells: list[Any]) -> list[str]:
+        def terms_of(cells: list[object]) -> list[str]:
             return [
                 f"{position} {term}"
-                for position, cell in zip(worded, cells, strict=True)
+                for position, cell in zip(non_numeric, cells, strict=True)
                 for term in (words(str(cell)) if kinds[position] == "text" else [cell])
             ]
 
         hashing = HashingVectorizer(analyzer=terms_of, binary=True, norm=None, dtype=np.float32)
-        terms = sparse.csr_array(hashing.transform(table[:, worded].tolist()))
-        return cls(_bounded(np.delete(table, worded, axis=1)), terms)
+        terms = sparse.csr_array(hashing.transform(table[:, non_numeric].tolist()))
+        return cls(_bounded(np.delete(table, non_numeric, axis=1)), terms)
 
     def take(self, rows: np.ndarray) -> "Rows":
         is_all = len(rows) == len(self.numbers) and (np.diff(rows) == 1).all()
@@ -71,10 +71,8 @@ class Rows:
 
     def is_like(self, other: "Rows") -> bool:
         """Whether the two have the same columns, and so can be joined."""
-        return (self.numbers.shape[1], self.terms.shape[1]) == (
-            other.numbers.shape[1],
-            other.terms.shape[1],
-        )
+        same_numbers = self.numbers.shape[1] == other.numbers.shape[1]
+        return same_numbers and self.terms.shape[1] == other.terms.shape[1]
 
     def joined(self, other: "Rows") -> "Rows":
         terms = sparse.csr_array(sparse.vstack([self.terms, other.terms]))
@@ -82,12 +80,12 @@ class Rows:
 
     def repeat_by_chance(self, distinct: np.ndarray, copies: np.ndarray) -> np.ndarray:
         """Whether chance explains why each of the rows `distinct` is there `copies` times."""
-        if _is_pasted(copies):
+        if _was_duplicated(copies):
             return copies == 1
         repeated = np.flatnonzero(copies > 1)
         chances = np.ones(len(distinct))
         if len(repeated):
-            log_chances = _Chance(self, distinct).of_equal(distinct[repeated])
+            log_chances = _ChanceModel(self, distinct).of_equal(distinct[repeated])
             chances[repeated] = -np.expm1(-len(distinct) * np.exp(log_chances))
         return ~_discoveries(chances, copies)
 
@@ -104,7 +102,7 @@ class Rows:
         if not len(links):
             return links
         _, positions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-        log_chances = _Chance(self, distinct).of_near(*distinct[links].T)
+        log_chances = _ChanceModel(self, distinct).of_near(*distinct[links].T)
         chances = np.ones(len(distinct))
         chances[: len(links)] = -np.expm1(-sizes[positions[links[:, 0]]] * np.exp(log_chances))
         return distinct[links[_discoveries(chances, np.ones(len(chances)))[: len(links)]]]
@@ -133,7 +131,7 @@ class Rows:
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-class _Chance:
+class _ChanceModel:
     """How likely a random row is to match a given one, if the columns are independent."""
 
     def __init__(self, rows: Rows, distinct: np.ndarray) -> None:
@@ -161,7 +159,7 @@ class _Chance:
 
     @functools.cached_property
     def _sorted(self) -> np.ndarray:
-        return np.sort(np.nan_to_num(self._rows.numbers[_sample(self._distinct)], nan=_GAP).T)
+        return np.sort(np.nan_to_num(self._rows.numbers[_sample(self._distinct)], nan=_MISSING).T)
 
     @functools.cached_property
     def _columns(self) -> np.ndarray:
@@ -171,7 +169,7 @@ class _Chance:
 
     def _shares(self, column: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The share of rows whose value is as near to that of `first` as that of `second` is."""
-        a, b = (np.nan_to_num(self._rows.numbers[x, column], nan=_GAP) for x in (first, second))
+        a, b = (np.nan_to_num(self._rows.numbers[x, column], nan=_MISSING) for x in (first, second))
         values, gap = self._sorted[column], np.abs(a - b)
         within = values.searchsorted(a + gap, "right") - values.searchsorted(a - gap, "left")
         return np.maximum(within, 1) / len(values)
@@ -183,7 +181,7 @@ class _Chance:
         return shared @ np.log(np.maximum(counts, 1) / len(self._distinct))
 
 
-def _is_pasted(copies: np.ndarray) -> bool:
+def _was_duplicated(copies: np.ndarray) -> bool:
     """Whether some number of copies is too common for independent draws from any distribution.
 
     If N(c) rows were drawn c times each, c! N(c) is expected to be log-convex in c.

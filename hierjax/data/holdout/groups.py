@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -30,8 +30,8 @@ class Split:
       group_keys: [n] digests of the groups that the user gave, with 0 for none.
       classes: [n] indices into a list of classes, with -1 for no label, if each has one label.
       kinds: [n] what examples must share to count as nearly identical. By default, the label.
-      is_steady: Whether each input is the same whenever it is read. Otherwise its identity is
-        only its position.
+      is_deterministic: Whether each input is the same whenever it is read. Otherwise its identity
+        is only its position.
     """
 
     identities: np.ndarray
@@ -39,7 +39,7 @@ class Split:
     group_keys: np.ndarray | None = None
     classes: np.ndarray | None = None
     kinds: np.ndarray | None = None
-    is_steady: bool = True
+    is_deterministic: bool = True
 
     def __len__(self) -> int:
         return len(self.identities)
@@ -54,11 +54,14 @@ class Split:
 
     def joined(self, other: "Split") -> "Split":
         """The examples of this split, and then those of the other."""
-        ours: Any = self.inputs
-        is_alike = ours is not None and type(ours) is type(other.inputs)
+        inputs: Pictures | Rows | None = None
+        if isinstance(self.inputs, Rows) and isinstance(other.inputs, Rows):
+            inputs = self.inputs.joined(other.inputs)
+        if isinstance(self.inputs, Pictures) and isinstance(other.inputs, Pictures):
+            inputs = self.inputs.joined(other.inputs)
         return Split(
             np.concatenate([self.identities, other.identities]),
-            ours.joined(other.inputs) if is_alike else None,
+            inputs,
             np.concatenate([self.keys, other.keys]),
             kinds=np.concatenate([self.labels, other.labels]),
         )
@@ -108,7 +111,7 @@ def find_groups(split: Split) -> Groups:
 def _near_pairs(
     inputs: Pictures | Rows, distinct: np.ndarray, contents: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    """Those of pictures are cached, since finding them decodes every file."""
+    """Pairs of near duplicates. Those of pictures are cached, as finding them decodes each file."""
     if isinstance(inputs, Rows):
         return inputs.near_pairs(distinct, labels)
 
@@ -120,7 +123,7 @@ def _near_pairs(
     return distinct[cached("groups", f"{key:016x}", find)["pairs"]]
 
 
-def group_keys(values: Iterable[Any]) -> np.ndarray:
+def group_keys(values: Iterable[object]) -> np.ndarray:
     """A digest of each example's group, whatever its letter case. An empty one is 0."""
     cells = [whole(cell).casefold() for cell in as_cells(values)]
     digests = {cell: hash_of(cell) if cell else 0 for cell in set(cells)}
@@ -128,7 +131,7 @@ def group_keys(values: Iterable[Any]) -> np.ndarray:
 
 
 def configured_groups(
-    group: str, columns: Mapping[str, Sequence[Any]], paths: Sequence[str]
+    group: str, columns: Mapping[str, Sequence[object]], paths: Sequence[str]
 ) -> np.ndarray | None:
     """The keys that `config.data.group` gives: by a column, or by a regular expression on paths."""
     if not group:

@@ -7,17 +7,26 @@ embedding's rough digest, or else 0), and of the label.
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from hierjax.data.cache import cached
 from hierjax.data.holdout.duplicate_rows import Rows
-from hierjax.io import open_bytes
 from hierjax.io.boxes.annotations import Annotations
-from hierjax.io.images.labelled_images import ArrayImages, FileImages, ImageSource, digest, stamp
+from hierjax.io.images.labelled_images import (
+    ArrayImages,
+    FileImages,
+    ImageSource,
+    TfdsImages,
+    digest,
+    stamp,
+)
 from hierjax.io.labelled_rows import LabelledRows
 from hierjax.io.progress import in_threads
+from hierjax.paths import PathLike, open_bytes
+
+T = TypeVar("T")
 
 CONTENT, NAME, LABEL = 0, 1, 2  # The columns of an identity.
 
@@ -45,24 +54,26 @@ def identities(
 
 def of_images(source: ImageSource, root: str) -> tuple[np.ndarray, np.ndarray]:
     """The identities and the labels of images, whose files are named from the folder `root`."""
+    names: Iterable[int] | None = None
+    contents: Iterable[int]
+    if isinstance(source, TfdsImages):  # Even its labels are slow to read.
+
+        def read_all() -> dict[str, np.ndarray]:
+            hashes = _hash_each(source.encoded, range(len(source)))
+            return {"contents": hashes, "labels": source.all_labels()}
+
+        found = cached("identities", source.fingerprint(), read_all)
+        contents, labels = found["contents"], found["labels"]
+    elif isinstance(source, FileImages):
+        (contents, names), labels = _of_files(source.paths, root), source.labels
+    elif isinstance(source, ArrayImages):
+        contents, labels = map(hash_of, source.images), source.labels
+        names = rough_digests(source.images) if source.width else None
+    else:  # Shards are digested when they are indexed.
+        assert hasattr(source, "contents")
+        contents, labels = source.contents, source.all_labels()
     of_label = np.array([*map(hash_of, source.names), 0], np.uint64)
-    if isinstance(source, FileImages):
-        return identities(*_of_files(source.paths, root), of_label[source.labels]), source.labels
-    if isinstance(source, ArrayImages):
-        names = rough_digests(source.images) if source.images.ndim == 2 else None
-        return identities(
-            map(hash_of, source.images), names, of_label[source.labels]
-        ), source.labels
-    records: Any = source
-    if hasattr(source, "contents"):  # Shards are digested when they are indexed.
-        return identities(records.contents, None, of_label[records.labels]), records.labels
-
-    def read_all() -> dict[str, np.ndarray]:
-        contents = _hash_each(lambda index: records.encoded(index), range(len(source)))
-        return {"contents": contents, "labels": source.all_labels()}
-
-    found = cached("identities", source.fingerprint(), read_all)
-    return identities(found["contents"], None, of_label[found["labels"]]), found["labels"]
+    return identities(contents, names, of_label[labels]), labels
 
 
 def of_boxes(annotations: Annotations, root: str) -> np.ndarray:
@@ -71,18 +82,19 @@ def of_boxes(annotations: Annotations, root: str) -> np.ndarray:
     of_box = np.fromiter(map(hash_of, annotations.xywh.round(1) + 0.0), np.uint64)
     labels = np.zeros(len(annotations.pictures), np.uint64)
     np.add.at(labels, annotations.images, of_box * (of_name[annotations.labels] | np.uint64(1)))
-    if callable(annotations.pictures[0]):
-        return identities(_hash_each(lambda fetch: fetch(), annotations.pictures), None, labels)
-    return identities(*_of_files(annotations.pictures, root), labels)
+    if fetchers := [picture for picture in annotations.pictures if callable(picture)]:
+        return identities(_hash_each(lambda fetch: fetch(), fetchers), None, labels)
+    files = [picture for picture in annotations.pictures if not callable(picture)]
+    return identities(*_of_files(files, root), labels)
 
 
 def of_rows(rows: LabelledRows) -> np.ndarray:
     """The rows of a table, whatever the order of its columns."""
     order = np.argsort(rows.columns)
-    is_worded = np.isin(np.array(rows.columns)[order], list(rows.kinds))
+    is_text = np.isin(np.array(rows.columns)[order], list(rows.kinds))
     # Single precision, as a spreadsheet that saves a table rounds its last digits.
-    numbers = rows.features[:, order[~is_worded]].astype(np.float32) + 0.0
-    texts = ["\0".join(cells) for cells in rows.features[:, order[is_worded]].tolist()]
+    numbers = rows.features[:, order[~is_text]].astype(np.float32) + 0.0
+    texts = ["\0".join(cells) for cells in rows.features[:, order[is_text]].tolist()]
     labels = ("\0".join(sorted(x)) if rows.separator else x for x in rows.labels.tolist())
     return identities(map(hash_of, numbers, texts), None, map(hash_of, labels))
 
@@ -100,9 +112,9 @@ def contents_of(rows: Rows) -> np.ndarray:
 
 
 def rough_digests(vectors: np.ndarray) -> np.ndarray | None:
-    """Names for embeddings, by where their extremes lie, which rounding seldom changes.
+    """Digests of where each embedding's extreme values lie, which rounding seldom changes.
 
-    None unless they tell nearly all rows apart.
+    They stand in for names. The result is None unless they tell nearly all rows apart.
     """
     if vectors.shape[1] < 8 * _EXTREMES:
         return None
@@ -124,19 +136,16 @@ def _of_cells(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return mixed * (values != 0)
 
 
-def relative_names(paths: Iterable[Any], root: str) -> list[str]:
+def relative_names(paths: Iterable[PathLike], root: str) -> list[str]:
     """Each file's name within the data."""
     top = os.path.abspath(os.path.expanduser(root or os.curdir)) + os.sep
-    return [
-        (path[len(top) :] if path.startswith(top) else os.path.relpath(path, top)).replace(
-            os.sep, "/"
-        )
-        for path in map(os.path.abspath, paths)
-    ]
+    full = map(os.path.abspath, paths)
+    names = (x[len(top) :] if x.startswith(top) else os.path.relpath(x, top) for x in full)
+    return [name.replace(os.sep, "/") for name in names]
 
 
-def _of_files(paths: Sequence[Any], root: str) -> tuple[np.ndarray, Iterable[int]]:
-    def read(path: Any) -> bytes:
+def _of_files(paths: Sequence[PathLike], root: str) -> tuple[np.ndarray, Iterable[int]]:
+    def read(path: PathLike) -> bytes:
         with open_bytes(path) as file:
             return file.read()
 
@@ -146,7 +155,7 @@ def _of_files(paths: Sequence[Any], root: str) -> tuple[np.ndarray, Iterable[int
     return found["contents"], map(hash_of, relative_names(paths, root))
 
 
-def _hash_each(read: Callable[[Any], bytes], items: Sequence[Any]) -> np.ndarray:
+def _hash_each(read: Callable[[T], bytes], items: Sequence[T]) -> np.ndarray:
     def hash_some(indices: range) -> np.ndarray:
         return np.array([hash_of(read(items[index])) for index in indices], np.uint64)
 

@@ -5,7 +5,7 @@ A hold-out is drawn once. From then on the run's record decides, whatever happen
 
 import dataclasses
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from hierjax.data.holdout.identities import CONTENT, hash_of
 from hierjax.data.holdout.record import (
     HELD_OUT,
     INHERITED,
-    NEW,
     TRAINED,
     Changes,
     History,
@@ -44,9 +43,12 @@ class Rules(NamedTuple):
     @classmethod
     def of(cls, data: object) -> "Rules":
         """Custom data may have any of these settings, or none."""
-        names = ("holdout", "holdout_seed", "keep_copies")
-        values: Any = (getattr(data, name, x) for name, x in zip(names, cls()[:3], strict=True))
-        return cls(*values)
+        default = cls()
+        return cls(
+            getattr(data, "holdout", default.share),
+            getattr(data, "holdout_seed", default.seed),
+            getattr(data, "keep_copies", default.keep_copies),
+        )
 
 
 class Past(NamedTuple):
@@ -71,7 +73,7 @@ NEW_RUN = Past()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Partition:
-    """Today's examples, divided.
+    """The examples as they are now, divided into those to train on and those to score.
 
     Attributes:
       train: Indices into the training data.
@@ -79,18 +81,18 @@ class Partition:
       record: What a run that trains on these must remember.
       training_groups: The group of each training example.
       training_keys: The digest of the group that the user gave it, or 0.
-      groups: That of each evaluation example.
+      groups: The group of each evaluation example.
       is_copy: Whether each is related to a training example, and scored all the same.
       left_out: How many more would have been scored, were they not related to one.
       unseen_share: The share of new inputs from classes which no hold-out can show.
-      digest: Of the examples that are scored.
+      digest: A digest of the examples that are scored.
       training_changes: How the training examples differ from the run's.
-      evaluation_changes: Likewise.
+      evaluation_changes: How the evaluation examples differ from the run's.
       former_hold_out: Indices into the training data that the run held out. They are among `train`
         when it is scored on another split.
       notes: What a reader of the results must know.
-      all_groups: Those of the training data and then the evaluation data, whole.
-      scan: What spares a restart from reading large custom sources again, if it is new.
+      all_groups: The groups of all the training data and then all the evaluation data.
+      scan: A new scan of large custom sources, which a restart then need not read again.
     """
 
     train: np.ndarray
@@ -177,7 +179,7 @@ def partition(
     elif rules.keep_copies and (evaluation is not None or past.is_unrecorded):
         # What is in a published split stays, but not what this run itself has brought into it.
         is_left_out = is_inherited & ~groups.holding(trained)
-        is_left_out |= (history.role != NEW) & (history.role != HELD_OUT)
+        is_left_out |= history.was_trained
     else:
         is_left_out = is_copy
     scored = held[~is_left_out[held]]
@@ -186,35 +188,37 @@ def partition(
     if past.donor is not None and not rules.keep_copies:
         _check_known_to(past.donor, pool.identities[scored])
 
-    today = SplitRecord(pool.identities, np.zeros(len(pool), np.int8), pool.keys, train.is_steady)
+    today = SplitRecord(
+        pool.identities, np.zeros(len(pool), np.int8), pool.keys, train.is_deterministic
+    )
     parts = today.take(kept, TRAINED), today.take(held, HELD_OUT), history.retired(kept)
-    is_drawn_by_class = evaluation is None and train.classes is not None
-    divided = Partition(
-        kept,
-        scored - (len(pool) - len(evaluation) if evaluation is not None else 0),
-        evaluation is None,
-        SplitRecord.joined(*parts, dataclasses.replace(inherited, is_complete=True)),
-        groups.ids[kept],
-        pool.keys[kept],
-        groups.ids[scored],
-        is_copy[scored],
-        len(held) - len(scored),
-        unseen_share(train.classes, groups.ids) if is_drawn_by_class else 0.0,  # type: ignore[arg-type]
-        f"{hash_of(pool.identities[scored, CONTENT]):016x}",
-        history.changes(TRAINED, trained) if past.record else Changes(),
-        history.changes(HELD_OUT, held) if past.record and evaluation is not train else Changes(),
-        np.sort(kept[history.role[kept] == HELD_OUT]),
+    classes = train.classes if evaluation is None else None
+    compares_held_out = past.record is not None and evaluation is not train
+    return Partition(
+        train=kept,
+        evaluation=scored - (0 if evaluation is None else len(pool) - len(evaluation)),
+        is_held_out=evaluation is None,
+        record=SplitRecord.joined(*parts, dataclasses.replace(inherited, is_complete=True)),
+        training_groups=groups.ids[kept],
+        training_keys=pool.keys[kept],
+        groups=groups.ids[scored],
+        is_copy=is_copy[scored],
+        left_out=len(held) - len(scored),
+        unseen_share=0.0 if classes is None else unseen_share(classes, groups.ids),
+        digest=f"{hash_of(pool.identities[scored, CONTENT]):016x}",
+        training_changes=history.changes(TRAINED, trained) if past.record else Changes(),
+        evaluation_changes=history.changes(HELD_OUT, held) if compares_held_out else Changes(),
+        former_hold_out=np.sort(kept[history.role[kept] == HELD_OUT]),
+        notes=_notes(len(held) - len(scored), is_copy[scored].sum(), evaluation is train),
         all_groups=groups,
     )
-    return dataclasses.replace(divided, notes=_notes(divided, evaluation is train))
 
 
 def _is_seen(pool: Split, groups: Groups, history: History) -> np.ndarray:
     """Whether the run has trained on each example, on a copy of it, or on its group."""
     trained = history.record.take(history.record.roles != HELD_OUT)
-    is_known = (history.role != NEW) & (history.role != HELD_OUT)
     is_copy = trained.holds_content(pool.identities)
-    return is_known | (is_copy & ~groups.by_chance) | trained.holds_group(pool.keys)
+    return history.was_trained | (is_copy & ~groups.by_chance) | trained.holds_group(pool.keys)
 
 
 def _hold_out(
@@ -266,18 +270,18 @@ def _why_none_is_left(count: int, is_held_out: bool) -> str:
     )
 
 
-def _notes(divided: Partition, is_training_set: bool) -> tuple[str, ...]:
+def _notes(left_out: int, copies: int, is_training_set: bool) -> tuple[str, ...]:
     if is_training_set:
         return ("These are the training examples, so the results do not hold for new ones.",)
     notes = []
-    if divided.left_out:
+    if left_out:
         notes.append(
-            f"Left out {divided.left_out:,} evaluation example(s) that were trained on, or are "
+            f"Left out {left_out:,} evaluation example(s) that were trained on, or are "
             "related to one that was."
         )
-    if divided.is_copy.any():
+    if copies:
         notes.append(
-            f"The split is scored as it is, with {divided.is_copy.sum():,} example(s) that are the "
+            f"The split is scored as it is, with {copies:,} example(s) that are the "
             "same as a training example or nearly so."
         )
     return tuple(notes)

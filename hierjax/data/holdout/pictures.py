@@ -52,9 +52,8 @@ def sketches(thumbnails: np.ndarray) -> np.ndarray:
     means = pixels.mean(axis=(1, 2, 3), keepdims=True)
     shape = _BLUR @ (pixels - means).mean(axis=-1) @ _BLUR.T
     shape = shape.reshape(len(pixels), -1) * (np.ptp(shape, axis=(1, 2)) > 0.01)[:, None]
-    phases = ((pixels / (means + 8)).reshape(-1, 3) @ _COLOUR_WAVES).reshape(
-        len(pixels), SIDE**2, -1
-    )
+    normalised = (pixels / (means + 8)).reshape(-1, 3)
+    phases = (normalised @ _COLOUR_WAVES).reshape(len(pixels), SIDE**2, -1)
     colours = np.concatenate([np.einsum("ijk->ik", wave(phases)) for wave in _WAVES], axis=1)
     parts = _unit(shape) * _SHAPE_WEIGHT**0.5, _unit(colours) * (1 - _SHAPE_WEIGHT) ** 0.5
     return np.concatenate(parts, axis=1, dtype=np.float16)

@@ -1,4 +1,4 @@
-"""A run's record of its examples, and how today's examples are found in it."""
+"""A run's record of its examples, and how the present examples are found in it."""
 
 import dataclasses
 
@@ -55,11 +55,12 @@ class SplitRecord:
 
 
 class History:
-    """Finds each of today's examples among a run's own.
+    """Finds each of the present examples in a run's record.
 
     Attributes:
       position: Each example's index in the record, or NEW.
       role: Its role there, or NEW.
+      was_trained: Whether the run has ever trained on it.
     """
 
     def __init__(self, pool: np.ndarray, record: SplitRecord) -> None:
@@ -71,10 +72,11 @@ class History:
         is_copy = record.holds_content(pool)
         self._match([NAME], (self.position == NEW) & ~is_copy & (pool[:, NAME] != 0))
         self.role = np.append(record.roles, [NEW])[self.position]
+        self.was_trained = (self.role != NEW) & (self.role != HELD_OUT)
 
-    def _match(self, columns: list[int], is_open: np.ndarray) -> None:
+    def _match(self, columns: list[int], is_unmatched: np.ndarray) -> None:
         """Pairs examples that agree in these columns, one to one and those trained on first."""
-        now = np.flatnonzero(is_open)
+        now = np.flatnonzero(is_unmatched)
         is_free = np.ones(len(self.record.roles), bool)
         is_free[self.position[self.position != NEW]] = False
         before = np.flatnonzero(is_free)

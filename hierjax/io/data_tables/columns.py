@@ -1,4 +1,4 @@
-"""The text of a data table, kept by column, and the features that it holds."""
+"""A data table's cells, stored by column, and the features that they hold."""
 
 import collections
 import dataclasses
@@ -26,21 +26,26 @@ from hierjax.io.rows import Row
 from hierjax.io.specs import Spec, option
 from hierjax.io.table import Grid, Table
 from hierjax.paths import PathLike, suffix_of
+from hierjax.settings.data import HCOCDataConfig
 
 WEIGHT = "{instance weight}"
 """The heading of a column that `open_grid` adds to an ARFF file."""
 
 _CELLS_PER_BLOCK = 2_000_000  # As separate strings, cells take ten times the memory of their text.
-_MOST_WORDS_FOR_GAPS = 3
+_MAX_MISSING_WORDS = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spelling(Spec):
-    """What the user says of a table's numbers and dates, and further words for a gap."""
+    """How the user says that a table's numbers, dates and missing values are written."""
 
     decimal: str = option(setting="data.decimal", default="")
     date_order: str = option(setting="data.date_order", default="")
     missing: tuple[str, ...] = option(setting="data.missing", default=())
+
+    @classmethod
+    def of(cls, config: HCOCDataConfig) -> "Spelling":
+        return cls(decimal=config.decimal, date_order=config.date_order, missing=config.missing)
 
 
 def open_grid(path: PathLike) -> tuple[Grid, dict[str, str]]:
@@ -72,14 +77,22 @@ class Cells:
         if not self.lines:
             raise InputError(f"{self.path} has no rows below its header.")
         counts = collections.Counter(self.headings)
-        self._places = {name: i for i, name in enumerate(self.headings) if counts[name] == 1}
+        self._indices = {name: i for i, name in enumerate(self.headings) if counts[name] == 1}
 
-    def place(self, name: str) -> int:
-        return self._places[name] if name in self._places else self.table.index(name)
+    def index(self, name: str) -> int:
+        return self._indices[name] if name in self._indices else self.table.index(name)
+
+    def heading(self, name: str) -> str:
+        """The heading as the file spells it."""
+        return self.headings[self.index(name)]
+
+    def sample(self, name: str) -> list[str]:
+        """A column's first cells."""
+        return self.table.column(self.index(name), self.table.sample)
 
     def column(self, name: str) -> list[str]:
-        place = self.place(name)
-        cells = "\0".join(block[place] for block in self._blocks).split("\0")
+        index = self.index(name)
+        cells = "\0".join(block[index] for block in self._blocks).split("\0")
         if len(cells) != len(self.lines):
             raise InputError(f"{self.path}, column {name!r} holds a NUL character. Remove it.")
         return cells
@@ -94,39 +107,39 @@ class Cells:
 
         Args:
           stated: The columns, each with its kind or its notation, or "" if its cells decide.
-          spelling: What the user says of numbers and dates.
+          spelling: How the user says that numbers and dates are written.
           is_new: Whether no model is trained yet, so that settings can still change the kinds.
         """
         numeric: dict[str, Readings] = {}
         kinds, words = {}, {}
-        for name, said in stated.items():
+        for name, known in stated.items():
             cells = self.column(name)
-            may_be_plain = not spelling.missing and said not in ("category", "text", *DATES)
+            may_be_plain = not spelling.missing and known not in ("category", "text", *DATES)
             if may_be_plain and (found := plain_readings(cells)):
                 numeric[name] = found
                 continue
-            kind = said or kind_of(as_cells(cells, spelling.missing))
+            kind = known or kind_of(as_cells(cells, spelling.missing))
             if kind in ("category", "text"):
                 texts = as_cells(cells)
                 kinds[name], words[name] = kind, texts if kind == "text" else as_categories(texts)
                 continue
             cells = as_cells(cells, spelling.missing)
             try:
-                numeric[name] = readings(cells, functools.partial(self.where, name), said)
+                numeric[name] = readings(cells, functools.partial(self.where, name), known)
             except InputError as error:
-                raise InputError(f"{error} {_ways_out(cells, spelling, is_new)}") from None
+                raise InputError(f"{error} {_advice(cells, spelling, is_new)}") from None
 
         given = spelling.decimal, spelling.date_order
         notations = choose_notations(numeric, stated, given, prefers_plain=not self._has_semicolons)
         table = np.empty((len(self.lines), len(stated)), object if kinds else float)
-        for place, name in enumerate(stated):
+        for index, name in enumerate(stated):
             if name in kinds:
-                table[:, place] = words[name]
+                table[:, index] = words[name]
                 continue
             found = numeric.pop(name)
             if name not in notations:
                 raise self._ambiguous(name, found, spelling)
-            table[:, place] = values = found[notations[name]]
+            table[:, index] = values = found[notations[name]]
             if (rows := np.flatnonzero(np.isinf(values))).size:
                 raise InputError(f"{self.where(name, rows[0])}: infinity cannot be learnt from.")
         return table, kinds, notations
@@ -147,12 +160,12 @@ class Cells:
         return ambiguous(f"{self.path}, column {name!r} can be read in {len(ways)} ways", ways)
 
 
-def _ways_out(cells: Sequence[str], spelling: Spelling, is_new: bool) -> str:
+def _advice(cells: Sequence[str], spelling: Spelling, is_new: bool) -> str:
     words = sorted(cell for cell in set(cells) if cell and not is_numeric(cell))
-    ways = "Write the column in one notation, without units."
-    if 0 < len(words) <= _MOST_WORDS_FOR_GAPS:
+    advice = "Write the column in one notation, without units."
+    if 0 < len(words) <= _MAX_MISSING_WORDS:
         flag = as_flag("data.missing", [*spelling.missing, *words])
-        ways = f"Correct it or, if it stands for a missing value, pass {flag}."
+        advice = f"Correct it or, if it stands for a missing value, pass {flag}."
     if is_new:
-        ways += " A column without numbers goes in config.data.categories, .text or .drop."
-    return ways
+        advice += " A column without numbers goes in config.data.categories, .text or .drop."
+    return advice

@@ -2,7 +2,9 @@
 
 import itertools
 import re
-from typing import Any
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import NamedTuple
 
 from hierjax.errors import InputError, as_flag, listing
 from hierjax.io.resolve import report_reading
@@ -18,63 +20,75 @@ _SPLIT = re.compile(
 )
 
 
+class SplitFiles(NamedTuple):
+    """The files of the training table, of a val table that joins it, and of the one to score."""
+
+    train: Sequence[PurePath]
+    also_train: Sequence[PurePath]
+    evaluation: Sequence[PurePath]
+
+
 def find_splits(
     path: PathLike,
     eval_split: str = "",
     *,
     train_on_validation: bool = False,
-    usual: tuple[str, str] = ("test", "val"),
+    preferred: tuple[str, str] = ("test", "val"),
     suffixes: tuple[str, ...] = TABLE_FILES,
-) -> tuple[list[Any], list[Any], list[Any]]:
-    """The files of the training table, of a val table that joins it, and of the one to score.
+) -> SplitFiles:
+    """Finds the tables to train on and to score.
 
     Args:
       path: A table; a folder with train.csv, val.csv and test.csv, whose names may all start alike,
         as in yeast.train.arff; or such a folder and that start, as in data/yeast.
-      eval_split: "val", "test", "train", "holdout" or a table. Empty is the first `usual` one.
+      eval_split: "val", "test", "train", "holdout" or a table. Empty is the first `preferred` one.
       train_on_validation: Whether the val table joins the training one, if another is evaluated.
-      usual: The roles of the tables to score by default, in order.
+      preferred: The splits to score by default, in order.
       suffixes: The endings of the files in a folder that count as tables.
     """
-    place, role = as_path(path), ROLES.get(eval_split.lower())
-    splits, files, is_file = {"train": [place]}, [place], as_path(file_of(path)).is_file()
+    root, is_file = as_path(path), as_path(file_of(path)).is_file()
+    splits, files = {"train": [root]}, []
     if not is_file:
-        folder, start = (place, None) if place.is_dir() else (place.parent, place.name)
+        folder, prefix = (root, None) if root.is_dir() else (root.parent, root.name)
         files = sorted(folder.iterdir()) if folder.is_dir() else []
         files = [file for file in files if file.name.lower().endswith(suffixes)]
-        splits = _splits_among(files, start, path)
-        files = files if start is None else [*itertools.chain(*splits.values())]
-    evaluation = splits.get(usual[0]) or splits.get(usual[1], [])
-    if eval_split:
-        evaluation = splits.get(role, []) if role else [as_path(eval_split)]
-        evaluation = [] if eval_split == "holdout" else evaluation
-    training, joining = splits["train"], []
-    if train_on_validation and evaluation and splits.get("val", evaluation) != evaluation:
-        joining = splits["val"]
+        splits = _splits_among(files, prefix, path)
+        files = files if prefix is None else [*itertools.chain(*splits.values())]
+    if not eval_split:
+        evaluation = splits.get(preferred[0]) or splits.get(preferred[1], [])
+    elif role := ROLES.get(eval_split.lower()):
+        evaluation = splits.get(role, [])
+    else:
+        evaluation = [] if eval_split == "holdout" else [as_path(eval_split)]
+    val = splits.get("val", [])
+    also_train = val if train_on_validation and evaluation and val != evaluation else []
+    found = SplitFiles(splits["train"], also_train, evaluation)
     if not is_file:
-        how = f"tables: training on {_names(training + joining)}"
-        others = [file.name for file in files if file not in (*training, *joining, *evaluation)]
-        report_reading(
-            path, how + (f", scoring {_names(evaluation)}" if evaluation else ""), others
-        )
-    return training, joining, evaluation
+        how = f"tables: training on {_names(splits['train'] + also_train)}"
+        how += f", scoring {_names(evaluation)}" if evaluation else ""
+        report_reading(path, how, [x.name for x in files if x not in itertools.chain(*found)])
+    return found
 
 
-def _names(files: list[Any]) -> str:
+def _names(files: Sequence[PurePath]) -> str:
     names = [file.name for file in files]
     return listing(names) if names[2:] else " and ".join(names)
 
 
-def _splits_among(files: list[Any], start: str | None, path: PathLike) -> dict[str, list[Any]]:
-    """The table of each role, as one file or as its numbered parts."""
-    sets: dict[str, dict[tuple[str, str], list[Any]]] = {}
+def _splits_among(
+    files: Sequence[PurePath], prefix: str | None, path: PathLike
+) -> dict[str, list[PurePath]]:
+    """The table of each split, as one file or as its numbered parts."""
+    # The files of each data set, by their split's word and by the table that they are part of.
+    sets: dict[str, dict[tuple[str, str], list[PurePath]]] = {}
     for file in files:
         if match := _SPLIT.fullmatch(stem_of(file)):
-            key = match[2], f"{match[3]}{suffix_of(file)}" if match[3] else file.name
-            sets.setdefault(match[1], {}).setdefault(key, []).append(file)
+            name, word, count = match.groups()
+            table = f"{count}{suffix_of(file)}" if count else file.name
+            sets.setdefault(name, {}).setdefault((word, table), []).append(file)
     sets = {name: x for name, x in sets.items() if any(split_of(word) == "train" for word, _ in x)}
-    names = [name for name in sets if start in (None, name)]
-    if not names and start is not None:
+    names = [name for name in sets if prefix in (None, name)]
+    if not names and prefix is not None:
         raise InputError(f"{path} does not exist.")
     if not names:
         raise InputError(

@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import itertools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.label_index import LabelIndex, as_paths
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.class_lists import read_names
+from hierjax.io.data_tables.columns import Cells
 from hierjax.io.label_lists import Knows
 from hierjax.io.labelled_rows import Labels, written_labels
 from hierjax.io.specs import Spec, option
-from hierjax.io.table_cells import Cells
 from hierjax.io.taxonomies.loading import TaxonomySource
 
 NO_CLASS_LIST = "none"
@@ -23,7 +24,7 @@ NO_CLASS_LIST = "none"
 class DataSpec(Spec):
     """Where a table's labels are. `levels` are the columns above `label`, from the top.
 
-    Numbers count through the class list in the file `classes`, from `first_number`.
+    Numeric labels are indices into the class list in the file `classes`, from `first_number`.
     """
 
     header: int | None = option(setting="data.header")
@@ -39,22 +40,31 @@ class DataSpec(Spec):
 
 
 class LabelReading(NamedTuple):
-    """Each row's labels as written, and for some of them a `name` to use, and their `node`."""
+    """The labels of a table.
+
+    Attributes:
+      written: Each row's labels, as they are written.
+      name: The name to use for each label that is a path or a class number.
+      node: The name of each label's node in the taxonomy, if there is one.
+    """
 
     written: Labels
     name: dict[str, str]
     node: dict[str, str]
 
     def meant(self) -> list[tuple[str, ...]]:
+        """Each row's labels in a form that is the same for all readings that agree."""
         rows = ((row,) if isinstance(row, str) else row for row in self.written)
         return [tuple(self.node.get(x) or self.name.get(whole(x), x) for x in row) for row in rows]
 
 
 class LabelReader:
-    """Reads labels with any spec. Each class list is read once."""
+    """Reads labels with any spec. The arguments are those of `read_labelled`."""
 
-    def __init__(self, taxonomy: TaxonomySource | None, *, allow_blank: bool = False) -> None:
-        self.taxonomy, self._allow_blank = taxonomy, allow_blank
+    def __init__(
+        self, taxonomy: TaxonomySource | None, ranks: Sequence[str], is_text: bool
+    ) -> None:
+        self.taxonomy, self.ranks, self.is_text = taxonomy, ranks, is_text
         self.knows: Knows = functools.cache(self._knows)
         self._class_list = functools.cache(
             functools.partial(read_names, is_value=self.knows if taxonomy else None)
@@ -68,31 +78,28 @@ class LabelReader:
         return self.taxonomy is not None and self.taxonomy.knows((text,))
 
     def _without_full_stops(self, label: str) -> str:
-        """As in `one_spelling`, a full stop after a name is a slip."""
+        """A full stop after a name is ignored, as `one_spelling` ignores it."""
         bare = re.sub(r"\.+(?= > |$)", "", label)
         return label if self.knows(label) or not self.knows(bare) else bare
-
-    def knows_under(self, spec: DataSpec) -> Knows:
-        return (lambda label: whole(label).isdecimal()) if spec.has_class_list else self.knows
 
     def read(self, cells: Cells, spec: DataSpec) -> LabelReading:
         columns = [*spec.levels, spec.label]
         written = written_labels(
-            cells, columns, spec.separator, self.is_name, allow_blank=self._allow_blank
+            cells, columns, spec.separator, self.is_name, allow_blank=self.is_text
         )
         rows = [row if isinstance(row, tuple) else (row,) for row in written]
         labels = [x for x in dict.fromkeys(itertools.chain(*rows)) if whole(x) != NO_LABEL]
 
-        def where(place: int) -> str:
+        def where(position: int) -> str:
             return cells.where(
-                spec.label, next(i for i, x in enumerate(rows) if labels[place] in x)
+                spec.label, next(i for i, x in enumerate(rows) if labels[position] in x)
             )
 
         name: dict[str, str] = {}
         if spec.has_class_list:
             first = int(spec.first_number or 0)
             name = {str(n): x for n, x in enumerate(self._class_list(spec.classes), first)}
-            if outside := [place for place, x in enumerate(labels) if whole(x) not in name]:
+            if outside := [position for position, x in enumerate(labels) if whole(x) not in name]:
                 raise InputError(
                     f"{where(outside[0])}: {spec.classes} numbers its classes from {first} to "
                     f"{first + len(name) - 1}, so it has no {labels[outside[0]]!r}."
