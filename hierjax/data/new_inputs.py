@@ -16,7 +16,7 @@ from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
 from hierjax.io.column_kinds import as_cells
 from hierjax.io.data_tables.columns import Spelling
-from hierjax.io.images.image_files import SUFFIXES, ImageLike, files_under, is_companion, load_image
+from hierjax.io.images.image_files import ImageLike, files_under, is_companion, load_image
 from hierjax.io.labelled_rows import LabelledRows, Layout, read_features
 from hierjax.io.resolve import report_reading
 from hierjax.io.texts import TEXT_SUFFIXES, read_unlabelled, text_columns, texts_in
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _INPUTS_PER_DEVICE = 8
 
-NamedImages = Iterator[tuple[str, Image.Image]]
 Named = Iterator[tuple[str, Arrays]]
 Rows = Iterable[tuple[list[str], np.ndarray]]
 
@@ -44,11 +43,8 @@ class NewInputs:
         self.names: list[str] = []  # Of the images so far, read or not.
         self.failed: dict[str, str] = {}
 
-    def images(self, white_level: float, at_least: int = 0) -> NamedImages:
-        return self._decoded(self._inputs, at_least, white_level)
-
-    def _decoded(self, inputs: ImageLike, at_least: int = 0, white_level: float = 0) -> NamedImages:
-        for name, source in named_images(inputs):
+    def images(self, white_level: float, at_least: int = 0) -> Iterator[tuple[str, Image.Image]]:
+        for name, source in named_images(self._inputs):
             self.names.append(name)
             try:
                 yield name, load_image(source, at_least=at_least, white_level=white_level)
@@ -68,32 +64,12 @@ class NewInputs:
         items = inputs if isinstance(inputs, list) else [inputs]
         if items and all(isinstance(item, str | os.PathLike) for item in items):
             for path in items:
-                yield from self._file_like(os.fspath(path), spec)
+                yield from _examples_in_file(os.fspath(path), spec)
         elif items and isinstance(items[0], dict | tuple) and isinstance(inputs, list):
             for position, item in enumerate(items):
                 yield from _examples_in(as_arrays(item), spec, str(position))
         else:
             yield from _examples_in(as_arrays(inputs), spec, "")
-
-    def _file_like(self, path: str, spec: InputSpec) -> Named:
-        if suffix_of(path) in (".npy", ".npz"):
-            arrays = dict(read_arrays(path))
-            is_shard = "" in spec and len(arrays) == 2 and arrays.pop("labels", None) is not None
-            left_out = ["the array labels"] if is_shard else []
-            report_reading(path, f"inputs: {shapes_of(spec_of({**arrays}))}", left_out)
-            is_lone = len(arrays) == 1 and "" in spec
-            yield from _examples_in(arrays.popitem()[1] if is_lone else {**arrays}, spec, path)
-            return
-        is_image = os.path.isdir(path) or suffix_of(path) in SUFFIXES
-        if not is_image or "" not in spec or spec[""]["dtype"] != "uint8":
-            raise InputError(
-                f"hierjax cannot know how config.data would prepare {path}. Save inputs as it "
-                f"gives them, each of shape {shapes_of(spec)}, in an .npy or .npz file."
-            )
-        shape = spec[""]["shape"]
-        for name, image in self._decoded(path):
-            pixels = np.asarray(image if shape[2:] == [3] else image.convert("L"))
-            yield from _examples_in(pixels[..., None] if shape[2:] == [1] else pixels, spec, name)
 
     def texts(self, columns: Sequence[str]) -> tuple[list[str], list[str]]:
         """The names and the texts of files, of a data frame or of strings.
@@ -157,6 +133,20 @@ def in_batches(named: Named) -> Iterator[tuple[Sequence[str], Any]]:
     while batch := list(itertools.islice(named, size)):
         names, inputs = zip(*batch, strict=True)
         yield names, jax.tree.map(lambda *x: np.resize(np.stack(x), (size, *x[0].shape)), *inputs)
+
+
+def _examples_in_file(path: str, spec: InputSpec) -> Named:
+    if suffix_of(path) not in (".npy", ".npz"):
+        raise InputError(
+            f"hierjax cannot know how config.data would prepare {path}. Save inputs as it "
+            f"gives them, each of shape {shapes_of(spec)}, in an .npy or .npz file."
+        )
+    arrays: dict[str, Arrays] = {**read_arrays(path)}
+    has_labels = "" in spec and len(arrays) == 2 and arrays.pop("labels", None) is not None
+    left_out = ["the array labels"] if has_labels else []
+    report_reading(path, f"inputs: {shapes_of(spec_of(arrays))}", left_out)
+    is_lone = len(arrays) == 1 and "" in spec
+    return _examples_in(arrays.popitem()[1] if is_lone else arrays, spec, path)
 
 
 def _examples_in(inputs: Arrays, spec: InputSpec, name: str) -> Named:

@@ -56,9 +56,15 @@ class TextTables:
         return LabelledRows.joined([first, *(reader._read_like(x, first) for x in files[1:])])
 
     def _read_like(self, path: PathLike, first: LabelledRows) -> LabelledRows:
-        if not first.layout.label:
-            return self._read_first(path)
-        return read_like(path, first.layout, is_name=self._is_name, names=first.names)
+        if first.layout.label:
+            return read_like(path, first.layout, is_name=self._is_name, names=first.names)
+        rows = self._read_first(path)
+        if rows.columns != first.columns or rows.layout.label:
+            raise InputError(
+                f"{path} must have the same columns as the table's first part, in the same order. "
+                "If the parts have no header, pass --config.data.header=none."
+            )
+        return rows
 
     def _is_name(self, text: str) -> bool:
         return self.taxonomy.knows((text,))
