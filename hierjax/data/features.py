@@ -62,16 +62,11 @@ class FeatureExtractor(FrozenEncoder):
     def __init__(
         self, backbone: str, weights: str, statistics: PixelStatistics = IMAGENET_STATISTICS
     ) -> None:
-        def create(rngs: nnx.Rngs) -> nnx.Module:
-            if backbone == "vit":
-                return create_transformer(weights, rngs=rngs)
-            return create_backbone(backbone, weights=weights, rngs=rngs)
-
-        self._backbone, self._statistics = backbone, statistics
-        self._model_def = ModelDef(create)
+        self._backbone, self._source, self._statistics = backbone, weights, statistics
+        self._model_def = ModelDef(self._create)
         loaded = self._model_def.loaded
         if loaded.keys() != self._model_def.shapes.keys():
-            loaded = initial_weights(create, 0)
+            loaded = initial_weights(self._create, 0)
         architecture: object = backbone
         if backbone == "vit":
             spec = transformer_spec(weights)
@@ -79,6 +74,11 @@ class FeatureExtractor(FrozenEncoder):
         elif statistics != IMAGENET_STATISTICS:
             architecture = backbone, *statistics
         super().__init__(loaded, architecture)
+
+    def _create(self, rngs: nnx.Rngs) -> nnx.Module:
+        if self._backbone == "vit":
+            return create_transformer(self._source, rngs=rngs)
+        return create_backbone(self._backbone, weights=self._source, rngs=rngs)
 
     def embed(self, weights: Weights, images: jax.Array) -> jax.Array:
         # The cache outlives the hardware, so its content must not depend on it.

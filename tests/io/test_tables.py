@@ -7,9 +7,10 @@ import pandas
 import pytest
 
 from hierjax import InputError, InputWarning
-from hierjax import io as files
 from hierjax.io.cells import parse_numbers
+from hierjax.io.rows import write_csv
 from hierjax.io.table import Grid
+from hierjax.io.workbooks import write_xlsx
 
 ODD = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no", "-x", "@a", "'tis"]
 
@@ -162,7 +163,7 @@ def test_what_is_no_table(tmp_path, name, message):
 
 def test_written_csv_runs_no_formula_and_reads_back(tmp_path):
     stream = io.StringIO()
-    files.write_csv(stream, ["name", "score"], [[name, -0.5] for name in ODD])
+    write_csv(stream, ["name", "score"], [[name, -0.5] for name in ODD])
     rows = list(csv.reader(stream.getvalue().splitlines(), quoting=csv.QUOTE_NONNUMERIC))[1:]
     assert [name for name, _ in rows if name[0] in "=+-@"] == []
     assert {score for _, score in rows} == {-0.5}
@@ -170,7 +171,7 @@ def test_written_csv_runs_no_formula_and_reads_back(tmp_path):
 
 
 def test_a_written_sheet_holds_text_as_text(tmp_path):
-    files.write_xlsx(tmp_path / "out.xlsx", ["name", "score"], [[n, np.float32(0.5)] for n in ODD])
+    write_xlsx(tmp_path / "out.xlsx", ["name", "score"], [[n, np.float32(0.5)] for n in ODD])
     names, scores = openpyxl.load_workbook(tmp_path / "out.xlsx").active.iter_cols(min_row=2)
     assert [(cell.value, cell.data_type) for cell in names] == [(name, "s") for name in ODD]
     assert {cell.value for cell in scores} == {0.5}
