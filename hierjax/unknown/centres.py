@@ -18,9 +18,8 @@ def fit_centres(embeddings: np.ndarray, labels: np.ndarray, num_classes: int) ->
     counts = np.bincount(labels, minlength=num_classes)
     mean = embeddings.mean(0)
     centred = embeddings - mean
-    residuals = centred - _sums(centred, labels, num_classes)[labels] / counts[labels, None].astype(
-        "f"
-    )
+    class_means = _sums(centred, labels, num_classes) / counts.clip(1)[:, None].astype(np.float32)
+    residuals = centred - class_means[labels]
     axes, kept = _damping(residuals[counts[labels] > 1].astype(np.float32))
 
     def damped(rows: np.ndarray) -> np.ndarray:

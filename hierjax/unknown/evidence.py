@@ -5,7 +5,7 @@ compiles nothing, and answering runs them on JAX's.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ from hierjax.kernels.reductions import sum_over
 NUM_FEATURES = 5
 NUM_KINDS = 4
 _FLOOR = 1e-30
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 class Centres(NamedTuple):
@@ -36,16 +38,16 @@ class Centres(NamedTuple):
       reach: [], a length that no training example comes near.
     """
 
-    mean: Any
-    scale: Any
-    axes: Any
-    points: Any
-    offsets: Any
-    counts: Any
-    reach: Any
+    mean: np.ndarray
+    scale: np.float32
+    axes: np.ndarray
+    points: np.ndarray
+    offsets: np.ndarray
+    counts: np.ndarray
+    reach: np.float32
 
 
-def cosines(centres: Centres, embeddings: Any) -> tuple[Any, Any]:
+def cosines(centres: Centres, embeddings: Array) -> tuple[Array, Array]:
     """[K, N], the cosine to each class's nearest centre, and [N], whether it is out of reach."""
     xp = jnp if isinstance(embeddings, jax.Array) else np
     centred = ((embeddings - centres.mean[None]) / centres.scale).T
@@ -58,7 +60,7 @@ def cosines(centres: Centres, embeddings: Any) -> tuple[Any, Any]:
     return products.max(0) / length[None], length > centres.reach
 
 
-def as_if_unseen(similar: Any, present: Any, closing: Any) -> Any:
+def as_if_unseen(similar: Array, present: Array, closing: np.float32) -> Array:
     """The similarities [K, N] of a hidden class, moved towards those of a class never seen.
 
     It closes a share of the gap between the nearest class and the nearest `present` one.
@@ -69,8 +71,8 @@ def as_if_unseen(similar: Any, present: Any, closing: Any) -> Any:
 
 
 def node_features(
-    similar: Any, typical: Any, present: Any, hierarchy: Hierarchy
-) -> tuple[list[Any], Any]:
+    similar: Array, typical: np.ndarray, present: Array, hierarchy: Hierarchy
+) -> tuple[list[Array], Array]:
     """Summaries of the similarities under each inner node.
 
     None may give away that a class is hidden, or the weights would learn what no new input shows.
@@ -92,12 +94,12 @@ def node_features(
     soft = xp.exp(xp.clip(similar - best, -15, 0)) * weights
     sharp = xp.square(xp.square(soft))
     counts, total = _sum_under(weights, hierarchy), _sum_under(sharp, hierarchy) + _FLOOR
-    sizes, is_part = xp.maximum(counts, 1), np.arange(counts.shape[0])[:, None] > 0
+    sizes, is_below_root = xp.maximum(counts, 1), np.arange(counts.shape[0])[:, None] > 0
     features = [
         xp.ones_like(counts),
         best + xp.log(total) / 4,  # Nearly the greatest.
         best + xp.log(_sum_under(soft, hierarchy) / sizes + _FLOOR),  # Of the nearer classes.
-        _sum_under(similar * weights, hierarchy) / sizes * is_part,
+        _sum_under(similar * weights, hierarchy) / sizes * is_below_root,
         _sum_under(sharp * typical, hierarchy) / total,  # What is typical of the nearest class.
     ]
     return features, counts > 0
@@ -110,7 +112,7 @@ def kinds_of_nodes(hierarchy: Hierarchy) -> np.ndarray:
     return kinds
 
 
-def _sum_under(values: Any, hierarchy: Hierarchy) -> Any:
+def _sum_under(values: Array, hierarchy: Hierarchy) -> Array:
     under = _classes_under(hierarchy)
     return sum_over(values, under) if isinstance(values, jax.Array) else under @ values
 

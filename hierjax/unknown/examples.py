@@ -1,7 +1,7 @@
 """Examples of unseen classes, made by hiding each example's own class from the model."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 from hierjax.unknown.evidence import as_if_unseen, cosines
-from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes
+from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes, with_unseen
 
 
 class Examples(NamedTuple):
@@ -49,9 +49,10 @@ def calibration_examples(
         model, probs, embeddings, hierarchy, unseen: As in `unknown_probabilities`.
         labels: [N] node ids. Examples with -1 get no weight.
     """
-    probs, embeddings, unseen = checked_inputs(model, probs, embeddings, hierarchy, unseen)
+    probs, embeddings = checked_inputs(model, probs, embeddings, hierarchy)
+    model = with_unseen(model, unseen)
     labels = checks.check_labels(labels, probs.shape[:-1], hierarchy.num_nodes)
-    return _calibration_examples(model, probs, embeddings, labels, hierarchy, unseen)
+    return _calibration_examples(model, probs, embeddings, labels, hierarchy)
 
 
 @jax.jit
@@ -61,26 +62,27 @@ def _calibration_examples(
     embeddings: jax.Array,
     labels: jax.Array,
     hierarchy: Hierarchy,
-    unseen: Any,
 ) -> Examples:
     if isinstance(model, GivenUnknown):
         parts, hidden = [embeddings] * 2, jnp.full_like(labels, hierarchy.root)
     else:
         near, is_far = cosines(model.centres, embeddings.astype(jnp.float32))
-        present = model.counts[:, None] > 0
+        present = jnp.asarray(model.counts[:, None] > 0)
         is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
         left = present & ~is_own
-        forms = (near, present), (as_if_unseen(near, left, model.closing), left)
         parts = [
-            with_classes(model, probs, (x, is_far), classes, hierarchy, unseen)[0]
-            for x, classes in forms
+            with_classes(model, probs, cosine, is_far, classes, hierarchy)[0]
+            for cosine, classes in (
+                (near, present),
+                (as_if_unseen(near, left, model.closing), left),
+            )
         ]
         hidden = jnp.where(is_own.any(0), jnp.asarray(known_ancestors(hierarchy))[labels], labels)
     counted = labels >= 0
     return Examples(
         jnp.concatenate(parts),
         jnp.concatenate([labels, hidden]),
-        jnp.concatenate([counted * (1 - unseen), counted * unseen]),
+        jnp.concatenate([counted * (1 - model.unseen), counted * model.unseen]),
         jnp.tile(jnp.arange(labels.shape[0]), 2),
     )
 

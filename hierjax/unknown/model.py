@@ -1,7 +1,7 @@
 """From class probabilities and embeddings to probabilities over `hierarchy.with_unknown()`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ _PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
 # How much the odds of the root's unknown class, and of the others, are raised. At the same rate
 # of errors, that trades some exact answers for more that place a new class or reject an input.
-_CAUTION = 28.0, 8.0
+_ROOT_CAUTION, _NODE_CAUTION = 28.0, 8.0
 
 
 class UnknownModel(NamedTuple):
@@ -36,25 +36,33 @@ class UnknownModel(NamedTuple):
       unseen: [], the share of new inputs that are expected to be of unseen classes.
     """
 
-    mean: Any
-    scale: Any
-    axes: Any
-    points: Any
-    offsets: Any
-    counts: Any
-    reach: Any
-    unit: Any
-    typical: Any
-    sharpness: Any
-    closing: Any
-    weights: Any
-    limit: Any
-    floor: Any
-    unseen: Any
+    mean: np.ndarray
+    scale: np.float32
+    axes: np.ndarray
+    points: np.ndarray
+    offsets: np.ndarray
+    counts: np.ndarray
+    reach: np.float32
+    unit: np.float32
+    typical: np.ndarray
+    sharpness: np.float32
+    closing: np.float32
+    weights: np.ndarray
+    limit: np.float32
+    floor: np.float32
+    unseen: float | np.float32
 
     @property
     def centres(self) -> Centres:
-        return Centres(*self[: len(Centres._fields)])
+        return Centres._make(self[: len(Centres._fields)])
+
+    def counted_as_wrong(self, labels: np.ndarray) -> tuple[float, int]:
+        """The share of inputs that calibration counts as wrong, and how many classes it hides.
+
+        The hidden classes are a sample of classes. The next may be harder than all of them.
+        """
+        hidden = len(np.intersect1d(labels, np.flatnonzero(self.counts)))
+        return float(self.unseen) / (hidden + 1), hidden
 
 
 class GivenUnknown(NamedTuple):
@@ -64,7 +72,11 @@ class GivenUnknown(NamedTuple):
     so an input of an unseen class counts as wrong unless it is answered with the root.
     """
 
-    unseen: Any = 0.0
+    unseen: float = 0.0
+
+    def counted_as_wrong(self, labels: np.ndarray) -> tuple[float, int]:
+        """None, since its calibration examples already hold the whole unseen share."""
+        return 0.0, 0
 
 
 AnyModel = UnknownModel | GivenUnknown
@@ -92,8 +104,8 @@ def unknown_probabilities(
     """Adds a probability for "something else under this node" at every depth.
 
     The embeddings decide how much goes to each unknown class. The known classes share the rest as
-    `probs` says, with a say for the embeddings that grows with `unseen`. An input that is unlike
-    all training data goes to the root's unknown class whole, whatever `unseen` is.
+    `probs` says, adjusted by the embeddings the more, the larger `unseen` is. An input that is
+    unlike all training data goes to the root's unknown class entirely, whatever `unseen` is.
 
     Args:
         model: From `fit_unknown`.
@@ -106,15 +118,24 @@ def unknown_probabilities(
         [N, K + I] probabilities of the classes of `hierarchy.with_unknown()`, and [N] novelty
         scores from 0 to 1, which do not depend on `unseen`.
     """
-    probs, embeddings, unseen = checked_inputs(model, probs, embeddings, hierarchy, unseen)
+    probs, embeddings = checked_inputs(model, probs, embeddings, hierarchy)
+    model = with_unseen(model, unseen)
     if isinstance(model, GivenUnknown):
         return jnp.asarray(embeddings), jnp.sum(embeddings[:, hierarchy.num_classes :], axis=1)
-    return _unknown_probabilities(model, probs, embeddings, hierarchy, unseen)
+    return _unknown_probabilities(model, probs, embeddings, hierarchy)
+
+
+def with_unseen(model: AnyModel, unseen: ArrayLike | None) -> AnyModel:
+    """The model with this share of unseen inputs. None keeps its own estimate."""
+    if unseen is None:
+        return model
+    return model._replace(unseen=checks.check_number(unseen, "unseen", low=0, high=1))
 
 
 def checked_inputs(
-    model: AnyModel, probs: Any, embeddings: Any, hierarchy: Hierarchy, unseen: Any
-) -> tuple[Any, Any, Any]:
+    model: AnyModel, probs: ArrayLike, embeddings: ArrayLike, hierarchy: Hierarchy
+) -> tuple[jax.Array, jax.Array]:
+    """The probabilities and the embeddings as arrays, if their shapes fit the model."""
     checks.check_hierarchy(hierarchy)
     if not isinstance(model, AnyModel):
         raise InputError(f"model must come from fit_unknown, but is a {type(model).__name__}.")
@@ -131,30 +152,29 @@ def checked_inputs(
             f"probs must be [N, {count}] and embeddings [N, {width}], not {probs.shape} and "
             f"{embeddings.shape}."
         )
-    if unseen is None:
-        return probs, embeddings, model.unseen
-    return probs, embeddings, checks.check_number(unseen, "unseen", low=0, high=1)
+    return probs, embeddings
 
 
 @jax.jit
 def _unknown_probabilities(
-    model: UnknownModel, probs: jax.Array, embeddings: jax.Array, hierarchy: Hierarchy, unseen: Any
+    model: UnknownModel, probs: jax.Array, embeddings: jax.Array, hierarchy: Hierarchy
 ) -> tuple[jax.Array, jax.Array]:
-    near = cosines(model.centres, embeddings.astype(jnp.float32))
-    return with_classes(model, probs, near, model.counts[:, None] > 0, hierarchy, unseen)
+    near, is_far = cosines(model.centres, embeddings.astype(jnp.float32))
+    present = jnp.asarray(model.counts[:, None] > 0)
+    return with_classes(model, probs, near, is_far, present, hierarchy)
 
 
 def with_classes(
     model: UnknownModel,
     probs: jax.Array,
-    near: tuple[jax.Array, jax.Array],
+    near: jax.Array,
+    is_far: jax.Array,
     present: jax.Array,
     hierarchy: Hierarchy,
-    unseen: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """`unknown_probabilities` from `cosines`, as if only the `present` classes had been seen."""
-    nearest = jnp.where(present, near[0], -1).max(0, keepdims=True)
-    similar, is_far = near[0] / model.unit, near[1][None] | (nearest < model.floor)
+    nearest = jnp.where(present, near, -1).max(0, keepdims=True)
+    similar, is_far = near / model.unit, is_far[None] | (nearest < model.floor)
     features, is_node = node_features(similar, model.typical[:, None], present, hierarchy)
     weights = model.weights[kinds_of_nodes(hierarchy)]
     logits = sum(weights[:, index, None] * values for index, values in enumerate(features))
@@ -166,32 +186,33 @@ def with_classes(
 
     # Bayes' rule, from the prior that the weights were fitted with to the one that is asked for.
     is_root = np.arange(len(weights))[:, None] == 0
-    known = (shares[:1] + 1e-20) * (1 - unseen + 1e-10) / (1 - FITTED_SHARE)
+    known = (shares[:1] + 1e-20) * (1 - model.unseen + 1e-10) / (1 - FITTED_SHARE)
     is_flat = np.median(hierarchy.depths[: hierarchy.root]) == 1  # There is nothing to trade for.
-    caution = np.where(is_root, 1 if is_flat else _CAUTION[0], _CAUTION[1]).astype(np.float32)
-    unknown = shares[1:] * caution * unseen / FITTED_SHARE
+    caution = np.where(is_root, 1 if is_flat else _ROOT_CAUTION, _NODE_CAUTION).astype(np.float32)
+    unknown = shares[1:] * caution * model.unseen / FITTED_SHARE
     total = known + unknown.sum(0, keepdims=True)
     is_foreign = is_far | (shares[1:2] > model.limit)
     known = jnp.where(is_foreign, 0, known / total)
     unknown = jnp.where(is_foreign, is_root, unknown / total)
 
     # Nothing is known of how the inputs of a class without examples look, so it keeps its share.
-    probs, is_blind = checks.widen(probs).T, model.counts[:, None] == 0
-    rest = jnp.where(is_blind, 0, probs).sum(0, keepdims=True)
-    of_known = _class_shares(model, probs, similar, present, unseen) * known * rest
-    return jnp.concatenate([jnp.where(is_blind, probs, of_known), unknown * rest]).T, novelty
+    probs, is_untrained = checks.widen(probs).T, model.counts[:, None] == 0
+    rest = jnp.where(is_untrained, 0, probs).sum(0, keepdims=True)
+    of_known = _class_shares(model, probs, similar, present) * known * rest
+    return jnp.concatenate([jnp.where(is_untrained, probs, of_known), unknown * rest]).T, novelty
 
 
 def _class_shares(
-    model: UnknownModel, probs: jax.Array, similar: jax.Array, present: jax.Array, unseen: Any
+    model: UnknownModel, probs: jax.Array, similar: jax.Array, present: jax.Array
 ) -> jax.Array:
     """[K, N]: how the present classes share the probability of being known.
 
     A classifier has learnt to tell a class from its neighbours, so with that class hidden it
     hesitates more than it would over a class that it never saw. The similarities do not, and the
-    product of the two stays close to the truth. Their say is whole from a fifth unseen on.
+    product of the two stays close to the truth. They count fully once a fifth is unseen.
     """
-    logits = jnp.where(present, similar * model.sharpness * jnp.minimum(5 * unseen, 1), -1e30)
+    influence = jnp.minimum(5 * model.unseen, 1)
+    logits = jnp.where(present, similar * model.sharpness * influence, -1e30)
     factors = jnp.exp(jnp.maximum(logits - logits.max(0, keepdims=True), -30)) * present
     shares = (probs + 1e-30) * factors  # Where all others have underflowed, the factors decide.
     return shares / jnp.maximum(shares.sum(0, keepdims=True), 1e-35)

@@ -55,9 +55,9 @@ def fit_weights(
         block = slice(start, start + _BLOCK)
         is_own = np.arange(len(present))[:, None] == classes[block]
         usual = np.where(is_own, typical_without[block], typical[:, None]).astype(np.float32)
-        known, *hidings = _hidings(classes[block], present, hierarchy)
+        known, *hidden = _ways_to_hide(classes[block], present, hierarchy)
         parts[0].append(_options(similar[:, block], usual, *known, hierarchy))
-        for part, (left, right) in zip(parts[1:-2], hidings, strict=True):
+        for part, (left, right) in zip(parts[1:-2], hidden, strict=True):
             near = as_if_unseen(similar[:, block], left, closing)
             part.append(_options(near, usual, left, right, hierarchy))
         parts[-2].append(_options(shuffled[:, block], usual, known[0], known[1] + 1, hierarchy))
@@ -68,7 +68,7 @@ def fit_weights(
     return weights.reshape(NUM_KINDS, NUM_FEATURES), probs[1, -len(classes) :]
 
 
-def _hidings(
+def _ways_to_hide(
     classes: np.ndarray, present: np.ndarray, hierarchy: Hierarchy
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each way to hide, the classes [K, n] that are left and the right option [n]."""
