@@ -1,7 +1,7 @@
 """Thresholds for `confident_node` that come with a guarantee, by split conformal prediction."""
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,9 @@ from hierjax.sharding import sharded_like
 _ROUNDING = 1e-9  # 100 * 0.07 is a little more than 7.
 _FEW_EXAMPLES = 5
 _DIGITS = 15  # The decimals of a share that float64 holds exactly.
+
+_Array = TypeVar("_Array", np.ndarray, jax.Array)
+_Number = TypeVar("_Number", float, jax.Array)
 
 
 def calibrate_threshold(
@@ -63,7 +66,7 @@ def calibrate_threshold(
     node_probs = node_probabilities(probs, hierarchy, scores=scores)
     num_ids = checks.count_labels(hierarchy, coarse_labels)
     labels = checks.check_labels(labels, node_probs.shape[:-1], num_ids)
-    share = _decimals(accuracy) if isinstance(accuracy, float) else accuracy
+    share: float | np.ndarray = _decimals(accuracy) if isinstance(accuracy, float) else accuracy
     if weights is not None:
         share, weights = accuracy, checks.as_array(weights, "weights")
         if weights.shape != labels.shape or not (checks.value_range(weights) or (0, 0))[0] >= 0:
@@ -90,20 +93,10 @@ def safe_thresholds(
     return _safe_thresholds(node_probs, labels, hierarchy)
 
 
-def threshold_for(
-    safe: np.ndarray, accuracy: float, groups: int | None = None, unseen: float = 0.0
-) -> float:
-    """`calibrate_threshold` from the labelled examples' safe thresholds [n]. See `safe_rank`."""
-    threshold = conformal_quantile(safe, check_accuracy(accuracy), groups, unseen)
-    if threshold == 1:
-        warn(why_only_the_root(groups or len(safe), accuracy, unseen))
-    return threshold
-
-
 def conformal_quantile(
     safe: np.ndarray, accuracy: float, groups: int | None = None, unseen: float = 0.0
 ) -> float:
-    """The k-th smallest, or 1 if there are fewer than k."""
+    """The k-th smallest safe threshold of [n], or 1 if there are fewer than k. See `safe_rank`."""
     rank = safe_rank(len(safe), accuracy, groups, unseen)
     return float(np.partition(safe, rank - 1)[rank - 1]) if rank <= len(safe) else 1.0
 
@@ -118,7 +111,9 @@ def safe_rank(count: int, accuracy: float, groups: int | None = None, unseen: fl
     return max(int(conformal_rank(with_new_group - 1, accuracy / (1 - unseen or 1e-9))), 1)
 
 
-def weighted_quantile(safe: Any, weights: Any, accuracy: Any, new_weight: Any) -> Any:
+def weighted_quantile(
+    safe: _Array, weights: _Array, accuracy: float | _Array, new_weight: float | _Array
+) -> _Array:
     """The lowest of `safe` [n] that this share of the weight does not exceed, or else 1.
 
     The total includes a new example, which counts as exceeding it (Tibshirani et al., 2019). The
@@ -191,18 +186,18 @@ def _balanced_weights(
     return jnp.where(labels < 0, 0, weights[labels])
 
 
-def check_accuracy(accuracy: ArrayLike, name: str = "accuracy") -> Any:
-    """A share that a threshold can be calibrated for, which may be traced."""
-    accuracy = checks.check_number(accuracy, name)
-    if isinstance(accuracy, float) and not 0 < accuracy < 1:
-        message = f"{name} is a share above 0 and below 1, such as 0.95, not {accuracy:g}."
-        if accuracy == 1:
+def check_accuracy(accuracy: ArrayLike, name: str = "accuracy") -> float:
+    """A share that a threshold can be calibrated for, or under `jit` its tracer."""
+    share = checks.check_number(accuracy, name)
+    if isinstance(share, float) and not 0 < share < 1:
+        message = f"{name} is a share above 0 and below 1, such as 0.95, not {share:g}."
+        if share == 1:
             message += " No number of examples guarantees that every answer is right."
         raise InputError(message)
-    return accuracy
+    return share
 
 
-def conformal_rank(count: Any, accuracy: Any) -> Any:
+def conformal_rank(count: _Number, accuracy: _Number) -> _Number:
     """k: which of `count` examples' safe thresholds, from the smallest, gives the guarantee."""
     return -((_ROUNDING - (count + 1) * accuracy) // 1)
 

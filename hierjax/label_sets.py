@@ -14,7 +14,7 @@ from hierjax.kernels.sets import Sets
 
 
 def meant_nodes(hierarchy: Hierarchy) -> np.ndarray:
-    """[nodes]: the node that each name stands for. It is its own, but for a class on a node."""
+    """[nodes]: each node's id, except that a class on an inner node has the id of that node."""
     nodes = np.arange(hierarchy.num_nodes)
     parents, children = hierarchy.edges[
         np.isin(hierarchy.edges[:, 1], hierarchy._graph.stand_ins)

@@ -1,11 +1,11 @@
 """What an estimator's model of unknown classes sees of its encoded rows."""
 
 import functools
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from hierjax.estimators.column_reader import Matrix
 from hierjax.estimators.fitting import WeightedRows
 from hierjax.hierarchy import Hierarchy
 from hierjax.unknown import UnknownModel, fit_unknown
@@ -14,9 +14,9 @@ from hierjax.unknown.fitting import examples_to_fit_on, unseen_share
 _SPARSE_WIDTH = 1024
 
 
-def embeddings_of(features: Any) -> np.ndarray:
+def embeddings_of(features: Matrix) -> np.ndarray:
     """Dense rows as they are. Wide sparse ones are hashed to fewer columns, which keeps cosines."""
-    if not sparse.issparse(features):
+    if isinstance(features, np.ndarray):
         return features
     if features.shape[1] > _SPARSE_WIDTH:
         columns, signs = _hashing(features.shape[1])

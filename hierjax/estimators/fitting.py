@@ -4,22 +4,23 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import sparse
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from hierjax import devices
 from hierjax.data.holdout.draw import hold_out
 from hierjax.errors import InputError
 from hierjax.estimators import network
+from hierjax.estimators.column_reader import Matrix
 from hierjax.estimators.network import Layers, SparseRows
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]  # Of padded logits and labels. Hashable.
+State = tuple[Layers, optax.OptState]
 
 _SEGMENT_STEPS = 100  # The most steps between two visits to the host.
 _SPARSE_SEGMENT_STEPS = 5  # Sparse batches travel whole, and not as row numbers.
@@ -35,7 +36,7 @@ def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 class WeightedRows(NamedTuple):
-    features: Any  # Encoded and scaled: an array, or a CSR matrix.
+    features: Matrix  # Encoded and scaled.
     labels: np.ndarray  # One id per row, or a row of them that is padded with -1.
     weights: np.ndarray  # All positive.
     groups: np.ndarray | None = None  # Rows of one group stay on one side of any hold-out.
@@ -83,29 +84,32 @@ class Job:
 class Data(NamedTuple):
     """What all jobs share. Drawing fresh noise would cost more than a step of a wide network."""
 
-    features: Any = None  # [rows, inputs], unless they are sparse
-    noise: Any = None  # [_NOISE_ROWS, inputs], normal
-    dropout_draws: Any = None  # [_NOISE_ROWS, hidden units], uniform
+    features: np.ndarray | None = None  # [rows, inputs], unless they are sparse
+    noise: np.ndarray | None = None  # [_NOISE_ROWS, inputs], normal
+    dropout_draws: np.ndarray | None = None  # [_NOISE_ROWS, hidden units], uniform
 
 
 class Segment(NamedTuple):
     """The batches of some steps. `length` of them are real, so one compile serves any run."""
 
-    rows: Any  # [steps, batch] row numbers, or the three [steps, entries] arrays of `SparseRows`
-    labels: Any  # [steps, batch, ...]
-    noise_rows: Any  # [steps, batch]
-    learning_rates: Any  # [steps]
+    rows: np.ndarray  # [steps, batch] row numbers
+    labels: np.ndarray  # [steps, batch, ...]
+    noise_rows: np.ndarray  # [steps, batch]
+    learning_rates: np.ndarray  # [steps]
     regularisation: Regularisation  # With the decay of one step, or the penalty of one row.
+    entries: tuple[np.ndarray, ...] = ()  # The three [steps, entries] arrays of `SparseRows`
 
 
 class Fitter:
     """Keeps features on every local device, and trains networks on them."""
 
-    def __init__(self, features: Any, rng: np.random.Generator, *, dropout_units: int = 0) -> None:
+    def __init__(
+        self, features: Matrix, rng: np.random.Generator, *, dropout_units: int = 0
+    ) -> None:
         data = Data()
-        self._sparse = features if sparse.issparse(features) else None
+        self._sparse = None if isinstance(features, np.ndarray) else features
         self._entries = 0  # The capacity of a sparse batch. It only grows, to avoid compiles.
-        if self._sparse is None:
+        if isinstance(features, np.ndarray):
             count, columns = features.shape
             inputs = network.padded_width(columns)
             noise = rng.standard_normal((_NOISE_ROWS, columns), np.float32)
@@ -126,10 +130,10 @@ class Fitter:
         copies = jax.local_device_count()
         slots = copies * network.padded_size(math.ceil(len(jobs) / copies))
 
-        def stack(*arrays: Any) -> np.ndarray:
+        def stack(*arrays: np.ndarray) -> np.ndarray:
             return np.stack([*arrays, *arrays[-1:] * (slots - len(arrays))])
 
-        def unstack(array: Any) -> np.ndarray:
+        def unstack(array: jax.Array) -> np.ndarray:
             return np.reshape(np.asarray(array), (-1, *array.shape[2:]))
 
         sizes = [network.layer_sizes(job.layers) for job in jobs]
@@ -152,7 +156,8 @@ class Fitter:
                 if job.watch is not None:
                     job.watch(unstack(probs)[index, :, : sizes[index][-1]])
 
-        layers, state = jax.tree.map(unstack, state[0]), None  # The moments make room for a copy.
+        layers = jax.tree.map(unstack, state[0])
+        del state  # The moments make room for a copy.
         return [
             network.crop_layers([(kernel[index], bias[index]) for kernel, bias in layers], size)
             for index, size in enumerate(sizes)
@@ -171,14 +176,14 @@ class Fitter:
         rows, labels, noise_rows = (
             np.resize(batch.astype(np.int32), (capacity, *batch.shape[1:])) for batch in batches
         )
-        spread = optimization.learning_rate * optimization.steps
+        divisor = optimization.learning_rate * optimization.steps
         if self._sparse is not None:
-            spread = len(job.rows)
+            divisor = len(job.rows)
             needed = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum(1).max())
             if needed > self._entries:
                 self._entries = network.padded_size(needed + needed // 8)
         decay, *others = job.regularisation
-        regularisation = Regularisation(*np.array([decay / spread, *others], np.float32))
+        regularisation = Regularisation(*np.array([decay / divisor, *others], np.float32))
         return Segment(rows, labels, noise_rows, network.pad(rates, (capacity,)), regularisation)
 
     def _with_entries(self, segment: Segment) -> Segment:
@@ -193,10 +198,10 @@ class Fitter:
             dtype = np.float32 if values is drawn.data else np.int32
             entries.append(np.full((steps, max(self._entries, 1)), spare, dtype))
             entries[-1][step, offset] = values
-        return segment._replace(rows=tuple(entries))
+        return segment._replace(entries=tuple(entries))
 
 
-def _initial_state(layers: Layers, slots: int) -> Any:
+def _initial_state(layers: Layers, slots: int) -> State:
     """Stacked layers and their moments, on the devices. The host keeps no copy."""
     layers = jax.block_until_ready(devices.shard(layers))
     zeros = jax.tree.map(lambda array: np.zeros((slots, *array.shape[2:]), array.dtype), layers)
@@ -204,18 +209,18 @@ def _initial_state(layers: Layers, slots: int) -> Any:
 
 
 def training_steps(
-    loss: Loss, is_watched: bool, state: Any, segment: Segment, length: jax.Array, data: Data
-) -> Any:
+    loss: Loss, is_watched: bool, state: State, segment: Segment, length: jax.Array, data: Data
+) -> tuple[State, jax.Array | None]:
     """Trains one network for `length` steps. If watched, it shows its softmax on the last batch."""
     decay, noise, dropout = segment.regularisation
 
     def logits(layers: Layers, step: jax.Array) -> jax.Array:
         draws, kept = segment.noise_rows[step], None
-        if data.features is None:
-            rows, columns, values = (entries[step] for entries in segment.rows)
-            inputs = SparseRows(rows, columns, values, len(draws))
+        inputs: jax.Array | SparseRows
+        if data.features is None or data.noise is None:
+            inputs = SparseRows._make([*(entries[step] for entries in segment.entries), len(draws)])
         else:
-            inputs = data.features[segment.rows[step]] + noise * data.noise[draws]
+            inputs = jnp.asarray(data.features[segment.rows[step]] + noise * data.noise[draws])
         if data.dropout_draws is not None:
             kept = (data.dropout_draws[draws] >= dropout) / (1 - dropout)
         return network.forward(layers, inputs, kept)
@@ -223,7 +228,7 @@ def training_steps(
     def objective(layers: Layers, step: jax.Array) -> jax.Array:
         return loss(logits(layers, step), segment.labels[step]).mean()
 
-    def update(step: jax.Array, state: Any) -> Any:
+    def update(step: jax.Array, state: State) -> State:
         (layers, moments), rate = state, segment.learning_rates[step]
         grads = jax.grad(objective)(layers, step)
         if data.features is None:  # Decay beside Adam would favour rare words. A penalty does not.
@@ -255,7 +260,7 @@ def _decayed(layers: Layers, share: jax.Array) -> Layers:
 
 
 @functools.lru_cache(maxsize=16)
-def _on_devices(loss: Loss, is_watched: bool) -> Callable[..., Any]:
+def _on_devices(loss: Loss, is_watched: bool) -> Callable[..., tuple[State, jax.Array]]:
     steps = functools.partial(training_steps, loss, is_watched)
     return devices.pmap(jax.vmap(steps, in_axes=(0, 0, None, None)), donate=(0,))
 

@@ -1,33 +1,36 @@
 """`HierarchicalClassifier`: hierjax's losses behind scikit-learn's interface."""
 
 import dataclasses
-import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
-from hierjax import checks, label_sets
-from hierjax.data.balance import balance_coarse
+from hierjax import label_sets
+from hierjax.answering import DEFAULT_THRESHOLD, AnswerRule
 from hierjax.data.class_names import NOISE, Evidence, embed_names, gather_evidence, wordings
-from hierjax.decoding import RANKINGS, rank_classes
+from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError
-from hierjax.estimators import labels, network, texts
+from hierjax.estimators import labels, network, scoring, texts
 from hierjax.estimators.base import TableClassifier
-from hierjax.estimators.column_encoder import Encoding, kinds_of_columns
+from hierjax.estimators.calibrated import DividedTable
+from hierjax.estimators.column_reader import Matrix, TableLike
 from hierjax.estimators.embeddings import fit_on_rows
 from hierjax.estimators.fitting import WeightedRows
-from hierjax.estimators.objectives import Objective, OneLabel, SeveralLabels
-from hierjax.estimators.related import TrainedRows
-from hierjax.estimators.scoring import default_score
+from hierjax.estimators.labels import Targets
+from hierjax.estimators.objectives import objective_for
+from hierjax.estimators.related import GroupsLike
+from hierjax.estimators.row_weights import checked_weights, label_weights
+from hierjax.estimators.texts import TextEncoding
 from hierjax.estimators.tuning import train_networks
 from hierjax.io.descriptions import read_descriptions
-from hierjax.io.taxonomies.loading import TaxonomySource, load_hierarchy
+from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.settings.estimators import ClassifierParameters
-from hierjax.settings.loss import WEIGHTINGS, LossConfig
+from hierjax.settings.loss import WEIGHTINGS
 from hierjax.settings.schema import setting
 from hierjax.storage import formats
 
@@ -97,7 +100,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
 
     _FORMAT = formats.CLASSIFIER
 
-    hierarchy: Any = None
+    hierarchy: object = setting(None, or_else=object)
     _: dataclasses.KW_ONLY
     y_format: str | None = setting(None, choices=labels.Y_FORMATS)
     level_weights: str | Sequence[float] = setting("leaf_focused", choices=WEIGHTINGS, minimum=0)
@@ -105,101 +108,103 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
     inner_labels: str = setting("coarse", choices=("coarse", "class"))
     encoder: str | None = setting(None, or_else=os.PathLike)
     use_names: bool = True
-    descriptions: Any = None
+    descriptions: object = setting(None, or_else=object)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: "TableLike | None",
+        y: Iterable[object] | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: GroupsLike = None,
+    ) -> Self:
         """Chooses the settings that are None on some of the rows, then trains on all of them.
 
         Rows with one value in `groups`, such as a patient, stay on one side of every hold-out.
         So do rows that are the same or nearly so. With an `encoder`, `y` may hold None or be
         None, and `X` may be empty.
         """
-        fit = self._fit_table if self.encoder is None else self._fit_texts
-        fit(X, y, sample_weight, groups)
+        if is_empty := self.encoder is not None and texts.is_empty(X):
+            X, y = [""], None if texts.is_empty(y) else y  # One text without weight stands in.
+        table, seed = self._start_fit(X)
+        if self.encoder is None and self.descriptions is not None:
+            raise InputError("descriptions are read by a text encoder. Name one in encoder=.")
+        weights = checked_weights(sample_weight, table.shape[0]) * (not is_empty)
+        targets, is_labelled = self._read_targets(y, weights)
+        self.hierarchy_, self.classes_ = targets.hierarchy, targets.classes
+        self._paths, self._taxonomy = targets.paths, targets.taxonomy
+        divided = self._hold_out(table, targets.ids, weights * is_labelled, groups, seed)
+        weights[divided.held] = 0
+        train = self._train_on_table if self.encoder is None else self._train_on_texts
+        train(divided, targets, weights, seed)
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])
         return self
 
-    def _plain_predictions(self, X: Any) -> Any:
-        if self.multilabel_:
-            parts = map(self._node_probabilities, self._encoded(X))
-            return [
-                row for part in parts for row in label_sets.label_sets(part, self.hierarchy_, 0.5)
-            ]
-        best = self._best_classes(X)
-        return self.classes_[best] if self._paths is None else self._paths[best]
-
-    def predict_node_proba(self, X: Any) -> np.ndarray:
+    def predict_node_proba(self, X: TableLike) -> np.ndarray:
         """[rows, nodes]: the probability of each of `nodes_`, or of anything under it."""
         check_is_fitted(self)
         _, nodes = label_sets.named_nodes(self.hierarchy_)
         return np.concatenate([self._node_probabilities(x)[:, nodes] for x in self._encoded(X)])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: Iterable[object], sample_weight: ArrayLike | None = None
+    ) -> float:
         """The share of best classes that are the label or lie under it; for lists, AU(PRC)."""
-        return default_score(self, X, y, sample_weight)
+        check_is_fitted(self)
+        return self._metrics(X, y, sample_weight)["auprc" if self.multilabel_ else "accuracy"]
 
     # Training
 
-    def _fit_table(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        table, seed = self._start_fit(X)
-        if self.descriptions is not None:
-            raise InputError("descriptions are read by a text encoder. Name one in encoder=.")
-        form, source = self._form_and_taxonomy(y, table.shape[0])
-        weights = labels.checked_weights(sample_weight, table.shape[0]).copy()
-        ids, shares = self._read_targets(y, weights > 0, source, form)
+    @property
+    def _uses_names(self) -> bool:
+        return self.use_names and not self.multilabel_
 
-        groups, held = self._divide(X, table, ids, weights, groups, seed)
-        weights[held] = 0
-        weights *= self._label_weights(ids, weights)
-        self._check_classes(ids[weights > 0])
+    def _read_targets(
+        self, y: Iterable[object] | None, weights: np.ndarray
+    ) -> tuple[Targets, np.ndarray]:
+        """The contents of `y`, and whether each row has a label. Only a text may lack one."""
+        count, reading = len(weights), (self.inner_labels, self.classes)
+        y = [None] * count if y is None and self.encoder is not None else labels.required(y)
+        source = None if self.hierarchy is None else TaxonomySource(self.hierarchy)
+        form = labels.form_of(y, self.y_format, source, count)
+        self.multilabel_ = form == "lists"
+        if self.accuracy is not None:
+            self._refuse_multilabel("accuracy=")
+        if self.encoder is None:
+            return labels.read_targets(y, weights > 0, source, form, *reading), np.ones(count, bool)
 
-        ids, bias, loss = self._objective(ids, shares)
-        examples = self._training_rows(table, ids, weights, groups, dense=False)
-        self._networks, self.settings_ = train_networks(examples, bias, loss, self, seed)
-        self._finish_fit(examples, table, ids, groups, held)
-
-    def _fit_texts(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        is_empty = X is None or (hasattr(X, "__len__") and not np.shape(X[:1])[0])
-        X = [""] if is_empty else X
-        table, seed = self._start_fit(X)
-        weights = labels.checked_weights(sample_weight, table.shape[0]) * (not is_empty)
-        y = None if is_empty and (y is None or not len(y)) else y
-        form, source = self._form_and_taxonomy([None] if y is None else y, table.shape[0])
-        given, labelled = texts.given_labels(y, form, table.shape[0])
-        uses_names = self.use_names and not self.multilabel_
-        if not given and not (source and uses_names):
+        given, rows = texts.given_labels(y, form, count)
+        if not given and not (source and self._uses_names):
             raise InputError("y has no label, so it takes a hierarchy and use_names=True.")
         if not given and self.accuracy is not None:
-            raise InputError(
-                "accuracy= is a promise that only labelled texts can back. y has none."
-            )
-        if source and uses_names and self.classes is None:
+            raise InputError("y has no label, and only labelled texts can back accuracy=.")
+        if source and self._uses_names and self.classes is None:
             given += texts.other_classes(source, given, form)
-        is_used = np.arange(len(given)) < len(labelled)
-        found, shares = self._read_targets(given, is_used, source, form)
-        ids = np.full((len(weights), *found.shape[1:]), -1, np.int32)
-        ids[labelled] = found[is_used]
+        is_given = np.arange(len(given)) < len(rows)
+        targets = labels.read_targets(given, is_given, source, form, *reading)
+        ids = np.full((count, *targets.ids.shape[1:]), -1, np.int32)
+        ids[rows] = targets.ids[is_given]
+        return targets._replace(ids=ids), np.isin(np.arange(count), rows)
 
-        of_labelled = weights * np.isin(np.arange(len(weights)), labelled)
-        if of_labelled.any():
-            groups, held = self._divide(X, table, ids, of_labelled, groups, seed)
-        else:
-            kinds = kinds_of_columns(X, table, self.column_kinds)
-            self._encoding = Encoding([*map(str, getattr(X, "columns", range(len(kinds))))], kinds)
-            self._trained_rows, held = (
-                TrainedRows(np.zeros((1, 3), np.uint64), np.zeros(1, np.uint64)),
-                np.arange(0),
-            )
-        self._encoding = encoding = texts.TextEncoding.of(self._encoding, self.encoder)
-        strings = texts.texts_of(table)
-        withheld = {strings[row] for row in held.tolist()}
-        # A calibration text is not trained on, even where it comes again without its label.
-        weights[[x in withheld and not w for x, w in zip(strings, of_labelled, strict=True)]] = 0
-        weights[held] = 0
-        rows = np.flatnonzero(weights)
+    def _train_on_table(
+        self, divided: DividedTable, targets: Targets, weights: np.ndarray, seed: int
+    ) -> None:
+        weights = weights * label_weights(targets.ids, weights, targets, self)
+        self._check_classes(targets.ids[weights > 0])
+        loss, ids, self._trained_classes, bias = objective_for(targets, self.level_weights)
+        examples = self._training_rows(divided._replace(ids=ids), weights, dense=False)
+        self._networks, self.settings_ = train_networks(examples, bias, loss, self, seed)
+        self._finish_fit(examples, divided)
 
-        ids, bias, loss = self._objective(ids, shares)
-        evidence = self._evidence([strings[x] for x in rows], ids[rows], weights[rows], encoding)
+    def _train_on_texts(
+        self, divided: DividedTable, targets: Targets, weights: np.ndarray, seed: int
+    ) -> None:
+        assert self.encoder is not None
+        self._encoding = encoding = TextEncoding.of(self._encoding, self.encoder)
+        strings = texts.texts_of(divided.table)
+        rows = texts.training_rows(strings, weights, divided)
+        loss, ids, self._trained_classes, bias = objective_for(targets, self.level_weights)
+        trained = targets._replace(ids=ids[rows])
+        evidence = self._evidence([strings[row] for row in rows], trained, weights[rows], encoding)
         self._check_classes(evidence.labels)
         mean, spread = evidence.scale()
         encoding.arrays = {"mean": mean, "spread": np.array([spread], np.float32)}
@@ -210,101 +215,35 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         parameters = texts.with_defaults(self, len(features), evidence.noise(NOISE, count))
         examples = WeightedRows(features, evidence.labels, evidence.weights)
         self._networks, self.settings_ = train_networks(examples, bias, loss, parameters, seed)
-        if not len(seen := np.flatnonzero(of_labelled[rows])):
+
+        if not len(labelled := np.flatnonzero(divided.groups[rows] >= 0)):
             return
-        features, rows = encoding.scaled(evidence.features[seen]), rows[seen]
-        examples = WeightedRows(features, ids[rows], weights[rows], groups[rows])
-        if not uses_names:
-            self._finish_fit(examples, table, ids, groups, held)
-            return
-        # A class with one example, or none, is still known by its name, so it is not unseen.
-        unknown = fit_on_rows(examples, self.hierarchy_)
-        self.unknown_ = unknown and unknown._replace(unseen=np.float32(0))
-        self._calibrate_on(table, ids, groups, held)
+        features, rows = encoding.scaled(evidence.features[labelled]), rows[labelled]
+        examples = WeightedRows(features, ids[rows], weights[rows], divided.groups[rows])
+        if self._uses_names:  # A class with one example, or none, is still known by its name.
+            unknown = fit_on_rows(examples, self.hierarchy_)
+            self.unknown_ = unknown and unknown._replace(unseen=np.float32(0))
+            self._calibrate_on(divided)
+        else:
+            self._finish_fit(examples, divided)
 
     def _evidence(
-        self, strings: list[str], ids: np.ndarray, weights: np.ndarray, encoding: texts.TextEncoding
+        self, strings: list[str], targets: Targets, weights: np.ndarray, encoding: TextEncoding
     ) -> Evidence:
         """The weighted examples that these texts and the classes' names give."""
         hierarchy, embed, names = self.hierarchy_, encoding.extractor.cached, None
-        if self.use_names and not self.multilabel_:
+        if self._uses_names:
             described = read_descriptions(self.descriptions, self.hierarchy, hierarchy)
             names = embed_names(wordings(hierarchy, described), embed)
-        found = gather_evidence(embed(strings), ids, weights, names, hierarchy)
-        is_weighted = isinstance(self.class_weight, Mapping)
-        if is_weighted or (self.multilabel_ and self.class_weight):
-            factors = self._label_weights(found.labels, found.weights)
+        found = gather_evidence(embed(strings), targets.ids, weights, names, hierarchy)
+        if isinstance(self.class_weight, Mapping) or (self.multilabel_ and self.class_weight):
+            factors = label_weights(found.labels, found.weights, targets, self)
             return found._replace(weights=found.weights * factors)
         return found.balanced(hierarchy.num_classes, classes=True, coarse=self.balance_coarse)
-
-    def _form_and_taxonomy(self, y: Any, count: int) -> tuple[str, TaxonomySource | None]:
-        form = labels.form_of(y, self.y_format)
-        self.multilabel_ = form == "lists"
-        if self.multilabel_ and self.hierarchy is None and self.y_format is None:
-            raise InputError(
-                "y has lists of names, and there is no hierarchy. Give one, or set y_format to "
-                "'paths' if each list runs from the top to one label, or else to 'lists'."
-            )
-        if self.accuracy is not None:
-            self._refuse_several("accuracy=")
-        source = None if self.hierarchy is None else TaxonomySource(self.hierarchy)
-        if source and self.multilabel_ and self.y_format is None:
-            labels.check_not_paths(labels.rows_of_names(y, count), source)
-        return form, source
-
-    def _read_targets(
-        self, y: Any, is_used: np.ndarray, source: TaxonomySource | None, form: str
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Settles the classes, and gives the `ids` and `shares` of `Targets`."""
-        targets = labels.read_targets(y, is_used, source, form, self.inner_labels, self.classes)
-        # Scoring needs the whole taxonomy, for labels that these rows lack.
-        self.hierarchy_, self.classes_, ids, self._paths, shares, self._source = targets
-        return ids, shares
 
     def _check_classes(self, ids: np.ndarray) -> None:
         if not len(ids) or (not self.multilabel_ and len(np.unique(ids)) < 2):
             raise InputError("It takes examples of two classes or more, and y has at most 1 class.")
-
-    def _label_weights(self, ids: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Each row's factor. With several labels, it is the mean of theirs."""
-        hierarchy, listed = self.hierarchy_, ids.reshape(len(ids), -1)
-        is_label = listed >= 0
-        mass = np.bincount(
-            listed[is_label], (is_label * weights[:, None])[is_label], hierarchy.num_nodes
-        )
-        names = [*self.classes_.tolist(), *hierarchy.names[hierarchy.root :]]
-        factors = np.ones(hierarchy.num_nodes)
-        reach = len(names) if isinstance(self.class_weight, Mapping) else hierarchy.root
-        if mass[:reach].any():
-            factors[:reach] = labels.class_weights(self.class_weight, names[:reach], mass[:reach])
-        counts = is_label.sum(1)
-        of_rows = np.where(counts, (factors[listed] * is_label).sum(1) / counts.clip(1), 1)
-        if self.balance_coarse and not self.multilabel_:
-            of_rows *= balance_coarse(np.where(weights > 0, ids, -1), hierarchy)
-        return of_rows
-
-    def _objective(
-        self, ids: np.ndarray, shares: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, Objective]:
-        """The labels as the loss takes them, the logits to start from, and the loss."""
-        hierarchy = self.hierarchy_
-        if shares is not None:
-            # A taxonomy may be far larger than its part that the labels reach.
-            self._trained = np.flatnonzero(shares)
-            reached = load_hierarchy(hierarchy, classes=self.classes_[self._trained].tolist())
-            indices = np.where(ids < 0, -1, np.searchsorted(self._trained, ids))
-            return indices, special.logit(shares[self._trained]), SeveralLabels(reached)
-
-        self._trained = np.arange(hierarchy.num_classes)
-        level_weights = self.level_weights
-        if isinstance(level_weights, str):
-            level_weights = LossConfig(weighting=level_weights).weights(hierarchy)
-        checks.check_level_weights(level_weights, hierarchy)
-        if not any(level_weights):
-            raise InputError("level_weights are all 0, so nothing would be learned.")
-        is_coarse = bool((ids >= hierarchy.num_classes).any())
-        loss = OneLabel(hierarchy, tuple(map(float, level_weights)), is_coarse)
-        return ids, np.zeros(hierarchy.num_classes), loss
 
     # Predicting
 
@@ -312,74 +251,68 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         super()._check_parameters()
         # An encoder's folder may move. Its checksum tells whether it is still the same.
         encoding = getattr(self, "_encoding", None)
-        is_named_anew = self.encoder is not None and self.encoder != getattr(
-            encoding, "named", None
-        )
-        if isinstance(encoding, texts.TextEncoding) and is_named_anew:
-            self._encoding = texts.TextEncoding.of(encoding, self.encoder, encoding.checksum)
+        if isinstance(encoding, TextEncoding) and self.encoder and self.encoder != encoding.given:
+            self._encoding = TextEncoding.of(encoding, self.encoder, encoding.checksum)
 
-    def _probabilities(self, features: Any) -> np.ndarray:
+    @property
+    def _scores(self) -> str:
+        return "sigmoid" if self.multilabel_ else "softmax"
+
+    def _probabilities(self, features: Matrix) -> np.ndarray:
         probs = np.zeros((features.shape[0], len(self.classes_)))
         for layers in self._networks:
             logits = network.logits_of(layers, features).astype(np.float64)
             member = special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
-            probs[:, self._trained] += member / len(self._networks)
+            probs[:, self._trained_classes] += member / len(self._networks)
         return probs
 
-    def _node_probabilities(self, features: Any) -> np.ndarray:
-        scores = "sigmoid" if self.multilabel_ else "softmax"
-        return label_sets.node_scores(self._probabilities(features), self.hierarchy_, scores)
+    def _node_probabilities(self, features: Matrix) -> np.ndarray:
+        return label_sets.node_scores(self._probabilities(features), self.hierarchy_, self._scores)
 
-    def _best_classes(self, X: Any) -> np.ndarray:
-        def best(features: Any) -> np.ndarray:
-            if self.rank_by == "score" and len(self._networks) == 1:
-                return network.logits_of(self._networks[0], features).argmax(1)
-            probs = self._probabilities(features)
-            if self.rank_by == "score":
-                return probs.argmax(1)
-            ranking = rank_classes(probs, self.hierarchy_, 1, rank_by=self.rank_by)
-            return np.asarray(ranking)[:, 0]
+    def _best_labels(self, X: TableLike, rule: AnswerRule) -> np.ndarray | list[list[str]]:
+        if not self.multilabel_:
+            return super()._best_labels(X, rule)
+        answers = []
+        for features in self._encoded(X):
+            probs = np.asarray(rule.adjusted(self._probabilities(features)))
+            node_probs = label_sets.node_scores(probs, self.hierarchy_)
+            answers += label_sets.label_sets(node_probs, self.hierarchy_, DEFAULT_THRESHOLD)
+        return answers
 
-        return np.concatenate(list(map(best, self._encoded(X))))
+    def _best_classes(self, features: Matrix, rule: AnswerRule) -> np.ndarray:
+        if self.rank_by != "score":
+            probs = rule.adjusted(self._probabilities(features))
+            return np.asarray(rule.best_classes(probs, 1, self.rank_by))[:, 0]
+        if rule.factors is None and len(self._networks) == 1:  # This saves the softmax.
+            return network.logits_of(self._networks[0], features).argmax(1)
+        return super()._best_classes(features, rule)
 
-    def _labels_of(self, nodes: np.ndarray) -> np.ndarray:
-        """An inner node's path is the common prefix of its classes' paths."""
-        if self._paths is None:
-            return super()._labels_of(nodes)
-        distinct, inverse = np.unique(nodes, return_inverse=True)
-        below = (self._paths[self.hierarchy_.classes_under(node)] for node in distinct)
-        shared = [np.where((paths == paths[0]).all(0).cumprod(), paths[0], "") for paths in below]
-        return np.array(shared)[inverse]
-
-    def _node_ids(self, y: Any, count: int) -> np.ndarray:
-        if self._paths is None:
-            return super()._node_ids(y, count)
-        paths = [tuple(filter(None, path)) for path in self._paths.tolist()]
-        # What all paths start with lies at or above the root, so the hierarchy may lack its name.
-        starts = (paths[0][:end] for end in range(1, len(paths[0]) + 1))
-        shared = itertools.takewhile(lambda x: all(p[: len(x)] == x for p in paths), starts)
-        node_of = dict.fromkeys(shared, self.hierarchy_.root)
-        node_of |= {path: node for node, path in enumerate(paths)}
-        rows = labels.rows_of_names(y, count)
-        others = sorted(set(rows) - node_of.keys())
-        node_of |= zip(others, self._known_nodes(others).tolist(), strict=True)
-        return np.array([node_of[row] for row in rows])
-
-    def _refuse_several(self, what: str) -> None:
+    def _metrics(
+        self, X: TableLike, y: Iterable[object], sample_weight: ArrayLike | None
+    ) -> dict[str, float]:
+        """All that a `hierarchical_scorer` can ask for."""
         if self.multilabel_:
-            raise InputError(f"{what} is for one label per row, and these rows have several.")
+            if sample_weight is not None:
+                raise InputError("The metrics for several labels per row take no sample_weight.")
+            probs = np.concatenate([self._node_probabilities(part) for part in self._encoded(X)])
+            has_taxonomy = self.hierarchy is not None
+            return scoring.multilabel_scores(probs, y, self.hierarchy_, has_taxonomy=has_taxonomy)
+        rule = AnswerRule(self.hierarchy_)
+        best = np.concatenate([self._best_classes(part, rule) for part in self._encoded(X)])
+        nodes = self._codec.in_taxonomy(best, y, self._taxonomy, self.inner_labels)
+        return scoring.one_label_scores(*nodes, checked_weights(sample_weight, len(best)))
 
     # Saving and loading
 
-    def _stored(self) -> tuple[dict[str, Any], np.ndarray]:
-        document = {
+    def _stored(self) -> tuple[dict[str, object], np.ndarray]:
+        document: dict[str, object] = {
             "multilabel": self.multilabel_,
             "settings": self.settings_,
-            "trained_classes": self._trained,
+            "trained_classes": self._trained_classes,
             "paths": self._paths,
             "sizes": list(map(network.layer_sizes, self._networks)),
         }
-        if isinstance(encoding := self._encoding, texts.TextEncoding):
+        if isinstance(encoding := self._encoding, TextEncoding):
             document["encoder"] = {"source": encoding.source, "checksum": encoding.checksum}
         return document, network.packed(self._networks)
 
@@ -387,11 +320,11 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
         self.multilabel_, self.settings_ = document["multilabel"], document["settings"]
         for used in self.settings_:
             used["hidden_layer_sizes"] = tuple(used["hidden_layer_sizes"])
-        self._source = self.hierarchy
+        self._taxonomy = self.hierarchy
         if encoder := document.get("encoder"):
             self.encoder = encoder["source"]
-            self._encoding = texts.TextEncoding.of(self._encoding, **encoder)
-        self._trained = np.array(document["trained_classes"])
+            self._encoding = TextEncoding.of(self._encoding, **encoder)
+        self._trained_classes = np.array(document["trained_classes"])
         self._paths = document["paths"] and np.array(document["paths"])
         self._networks = list(network.unpacked(weights, document["sizes"]))
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])

@@ -1,7 +1,7 @@
-"""Checks `y` and the weights, and matches the labels to a taxonomy."""
+"""Reads the `y` of `fit`: checks its labels, and matches them to a taxonomy."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
@@ -26,6 +26,7 @@ from hierjax.label_sets import (
 Y_FORMATS = ("names", "paths", "lists")
 
 _LEAST_GAP = 0.02
+_NOT_NAMES = "y must name the labels. MultiLabelBinarizer.inverse_transform does that."
 _CONTAINERS = list | tuple | set | frozenset | np.ndarray
 
 
@@ -49,10 +50,16 @@ class Targets(NamedTuple):
     taxonomy: Taxonomy | None = None
 
 
-def form_of(y: Any, y_format: str | None) -> str:
-    """The stated form of `y`, or else the one that needs no guess."""
-    if y is None:
+def required(y: Iterable[object] | None) -> Iterable[object]:
+    if y is None:  # scikit-learn's checks ask for these words.
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    return y
+
+
+def form_of(
+    y: Iterable[object], y_format: str | None, source: TaxonomySource | None, count: int
+) -> str:
+    """The stated form of `y`, or else the one that needs no guess."""
     if y_format is not None:
         return y_format
     shape: tuple[int, ...] = getattr(y, "shape", ())
@@ -62,16 +69,29 @@ def form_of(y: Any, y_format: str | None) -> str:
             "hierarchy to one label, or y_format='lists' if it names several labels."
         )
     cells = y if isinstance(y, list | tuple) else np.asarray(y).ravel()
-    return "lists" if any(isinstance(cell, _CONTAINERS) for cell in cells) else "names"
+    if not any(isinstance(cell, _CONTAINERS) for cell in cells):
+        return "names"
+    if source is None:
+        raise InputError(
+            "y has lists of names, and there is no hierarchy. Give one, or set y_format to "
+            "'paths' if each list runs from the top to one label, or else to 'lists'."
+        )
+    lists = {row for row in rows_of_names(y, count) if row[1:]}
+    if lists and all(source.knows(row) or source.knows(row[::-1]) for row in lists):
+        raise InputError(
+            f"Each list in y is one path through the taxonomy, such as {list(min(lists))}. Set "
+            "y_format='paths' if it stands for one label, or y_format='lists' if for several."
+        )
+    return "lists"
 
 
 def read_targets(
-    y: Any,
+    y: Iterable[object],
     is_used: np.ndarray,
-    source: Any,
+    source: object,
     form: str,
     inner_labels: str,
-    classes: Sequence[Any] | None = None,
+    classes: Sequence[Hashable] | None = None,
 ) -> Targets:
     """`source` is a taxonomy. Without one the classes are flat, or lie where their paths say.
 
@@ -95,7 +115,7 @@ def read_targets(
     return targets._replace(taxonomy=selection.taxonomy if selection else None)
 
 
-def select(source: Any, labels: Iterable[Label]) -> Selection:
+def select(source: object, labels: Iterable[Label]) -> Selection:
     """The reading of a taxonomy that these labels settle. Unknown ones are refused later."""
     taxonomy = source if isinstance(source, TaxonomySource) else TaxonomySource(source)
     return taxonomy.select(list(filter(taxonomy.knows, labels)))
@@ -125,17 +145,18 @@ def _hierarchy_for(
 
 
 def _of_names(
-    y: Any,
+    y: Iterable[object],
     count: int,
     selection: Selection | None,
     inner_labels: str,
-    classes: Sequence[Any] | None,
+    classes: Sequence[Hashable] | None,
 ) -> Targets:
     spellings = frozenset() if selection is None else selection.labels.spellings
     labels, inverse = distinct_labels(y, count, spellings)
     if classes is None and selection is not None:
         wrappers.check_not_renumbered(labels, list(spellings))
-    names = [*map(str, (labels if classes is None else wrappers.named(labels, classes)).tolist())]
+    written = labels if classes is None else np.asarray(wrappers.with_names(labels, classes))
+    names = [*map(str, written.tolist())]
     if selection is None:
         hierarchy, ids = Hierarchy.flat(names), np.arange(len(names), dtype=np.int32)
     else:  # A class that is a whole number is spelt as in the taxonomy.
@@ -148,19 +169,18 @@ def _of_names(
 
 
 def distinct_labels(
-    y: Any, count: int, listed: Collection[str] = ()
+    y: Iterable[object], count: int, listed: Collection[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and each row's index among them.
 
     Labels that differ only in spelling are one, unless both are `listed`.
     """
-    if y is None:
-        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    y = required(y)
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
         y = np.array(y, object)  # Or NumPy would turn a NaN among words into the word "nan".
-    y = column_or_1d(np.asarray(y), warn=True)
-    check_length(len(y), count)
-    values = y.tolist()
+    array = column_or_1d(np.asarray(y), warn=True)
+    check_length(len(array), count)
+    values = array.tolist()
     for label in dict.fromkeys(values):
         if is_missing(label):
             row = next(row for row, value in enumerate(values) if value is label)
@@ -168,39 +188,30 @@ def distinct_labels(
         if isinstance(label, float | complex) and label != round(label.real):
             raise InputError(f"Unknown label type: y is continuous, with values such as {label}.")
     if all(isinstance(label, str) for label in values):
-        y = np.array(one_spelling(respelt(values), set(listed)), y.dtype)
+        array = np.array(one_spelling(respelt(values), set(listed)), array.dtype)
     try:
-        return np.unique(y, return_inverse=True)
+        return np.unique(array, return_inverse=True)
     except TypeError:  # Labels without an order, such as members of an enum, go by their names.
         ids = {label: index for index, label in enumerate(sorted(dict.fromkeys(values), key=str))}
         return np.fromiter(ids, object), np.array([ids[label] for label in values])
 
 
-def rows_of_names(y: Any, count: int) -> list[tuple[str, ...]]:
+def rows_of_names(y: Iterable[object], count: int) -> list[tuple[str, ...]]:
     """Each row's names, without the blanks that pad a table."""
     if hasattr(y, "toarray"):
-        raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
+        raise InputError(_NOT_NAMES)
     rows = list(np.asarray(y, object) if hasattr(y, "shape") else y)
     check_length(len(rows), count)
+    named = []
     for index, row in enumerate(rows):
         if not isinstance(row, _CONTAINERS):
             raise InputError(f"Each row of y must be a list of names, but row {index} is {row!r}.")
-    named = [tuple(str(name) for name in row if not is_missing(name)) for row in rows]
+        named.append(tuple(str(name) for name in row if not is_missing(name)))
     distinct = list({name for row in named for name in row})
     if len({*map(len, named)}) == 1 and len(named[0]) > 2 and {*map(whole, distinct)} == {"0", "1"}:
-        raise InputError("y must name the labels. MultiLabelBinarizer.inverse_transform does that.")
+        raise InputError(_NOT_NAMES)
     spelling = dict(zip(distinct, respelt(distinct), strict=True))
     return [tuple(spelling[name] for name in row) for row in named]
-
-
-def check_not_paths(rows: list[tuple[str, ...]], taxonomy: TaxonomySource) -> None:
-    """Refuses lists of which each is one path through the taxonomy: they may be one label each."""
-    distinct = {row for row in rows if row[1:]}
-    if distinct and all(taxonomy.knows(row) or taxonomy.knows(row[::-1]) for row in distinct):
-        raise InputError(
-            f"Each list in y is one path through the taxonomy, such as {list(min(distinct))}. Set "
-            "y_format='paths' if it stands for one label, or y_format='lists' if for several."
-        )
 
 
 def _of_paths(
@@ -241,21 +252,22 @@ def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, given: Selection
     found = selection.labels.nodes(labels).tolist()
     node_of = dict(zip(labels, found, strict=True))
 
-    def over(nodes: Any) -> tuple[Hierarchy, dict[int, int]]:
-        nodes = sorted({*nodes, *selection.listed.tolist()}, key=selection.names.__getitem__)
+    def with_classes(more: Iterable[int]) -> tuple[Hierarchy, dict[int, int]]:
+        """The hierarchy with these nodes of the taxonomy as classes too, and each one's id."""
+        nodes = sorted({*more, *selection.listed.tolist()}, key=selection.names.__getitem__)
         hierarchy, _ = _hierarchy_for([selection.names[node] for node in nodes], selection, "class")
         return hierarchy, {node: index for index, node in enumerate(nodes)}
 
-    full, index_by_node = over(found)
+    full, index_by_node = with_classes(found)
     meant = meant_nodes(full)
     named = node_sets([[index_by_node[node_of[n]] for n in row] for row in rows], full)
     specific = most_specific(named, full)
-    back = {int(meant[index]): node for node, index in index_by_node.items()}
-    nodes = [back[node] for node in specific.indices.tolist()]
-    gaps = _beyond_the_union(named[np.flatnonzero(is_used)], full)
+    node_by_id = {int(meant[index]): node for node, index in index_by_node.items()}
+    nodes = [node_by_id[node] for node in specific.indices.tolist()]
+    gaps = _union_shortfall(named[np.flatnonzero(is_used)], full)
     gap_of = {name: gaps[node] for node, name in name_of_node(full).items() if gaps[node]}
     short = {node: gap_of[name] for node, name in enumerate(selection.names) if name in gap_of}
-    hierarchy, index_by_node = over([*nodes, *short])
+    hierarchy, index_by_node = with_classes([*nodes, *short])
     ids = np.full((len(rows), sets.sizes(specific).max()), -1, np.int32)
     owners = sets.owners(specific)
     ids[owners, np.arange(len(nodes)) - specific.indptr[owners]] = [index_by_node[n] for n in nodes]
@@ -266,7 +278,7 @@ def _of_lists(rows: list[tuple[str, ...]], is_used: np.ndarray, given: Selection
     return Targets(hierarchy, np.array(hierarchy.classes), ids, shares=shares)
 
 
-def _beyond_the_union(named: sets.Sets, hierarchy: Hierarchy) -> np.ndarray:
+def _union_shortfall(named: sets.Sets, hierarchy: Hierarchy) -> np.ndarray:
     """[nodes]: the share of rows under a node that independent children would not account for.
 
     Children that exclude one another, as one genre to a text, unite to less than their parent. A
@@ -286,38 +298,12 @@ def _beyond_the_union(named: sets.Sets, hierarchy: Hierarchy) -> np.ndarray:
     return np.where((gaps > _LEAST_GAP) & ~are_independent, gaps * counts / total, 0)
 
 
-def checked_weights(sample_weight: Any, count: int) -> np.ndarray:
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
-    if weights.shape not in ((), (count,)):
-        raise InputError(f"sample_weight has shape {weights.shape}, but there are {count:,} rows.")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError("Each sample_weight must be finite and not negative.")
-    if not weights.any():
-        raise InputError("Every sample_weight is zero. At least one must be non-zero.")
-    return np.broadcast_to(weights, count)
-
-
-def class_weights(class_weight: Any, labels: Sequence[Any], mass: np.ndarray) -> np.ndarray:
-    """Each label's factor, given the total sample weight that each has."""
-    if class_weight is None:
-        return np.ones(len(labels))
-    if not isinstance(class_weight, Mapping):
-        return np.divide(mass[mass > 0].mean(), mass, out=np.zeros(len(mass)), where=mass > 0)
-    unknown = class_weight.keys() - labels
-    # A fold of a cross-validation may lack a class, so a spare key alone is no mistake.
-    if unknown and not class_weight.keys() >= set(labels):
-        key = min(unknown, key=str)
-        hint = suggest(str(key), map(str, labels))
-        raise InputError(f"class_weight names {key!r}, which is no label in y.{hint}")
-    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
-
-
 def check_length(labels: int, count: int) -> None:
     if labels != count:
         raise InputError(f"X has {count:,} rows, but y has {labels:,} labels.")
 
 
-def is_missing(label: Any) -> bool:
+def is_missing(label: object) -> bool:
     if isinstance(label, str):
         return not label.strip()
     if isinstance(label, float):

@@ -8,14 +8,17 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse, special
 
-Layers = list[tuple[Any, Any]]  # A kernel and a bias for each layer.
+from hierjax.estimators.column_reader import Matrix
+
+Layers = list[tuple[np.ndarray, np.ndarray]]  # A kernel and a bias for each layer.
+_Entries = tuple[jax.Array, ...]  # The rows, columns and values of a sparse matrix.
 
 _TILE_ROWS, _TILES = 256, 16  # Of a call that predicts.
 _PARTS = 32
@@ -26,37 +29,40 @@ _LOG_FLOOR = -60.0  # Keeps products of probabilities above float32's underflow.
 class SparseRows(NamedTuple):
     """A batch of `size` rows as its entries. Spare entries have the value 0."""
 
-    rows: Any
-    columns: Any
-    values: Any
+    rows: jax.Array
+    columns: jax.Array
+    values: jax.Array
     size: int
 
-    def __matmul__(self, kernel: jax.Array) -> jax.Array:
-        return _product(kernel, self.rows, self.columns, self.values, self.size, len(kernel))
+    def __matmul__(self, kernel: np.ndarray | jax.Array) -> jax.Array:
+        return _product(kernel, (self.rows, self.columns, self.values), self.size, len(kernel))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
-def _product(dense: Any, rows: Any, columns: Any, values: Any, height: int, width: int) -> Any:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _product(dense: jax.Array, entries: _Entries, height: int, width: int) -> jax.Array:
     """A sparse [height, width] matrix times `dense`, in parts that each take little memory."""
 
-    def add(total: jax.Array, part: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+    def add(total: jax.Array, part: _Entries) -> tuple[jax.Array, None]:
         rows, columns, values = part
         return total.at[rows].add(values[:, None] * dense[columns]), None
 
-    count = math.gcd(len(rows), _PARTS)
-    parts = tuple(entries.reshape(count, -1) for entries in (rows, columns, values))
+    parts = tuple(array.reshape(math.gcd(len(array), _PARTS), -1) for array in entries)
     return jax.lax.scan(add, jnp.zeros((height, dense.shape[1]), dense.dtype), parts)[0]
 
 
-def _transposed_product(height: int, width: int, entries: Any, cotangent: Any) -> tuple[Any, ...]:
+def _transposed_product(
+    height: int, width: int, entries: _Entries, cotangent: jax.Array
+) -> tuple[jax.Array, None]:
     rows, columns, values = entries
-    return _product(cotangent, columns, rows, values, width, height), None, None, None
+    return _product(cotangent, (columns, rows, values), width, height), None
 
 
-_product.defvjp(lambda *args: (_product(*args), args[1:4]), _transposed_product)
+_product.defvjp(lambda *args: (_product(*args), args[1]), _transposed_product)
 
 
-def forward(layers: Layers, inputs: Any, kept: jax.Array | None = None) -> jax.Array:
+def forward(
+    layers: Layers, inputs: jax.Array | SparseRows, kept: jax.Array | None = None
+) -> jax.Array:
     """The logits. `kept` [rows, hidden units] scales the hidden units, for dropout."""
     (kernel, bias), *others = layers
     with jax.default_matmul_precision("highest"):
@@ -121,7 +127,7 @@ def prediction_step(layers: Layers, inputs: jax.Array, normalised: bool) -> jax.
     return jnp.maximum(jax.nn.log_softmax(logits), _LOG_FLOOR) if normalised else logits
 
 
-def logits_of(layers: Layers, features: Any) -> np.ndarray:
+def logits_of(layers: Layers, features: Matrix) -> np.ndarray:
     """One network's logits for dense or sparse rows."""
     if sparse.issparse(features):  # Their first layer takes less time here than a compile would.
         (kernel, bias), *layers = layers
@@ -153,7 +159,8 @@ def outputs(
     for width in set(widths):
         padded = {k: pad_layers(x, width) for k, x in enumerate(networks) if widths[k] == width}
         tiles = [(k, start) for k in padded for start in range(0, len(rows[k]), height)]
-        for some in blocks(tiles, count):
+        for first in range(0, len(tiles), count):
+            some = tiles[first : first + count]
             inputs = np.zeros((count, height, padded_width(features.shape[1])), np.float32)
             for tile, (k, start) in zip(inputs, some, strict=False):
                 chosen = features[rows[k][start : start + height]]
@@ -168,7 +175,7 @@ def outputs(
     return found
 
 
-def blocks(rows: Any, size: int) -> Iterator[Any]:
+def blocks(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 

@@ -4,6 +4,7 @@ The risk is the squared error of the probabilities, which follows accuracy bette
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -11,11 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from hierjax import label_sets
+from hierjax import checks, label_sets
+from hierjax.errors import InputError
+from hierjax.estimators.labels import Targets
 from hierjax.hierarchy import Hierarchy
+from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.kernels import sets
 from hierjax.losses import multilevel_cross_entropy
 from hierjax.losses.multilabel import node_loss
+from hierjax.settings.loss import LossConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,3 +79,24 @@ class SeveralLabels:
 
 
 Objective = OneLabel | SeveralLabels
+
+
+def objective_for(
+    targets: Targets, level_weights: str | Sequence[float]
+) -> tuple[Objective, np.ndarray, np.ndarray, np.ndarray]:
+    """The loss, the labels as it takes them, and the class and the initial logit of each output."""
+    hierarchy, ids, count = targets.hierarchy, targets.ids, targets.hierarchy.num_classes
+    if targets.shares is not None:
+        # A taxonomy may be far larger than its part that the labels reach.
+        classes = np.flatnonzero(targets.shares)
+        loss = SeveralLabels(load_hierarchy(hierarchy, classes=targets.classes[classes].tolist()))
+        labels = np.where(ids < 0, -1, np.searchsorted(classes, ids))
+        return loss, labels, classes, special.logit(targets.shares[classes])
+
+    if isinstance(level_weights, str):
+        level_weights = LossConfig(weighting=level_weights).weights(hierarchy)
+    checks.check_level_weights(level_weights, hierarchy)
+    if not any(level_weights):
+        raise InputError("level_weights are all 0, so nothing would be learned.")
+    softmax = OneLabel(hierarchy, tuple(map(float, level_weights)), bool((ids >= count).any()))
+    return softmax, ids, np.arange(count), np.zeros(count)

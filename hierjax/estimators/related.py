@@ -2,9 +2,10 @@
 
 import dataclasses
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from hierjax.data.holdout.duplicate_rows import Rows
@@ -29,21 +30,24 @@ class KnownGroups(NamedTuple):
     keys: np.ndarray | None
 
 
-def split_of(rows: Rows, ids: np.ndarray, groups: Any, chosen: np.ndarray, count: int) -> Split:
-    """The `chosen` ones of `count` rows. `rows` holds only those, and `ids` all rows' labels."""
+GroupsLike: TypeAlias = "ArrayLike | KnownGroups | None"
+
+
+def split_of(rows: Rows, ids: np.ndarray, groups: GroupsLike, chosen: np.ndarray) -> Split:
+    """The `chosen` rows, which `rows` holds. `ids` and `groups` are those of all rows."""
     keys = None
     if isinstance(groups, KnownGroups):
         keys = groups.keys
     elif groups is not None:
-        if (values := np.asarray(groups, object)).shape != (count,):
-            raise InputError(f"groups has shape {values.shape}, but there are {count:,} rows.")
+        if (values := np.asarray(groups, object)).shape != (len(ids),):
+            raise InputError(f"groups has shape {values.shape}, but there are {len(ids):,} rows.")
         keys = group_keys(values.tolist())
     labels = ids[chosen] if ids.ndim == 1 else map(hash_of, np.sort(ids[chosen], axis=1))
     found = identities(contents_of(rows), rough_digests(rows.numbers), labels)
     return Split(found, rows, None if keys is None else keys[chosen])
 
 
-def groups_of(split: Split, groups: Any, chosen: np.ndarray) -> np.ndarray:
+def groups_of(split: Split, groups: GroupsLike, chosen: np.ndarray) -> np.ndarray:
     """The group of each of the `chosen` rows, which `split` holds, numbered from 0."""
     if isinstance(groups, KnownGroups):
         return np.unique(groups.ids[chosen], return_inverse=True)[1]
@@ -68,27 +72,24 @@ class TrainedRows:
 
     @classmethod
     def of(cls, split: Split, rows: np.ndarray) -> "TrainedRows":
-        inputs: Any = split.inputs
-        kept = Split(split.identities[rows], inputs.take(rows), split.keys[rows])
+        kept = Split(split.identities[rows], _inputs(split).take(rows), split.keys[rows])
         return cls(kept.identities, np.unique(kept.keys), kept)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"split": None}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "TrainedRows":
+    def __deepcopy__(self, memo: dict[int, object]) -> "TrainedRows":
         return self  # It never changes, and a copy would lose the rows.
 
     def unrelated(self, new: Split) -> tuple[np.ndarray, np.ndarray]:
         """Whether each of these rows is unrelated to the training rows, and its group."""
-        ours: Any = self.split and self.split.inputs
         contents, names = (self.identities[:, column] for column in (CONTENT, NAME))
         is_trained = np.isin(new.identities[:, CONTENT], contents)
-        if self.split is not None and ours.is_like(new.inputs):
+        if self.split is not None and _inputs(self.split).is_like(_inputs(new)):
             pool, is_old = self.split.joined(new), np.ones(len(self.split), bool)
         else:  # Each row that was trained on represents its training copy.
-            inputs: Any = new.inputs
             rows = np.flatnonzero(is_trained)
-            pool = Split(new.identities[rows], inputs.take(rows)).joined(new)
+            pool = Split(new.identities[rows], _inputs(new).take(rows)).joined(new)
             is_old = np.ones(len(rows), bool)
         found = find_groups(pool)
         is_old = np.append(is_old, np.isin(new.keys, self.keys) & (new.keys != 0))
@@ -109,3 +110,12 @@ class TrainedRows:
         if left_out := np.sum(~is_unrelated):
             _log.info("Left out %d row(s) that are related to training rows.", left_out)
         return is_unrelated, found.ids[-len(new) :]
+
+
+# An empty array cannot be stored, so this has one row that matches nothing.
+NO_ROWS = TrainedRows(np.zeros((1, 3), np.uint64), np.zeros(1, np.uint64))
+
+
+def _inputs(split: Split) -> Rows:
+    assert isinstance(split.inputs, Rows)
+    return split.inputs

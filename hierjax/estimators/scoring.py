@@ -1,14 +1,17 @@
 """Scorers for scikit-learn's searches and cross-validation."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from hierjax import label_sets
 from hierjax.errors import InputError, check_choice
 from hierjax.estimators import labels
+from hierjax.estimators.column_reader import TableLike
 from hierjax.evaluation.multilabel import multilabel_metrics
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
@@ -32,7 +35,13 @@ def hierarchical_scorer(metric: str) -> "_Scorer":
 class _Scorer:
     metric: str
 
-    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def __call__(
+        self,
+        model: BaseEstimator,
+        X: TableLike,
+        y: Iterable[object],
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
         model = getattr(model, "best_estimator_", model)
         while hasattr(model, "named_steps"):
             X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
@@ -41,38 +50,17 @@ class _Scorer:
             raise InputError(f"This scores a HierarchicalClassifier, not a {type(model).__name__}.")
         choices = SEVERAL_LABELS if model.multilabel_ else ONE_LABEL
         check_choice(self.metric, choices, "For this model's labels, the metric")
-        if model.multilabel_:
-            return _of_lists(model, X, y, sample_weight)[self.metric]
-        return _of_one_label(model, X, y, sample_weight)[self.metric]
+        return model._metrics(X, y, sample_weight)[self.metric]
 
     def _accept_sample_weight(self) -> bool:
         """What scikit-learn's searches ask of each scorer in a dict."""
         return self.metric in ONE_LABEL
 
 
-def default_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    check_is_fitted(model)
-    return _Scorer("auprc" if model.multilabel_ else "accuracy")(model, X, y, sample_weight)
-
-
-def _of_one_label(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
-    """A fold may hold labels that its training rows lack, so both are matched to the taxonomy."""
-    best = model._best_classes(X)
-    weights = labels.checked_weights(sample_weight, len(best))
-    both: list[Any]
-    if model._paths is None:
-        distinct, inverse = labels.distinct_labels(
-            model._named(y), len(best), model.hierarchy_.names
-        )
-        form, both = "names", [*map(str, model._named(model.classes_)), *map(str, distinct)]
-    else:
-        form, both = "paths", [*model._paths.tolist(), *labels.rows_of_names(y, len(best))]
-        inverse = np.arange(len(best))
-    is_used = np.ones(len(both), bool)
-    targets = labels.read_targets(both, is_used, model._source, form, model.inner_labels)
-    hierarchy, count = targets.hierarchy, len(model.classes_)
-    predicted, true = targets.ids[best], targets.ids[count:][inverse]
-
+def one_label_scores(
+    hierarchy: Hierarchy, predicted: np.ndarray, true: np.ndarray, weights: np.ndarray
+) -> dict[str, float]:
+    """The `ONE_LABEL` metrics of each row's predicted and true node."""
     # A coarse label says nothing below itself, so a class under it is right.
     above_true, above_predicted = (sets.ancestors(hierarchy)[ids] for ids in (true, predicted))
     shared, true_size, predicted_size = (
@@ -97,13 +85,13 @@ def _distance(predicted: int, true: int, hierarchy: Hierarchy) -> int:
     return int(hierarchy.distance(*nearest).min())
 
 
-def _of_lists(model: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
-    if sample_weight is not None:
-        raise InputError("The metrics for several labels per row take no sample_weight.")
-    scores = np.concatenate(list(map(model._node_probabilities, model._encoded(X))))
-    rows, hierarchy = labels.rows_of_names(y, len(scores)), model.hierarchy_
-    if model.hierarchy is None:  # A label that training lacks is then no node, but still missed.
+def multilabel_scores(
+    node_probs: np.ndarray, y: Iterable[object], hierarchy: Hierarchy, *, has_taxonomy: bool
+) -> dict[str, float]:
+    """The `SEVERAL_LABELS` metrics of [rows, nodes] probabilities."""
+    rows = labels.rows_of_names(y, len(node_probs))
+    if not has_taxonomy:  # A label that training lacks is then no node, but still missed.
         unseen = sorted({name for row in rows for name in row} - {*hierarchy.classes})
         hierarchy = Hierarchy.flat([*hierarchy.classes, *unseen])
-        scores = np.pad(scores[:, :-1], [(0, 0), (0, len(unseen) + 1)])
-    return multilabel_metrics(scores, label_sets.true_nodes(rows, hierarchy), hierarchy)
+        node_probs = np.pad(node_probs[:, :-1], [(0, 0), (0, len(unseen) + 1)])
+    return multilabel_metrics(node_probs, label_sets.true_nodes(rows, hierarchy), hierarchy)

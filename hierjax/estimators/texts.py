@@ -3,17 +3,20 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence, Sized
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hierjax.data import class_names
 from hierjax.errors import InputError
 from hierjax.estimators import labels
+from hierjax.estimators.calibrated import DividedTable
 from hierjax.estimators.column_encoder import Encoding
+from hierjax.hierarchy.label_index import Label
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.selection import Selection
+from hierjax.io import PathLike
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.io.texts import joined_texts
 from hierjax.settings.estimators import ClassifierParameters
@@ -29,17 +32,17 @@ class TextEncoding(Encoding):
     """All columns as one text, and that as its scaled embedding. The encoder itself is not kept.
 
     Attributes:
-      named: The encoder's repository or folder, as the user gave it.
+      given: The encoder's repository or folder, as the user gave it.
       source: The same, from any working directory.
       checksum: Of the encoder that the model was fitted on.
     """
 
-    named: Any = None
+    given: PathLike = ""
     source: str = ""
     checksum: str = ""
 
     @classmethod
-    def of(cls, columns: Encoding, source: Any, checksum: str = "") -> "TextEncoding":
+    def of(cls, columns: Encoding, source: PathLike, checksum: str = "") -> "TextEncoding":
         if "number" in columns.kinds:
             name = columns.names[columns.kinds.index("number")]
             raise InputError(
@@ -47,7 +50,7 @@ class TextEncoding(Encoding):
                 "holds numbers."
             )
         self = cls(**{x.name: getattr(columns, x.name) for x in dataclasses.fields(Encoding)})
-        self.named = source
+        self.given = source
         self.source = os.path.abspath(source) if os.path.exists(source) else os.fspath(source)
         self.checksum = checksum or self.extractor.checksum
         return self
@@ -64,11 +67,18 @@ class TextEncoding(Encoding):
             )
         return extractor
 
-    def __call__(self, table: Any, first_row: int = 0) -> np.ndarray:
+    def __call__(self, table: np.ndarray, first_row: int = 0) -> np.ndarray:
         return self.scaled(self.extractor(texts_of(table)))
 
     def scaled(self, embeddings: np.ndarray) -> np.ndarray:
         return ((embeddings - self.arrays["mean"]) / self.arrays["spread"]).astype(np.float32)
+
+
+def is_empty(rows: object) -> bool:
+    """Whether there is no row. A sparse matrix has a shape, but refuses to give its length."""
+    if shape := getattr(rows, "shape", ()):
+        return not shape[0]
+    return rows is None or (isinstance(rows, Sized) and not len(rows))
 
 
 def texts_of(table: np.ndarray) -> list[str]:
@@ -77,10 +87,15 @@ def texts_of(table: np.ndarray) -> list[str]:
     return joined_texts(np.array(cells, object).reshape(table.shape))
 
 
-def given_labels(y: Any, form: str, count: int) -> tuple[list[Any], np.ndarray]:
+def training_rows(strings: list[str], weights: np.ndarray, divided: DividedTable) -> np.ndarray:
+    """The rows with a weight, but for a held-out text that comes again without its label."""
+    held = {strings[row] for row in divided.held.tolist()}
+    is_allowed = (divided.groups >= 0) | [text not in held for text in strings]
+    return np.flatnonzero(is_allowed & (weights > 0))
+
+
+def given_labels(y: Iterable[object], form: str, count: int) -> tuple[list[Label], np.ndarray]:
     """The labels that are there, and the rows that have them."""
-    if y is None:
-        return [], np.arange(0)
     if form == "names":
         cells = np.asarray(y, object).ravel().tolist()
         labels.check_length(len(cells), count)
@@ -92,7 +107,7 @@ def given_labels(y: Any, form: str, count: int) -> tuple[list[Any], np.ndarray]:
     return [cells[row] for row in rows], np.array(rows, int)
 
 
-def other_classes(taxonomy: TaxonomySource, given: Sequence[Any], form: str) -> list[Any]:
+def other_classes(taxonomy: TaxonomySource, given: Sequence[Label], form: str) -> list[Label]:
     """The classes that no label names, written as the labels are."""
     distinct = sorted(set(given) if form == "paths" else set(map(str, given)))
     selection = labels.select(taxonomy, distinct)
@@ -120,9 +135,11 @@ def _path(selection: Selection, node: int, tops: set[str]) -> tuple[str, ...]:
     return tuple(path[1:] if has_root else path)
 
 
-def with_defaults(parameters: ClassifierParameters, rows: int, noise: float) -> Any:
+def with_defaults(
+    parameters: ClassifierParameters, rows: int, noise: float
+) -> ClassifierParameters:
     """The parameters, with those of the `text` config for each None, so that none is searched."""
-    usual = {
+    defaults = {
         "hidden_layer_sizes": (),
         "n_networks": 1,
         "steps": max(_STEPS, _EPOCHS * rows // _BATCH_SIZE),
@@ -133,5 +150,5 @@ def with_defaults(parameters: ClassifierParameters, rows: int, noise: float) -> 
         "dropout": 0.0,
     }
     filled = copy.copy(parameters)
-    vars(filled).update({k: x for k, x in usual.items() if getattr(parameters, k) is None})
+    vars(filled).update({k: x for k, x in defaults.items() if getattr(parameters, k) is None})
     return filled

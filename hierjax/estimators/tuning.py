@@ -13,6 +13,7 @@ from scipy import sparse
 
 from hierjax.errors import InputError
 from hierjax.estimators import network
+from hierjax.estimators.column_reader import Matrix
 from hierjax.estimators.discriminant import discriminant
 from hierjax.estimators.fitting import (
     Fitter,
@@ -36,7 +37,7 @@ _MIN_TRIAL_ROWS, _MAX_HELD_OUT_ROWS, _MAX_HELD_OUT_CELLS = 100, 4000, 2**23
 _FEW_ROWS, _MEMBERS = 5000, 3  # With few rows, the mean of several networks is better and cheap.
 _ROWS_PER_COLUMN = 5  # A discriminant needs this many to estimate the covariance.
 _MAX_WEIGHTS = 250_000_000  # Training takes about 16 bytes for each.
-_WARM_SAVING = 10  # From there, training takes this many times fewer steps.
+_WARM_SAVING = 10  # From a discriminant, training takes this many times fewer steps.
 
 # Each grid runs from weak to strong regularisation, and the search starts in its middle.
 _PENALTIES = (0.002, 0.015, 0.1, 0.5, 2.5)
@@ -67,16 +68,16 @@ def train_networks(
         # On embeddings, a linear model is often the better one.
         is_warm = count >= max(_FEW_ROWS, _ROWS_PER_COLUMN * width)
         is_warm &= isinstance(loss, OneLabel) and not loss.is_coarse
-        models.insert(0, model_of((), is_warm=is_warm and not _are_counts(examples.features)))
+        models.insert(0, model_of((), is_warm=is_warm and not _is_bag_of_words(examples.features)))
     if split and models[0].is_warm:
-        # The network's trials take most of the time, so its first shows whether more can pay.
+        # The network's trials take most of the time, so it gets more only if its first wins.
         linear, deep = models
         risks, first = linear.trial(linear.best).risks, deep.trial(_middle(deep.grids)).risks
         if not _is_lower(first, risks, errors=2):
             deep.best = _middle(deep.grids)
     if split and models[1:]:  # Their mean, unless one alone is better.
-        probs = [model.trial(model.best).probs for model in models]
-        of_mean = models[0].risks(np.mean(probs, axis=0))
+        probs = np.array([model.trial(model.best).probs for model in models])
+        of_mean = models[0].risks(probs.mean(axis=0))
         best = min(models, key=lambda model: model.trial(model.best).risks.sum())
         models = [best] if _is_lower(best.trial(best.best).risks, of_mean) else models
 
@@ -109,7 +110,7 @@ def train_folds(
     model = _Model(examples, bias, loss, parameters, seed, hidden, split)
     share = np.clip(_LEAST_STEPS / model.optimization.steps, _TRIAL_SHARE, 1)
     networks = model.train(folds, model.best, share)
-    return [[(kernel / model.length, first), *rest] for (kernel, first), *rest in networks]
+    return [[(kernel / model.row_norm, first), *rest] for (kernel, first), *rest in networks]
 
 
 def _trial_split(
@@ -126,7 +127,7 @@ def _trial_split(
 
 class _Trial(NamedTuple):
     risks: np.ndarray  # Each held-out row's share of the risk.
-    probs: Any  # Of those rows, if the model may be averaged with another.
+    probs: np.ndarray | None  # Of those rows, if the model may be averaged with another.
     scale: float  # Of the logits, at which the risk is least.
 
 
@@ -146,13 +147,13 @@ class _Model:
     def __post_init__(self) -> None:
         features, rng = self.examples.features, np.random.default_rng([self.seed, 1])
         _check_size([features.shape[1], *self.hidden, len(self.bias)])
-        self.length = 1.0  # What the rows were divided by.
+        self.row_norm = 1.0  # What the rows were divided by.
         is_automatic = (
             self.parameters.weight_decay is None and self.parameters.learning_rate is None
         )
-        if is_automatic and not self.hidden and _are_counts(features):
-            self.length = float(np.linalg.norm(features) / len(features) ** 0.5)
-            features = sparse.csr_array(features / self.length)
+        if is_automatic and not self.hidden and _is_bag_of_words(features):
+            self.row_norm = float(np.linalg.norm(features) / len(features) ** 0.5)
+            features = sparse.csr_array(features / self.row_norm)
             self.examples = self.examples._replace(features=features)
         self.optimization = _optimization(
             self.parameters, features, self.hidden, self.loss, self.is_warm
@@ -190,7 +191,7 @@ class _Model:
             return layers
         # The penalty that ranks classes best leaves a linear model underconfident.
         scale = self.trials[self.best].scale if self.best in self.trials else 1.0
-        return [(scale / self.length * kernel, scale * bias) for kernel, bias in layers]
+        return [(scale / self.row_norm * kernel, scale * bias) for kernel, bias in layers]
 
     def trial(self, regularisation: Regularisation) -> _Trial:
         if regularisation not in self.trials:
@@ -199,15 +200,11 @@ class _Model:
             (layers,) = self.train([self.split[0]], regularisation, share)
             logits = network.logits_of(layers, self.examples.features[self.split[1]])
             scaled = ((self.loss.probabilities(x * logits), x) for x in self.loss.scales)
-            is_kept = not sparse.issparse(self.examples.features) or bool(self.length != 1)
+            is_kept = not sparse.issparse(self.examples.features) or bool(self.row_norm != 1)
             found = (_Trial(self.risks(p), p if is_kept else None, scale) for p, scale in scaled)
             self.trials[regularisation] = min(found, key=lambda trial: trial.risks.sum())
-            _log.debug(
-                "%s, %s: held-out risk %.4f",
-                self.hidden,
-                regularisation,
-                self.trials[regularisation].risks.sum(),
-            )
+            risk = self.trials[regularisation].risks.sum()
+            _log.debug("%s, %s: held-out risk %.4f", self.hidden, regularisation, risk)
         return self.trials[regularisation]
 
     def risks(self, probs: np.ndarray) -> np.ndarray:
@@ -232,7 +229,7 @@ def _check_size(sizes: list[int]) -> None:
         )
 
 
-def _are_counts(features: Any) -> bool:
+def _is_bag_of_words(features: Matrix) -> bool:
     """Whether dense rows are a bag of words. A linear model learns those best as sparse ones."""
     is_wide = not sparse.issparse(features) and features.shape[1] >= _WIDE
     return bool(is_wide and 0 < np.count_nonzero(features) < _MOSTLY_ZERO * features.size)
@@ -246,7 +243,7 @@ def _is_lower(risks: np.ndarray, others: np.ndarray, errors: float = 1) -> bool:
 
 def _optimization(
     parameters: ClassifierParameters,
-    features: Any,
+    features: Matrix,
     hidden: Sequence[int],
     loss: Objective,
     is_warm: bool,
@@ -270,7 +267,7 @@ def _optimization(
 
 
 def _grids(
-    features: Any,
+    features: Matrix,
     hidden: Sequence[int],
     parameters: ClassifierParameters,
     rng: np.random.Generator,

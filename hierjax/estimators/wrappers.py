@@ -6,8 +6,7 @@
 
 import sys
 import traceback
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -20,15 +19,15 @@ _RENUMBERING_MODULES = {
 _IN_ORDER_AS_TEXT = 10  # As text, "10" sorts before "2".
 
 
-def are_numbers(y: Any) -> bool:
+def _are_numbers(y: Iterable[object]) -> bool:
     """Whether `y` is one whole number per row."""
     is_flat = len(getattr(y, "shape", (0,))) == 1 and hasattr(y, "__len__")
     return is_flat and all(isinstance(label, int | np.integer) for label in y)
 
 
-def named(y: Any, classes: Sequence[Any]) -> Any:
+def with_names(y: Iterable[object], classes: Sequence[Hashable]) -> Iterable[object]:
     """Replaces indices into `classes` by their names. Other labels stay as they are."""
-    if not are_numbers(y):
+    if not _are_numbers(y):
         return y
     numbers = np.asarray(y, int)
     if {*map(str, numbers)} <= {*map(str, classes)} and not _is_called_by_renumbering_wrapper():
@@ -41,9 +40,9 @@ def named(y: Any, classes: Sequence[Any]) -> Any:
     return np.array(list(map(str, classes)))[numbers]
 
 
-def check_not_renumbered(y: Any, names: Sequence[str]) -> None:
+def check_not_renumbered(y: Iterable[object], names: Sequence[str]) -> None:
     """Refuses numbers that come from a wrapper. `names` are all those of the taxonomy."""
-    if not (are_numbers(y) and _is_called_by_renumbering_wrapper()):
+    if not (_are_numbers(y) and _is_called_by_renumbering_wrapper()):
         return
     numbers = {name for name in names if name.lstrip("-").isdecimal()}
     is_unchanged = numbers == {*map(str, y)} == {*map(str, range(len(numbers)))}

@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import chex
+import jax
 import numpy as np
 
 from hierjax.estimators import network
 from hierjax.hcoc.tree import Node
 
-AnyArray = Any  # NumPy's, or JAX's while a tree is exported.
+Array = TypeVar("Array", np.ndarray, jax.Array)  # JAX's while a tree is exported.
 LOG_FLOOR = -80.0  # Keeps a row's total above 0 in float32, even if the clusters disagree.
 
 # Takes nodes and the rows of each. Gives each node's log-activations, log a [rows, K].
@@ -86,7 +87,7 @@ def run_tree(
     return Output(answers[top], nodes_run)
 
 
-def competence_of(node: Node, activations: AnyArray, measure: str) -> AnyArray:
+def competence_of(node: Node, activations: Array, measure: str) -> Array:
     """w_l(x) [rows, L], up to a factor per row that `_normalise` removes."""
     if measure == "sum":
         return activations @ node.clusters.astype(activations.dtype)
@@ -94,9 +95,7 @@ def competence_of(node: Node, activations: AnyArray, measure: str) -> AnyArray:
     return activations.__array_namespace__().stack(peaks, axis=1)
 
 
-def evaluated_clusters(
-    node: Node, activations: AnyArray, competence: AnyArray, rule: str
-) -> AnyArray:
+def evaluated_clusters(node: Node, activations: Array, competence: Array, rule: str) -> Array:
     """[rows, L]: the clusters that each row goes on to."""
     xp = activations.__array_namespace__()
     if rule == "all_subtrees":

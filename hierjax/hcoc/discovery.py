@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from hierjax.errors import InputError
 from hierjax.estimators import network
-from hierjax.estimators.labels import checked_weights
+from hierjax.estimators.row_weights import checked_weights
 from hierjax.hcoc.clustering import Confusion, check_class_count
-from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter
-from hierjax.hcoc.tree import Node, append_node
+from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter, Split, no_split, untrained_tree
+from hierjax.hcoc.tree import Node
 from hierjax.hierarchy import Hierarchy
 from hierjax.settings.estimators import HCOCParameters
 from hierjax.settings.schema import Rules, check_arguments, check_value
@@ -71,17 +71,13 @@ def discover_hierarchy(
     splitter = ConfusionSplitter(clustering, max_clusters, overlap, max_depth or DEFAULT_DEPTH)
     splitter.check_size(np.arange(len(names)))
     rng = np.random.default_rng(random_state)
-    nodes = [Node("root", None, 0, np.arange(len(names)), mass / mass.sum())]
-    for index, node in enumerate(nodes):  # The list grows as it is read.
+
+    def split(node: Node) -> Split:
         if splitter.is_leaf(node):
-            continue
-        confusion = _confusion(node, splitter, probs, labels, weights, rng)
-        node.clusters, cluster_names = splitter.split(node, confusion)
-        for name, members in zip(cluster_names, node.clusters.T, strict=True):
-            priors = node.priors[members] / node.priors[members].sum()
-            child = Node(name, index, node.depth + 1, node.classes[members], priors)
-            node.children.append(append_node(nodes, child) if members.sum() > 1 else None)
-    return as_hierarchy(nodes, names)
+            return no_split(node)
+        return splitter.split(node, _confusion(node, splitter, probs, labels, weights, rng))
+
+    return as_hierarchy(untrained_tree(splitter.root_name(), np.arange(len(names)), split), names)
 
 
 def as_hierarchy(nodes: Sequence[Node], classes: Sequence[str]) -> Hierarchy:

@@ -2,25 +2,29 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from hierjax.errors import InputError
 from hierjax.estimators import labels, network
 from hierjax.estimators.base import TableClassifier
+from hierjax.estimators.column_reader import TableLike
 from hierjax.estimators.fitting import WeightedRows
+from hierjax.estimators.related import GroupsLike
+from hierjax.estimators.row_weights import checked_weights, class_weights
 from hierjax.hcoc.clustering import check_class_count
 from hierjax.hcoc.combination import Inference, Output, network_activations, run_tree
 from hierjax.hcoc.discovery import as_hierarchy
 from hierjax.hcoc.growing import grow_tree, measure
 from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter, Splitter, TaxonomySplitter
 from hierjax.hcoc.tree import Node, inequality_sides, mean_sides
-from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.hierarchy import Hierarchy
 from hierjax.settings.estimators import HCOCParameters
-from hierjax.settings.schema import Rules, check_value
+from hierjax.settings.schema import Rules, check_value, setting
 from hierjax.storage import formats
 
 
@@ -79,45 +83,54 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
     _FORMAT = formats.HCOC
     _INFERENCE = ("evaluation", "competence", "combination")
 
-    hierarchy: Any = None
+    hierarchy: object = setting(None, or_else=object)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: Iterable[object],
+        sample_weight: ArrayLike | None = None,
+        groups: GroupsLike = None,
+    ) -> Self:
         """Grows and trains the tree. Warns of nodes that did not become at least weak.
 
         Rows with one value in `groups`, such as a patient, stay on one side of every hold-out.
         So do rows that are the same or nearly so.
         """
         table, seed = self._start_fit(X)
-        weights = labels.checked_weights(sample_weight, table.shape[0]).copy()
+        weights = checked_weights(sample_weight, table.shape[0])
         targets = labels.read_targets(
             y, weights > 0, self.hierarchy, "names", "class", self.classes
         )
         given, self.classes_, ids = targets[:3]
         check_class_count(len(self.classes_))
-        groups, held = self._divide(X, table, ids, weights, groups, seed)
-        weights[held] = 0
+        divided = self._hold_out(table, ids, weights, groups, seed)
+        weights[divided.held] = 0
         mass = np.bincount(ids, weights)
-        weights *= labels.class_weights(self.class_weight, self.classes_.tolist(), mass)[ids]
+        weights *= class_weights(self.class_weight, self.classes_.tolist(), mass)[ids]
         rows = np.flatnonzero(weights)
         if len(np.unique(ids[rows])) < 2:
             raise InputError("HCOC needs examples of two classes or more, but has at most 1 class.")
 
         splitter = self._splitter(given)
         splitter.check_size(np.unique(ids[rows]))
-        examples = self._training_rows(table, ids, weights, groups, dense=True)
+        examples = self._training_rows(divided, weights, dense=True)
         nodes = grow_tree(examples, splitter, self, seed)
         self.hierarchy_ = as_hierarchy(nodes, given.classes) if self.hierarchy is None else given
         self.nodes_ = nodes
-        self._finish_fit(examples, table, ids, groups, held)
+        self._finish_fit(examples, divided)
         _warn_of_failures(nodes, given.classes)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: Iterable[object], sample_weight: ArrayLike | None = None
+    ) -> float:
         """The share of rows whose most probable label is right, whatever `accuracy` is."""
         best = self.predict_proba(X).argmax(axis=1)
-        return float(np.average(best == self._class_ids(y, len(best)), weights=sample_weight))
+        is_right = best == self._codec.class_ids(y, len(best))
+        return float(np.average(is_right, weights=checked_weights(sample_weight, len(best))))
 
-    def run(self, X: Any, *, depth: int | None = None) -> Output:
+    def run(self, X: TableLike, *, depth: int | None = None) -> Output:
         """The probabilities, and how many networks ran for each row.
 
         With `depth`, the tree is cut below it: 0 asks the root alone.
@@ -126,7 +139,7 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         parts = [self._run(features, depth) for features in self._encoded(X)]
         return Output(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
-    def weakness(self, X: Any, y: Any) -> np.ndarray:
+    def weakness(self, X: TableLike, y: Iterable[object]) -> np.ndarray:
         """For each of `nodes_`, the lowest mean activation that a class of (X, y) gets there.
 
         `Node.weakness` is the same on the training rows, where it is optimistic. The result is NaN
@@ -134,7 +147,7 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         """
         return np.array([np.fmin.reduce(means) for means in self._measured(X, y)[0]])
 
-    def risk(self, X: Any, y: Any) -> list[dict[str, Any]]:
+    def risk(self, X: TableLike, y: Iterable[object]) -> list[dict[str, float | None]]:
         """The squared-loss risk on (X, y) of the tree cut at each depth.
 
         Each entry has "depth", "risk", and the sides of the inequality under which that depth
@@ -145,38 +158,33 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         nodes, entries = self.nodes_, []
         for depth in range(nodes[-1].depth + 1):
             probs = self.run(X, depth=depth).probs
-            ids = self._class_ids(y, len(probs))
+            ids = self._codec.class_ids(y, len(probs))
             # A label that the model never saw has probability 0.
             true = np.where(ids < 0, 0, probs[np.arange(len(ids)), ids])
             risk = float(np.mean(np.square(probs).sum(1) - 2 * true + 1))
-            entry: dict[str, Any] = {"depth": depth, "risk": risk}
+            entry: dict[str, float | None] = {"depth": depth, "risk": risk}
             for prefix, found in (("", [node.risk_sides for node in nodes]), ("held_out_", sides)):
                 entry[f"{prefix}left"], entry[f"{prefix}right"] = mean_sides(nodes, found, depth)
             entries.append(entry)
         return entries
 
-    def _measured(self, X: Any, y: Any) -> tuple[list[np.ndarray], list[Any]]:
+    def _measured(
+        self, X: TableLike, y: Iterable[object]
+    ) -> tuple[list[np.ndarray], list[tuple[float, float] | None]]:
         """On (X, y), each node's mean activation of each class, and its sides of the inequality."""
         features = np.concatenate(list(self._encoded(X)))
-        ids, nodes = self._class_ids(y, len(features)), self.nodes_
+        ids, nodes = self._codec.class_ids(y, len(features)), self.nodes_
         if (ids < 0).all():
             raise InputError("y must have a label for each row of X, like those given to fit.")
         examples = WeightedRows(features, ids, np.ones(len(ids)))
         means = [np.full(len(node.classes), np.nan) for node in nodes]
-        sides: list[Any] = [None] * len(nodes)
+        sides: list[tuple[float, float] | None] = [None] * len(nodes)
         for index, node in reversed([*enumerate(nodes)]):  # Children first.
             if len(rows := np.flatnonzero(np.isin(ids, node.classes))):
                 joint = measure(node, examples, rows)[0].joint
                 np.divide(joint.diagonal(), joint.sum(1), out=means[index], where=joint.any(1))
                 sides[index] = inequality_sides(node, joint, means) if node.children else None
         return means, sides
-
-    def _class_ids(self, y: Any, count: int) -> np.ndarray:
-        """Each row's index into `classes_`, or -1."""
-        distinct, inverse = self._distinct(y, count)
-        found = map(index_of(self.hierarchy_).candidates, distinct)
-        ids = [x[0] if len(x) == 1 and x[0] < len(self.classes_) else -1 for x in found]
-        return np.array(ids)[inverse]
 
     def _probabilities(self, features: np.ndarray) -> np.ndarray:
         return self._run(features, None).probs
@@ -201,20 +209,24 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         depth = DEFAULT_DEPTH if self.max_depth is None else depth
         return ConfusionSplitter(self.clustering, self.max_clusters, self.overlap, depth)
 
-    def _stored(self) -> tuple[dict[str, Any], np.ndarray]:
+    def _stored(self) -> tuple[dict[str, object], np.ndarray]:
         inputs, *hidden, _ = network.layer_sizes(self.nodes_[0].layers)
-        document = {"inputs": inputs, "hidden": hidden, "nodes": [*map(_stored_node, self.nodes_)]}
+        document: dict[str, object] = {
+            "inputs": inputs,
+            "hidden": hidden,
+            "nodes": [*map(_stored_node, self.nodes_)],
+        }
         return document, network.packed(node.layers for node in self.nodes_)
 
     def _restore(self, document: dict[str, Any], weights: np.ndarray) -> None:
         self.nodes_ = list(map(_restored_node, document["nodes"]))
-        inputs: Any = document.get("inputs", self.n_features_in_)
+        inputs = document.get("inputs") or self._encoding.width
         sizes = ([inputs, *document["hidden"], len(node.classes)] for node in self.nodes_)
         for node, layers in zip(self.nodes_, network.unpacked(weights, sizes), strict=True):
             node.layers = layers
 
 
-def _stored_node(node: Node) -> dict[str, Any]:
+def _stored_node(node: Node) -> dict[str, object]:
     stored = {name: value for name, value in vars(node).items() if name != "layers"}
     return stored | {"clusters": [np.flatnonzero(members) for members in node.clusters.T]}
 
@@ -225,8 +237,7 @@ def _restored_node(stored: dict[str, Any]) -> Node:
         clusters[members, cluster] = True
     arrays = {name: np.array(stored[name]) for name in ("classes", "priors", "own_activations")}
     pairs = {key: tuple(stored[key]) for key in ("risk_sides", "held_out_risks") if stored.get(key)}
-    fields: dict[str, Any] = stored | arrays | pairs | {"clusters": clusters}
-    return Node(**fields)
+    return Node(**{**stored, **arrays, **pairs, "clusters": clusters})
 
 
 def _warn_of_failures(nodes: Sequence[Node], names: Sequence[str]) -> None:

@@ -206,7 +206,7 @@ class _Grower:
     def _add_node(
         self, name: str, parent_state: _NodeState | None, classes: np.ndarray, rows: np.ndarray
     ) -> _NodeState:
-        node = Node(name, None, 0, classes, np.zeros(0))
+        node = Node(name, None, 0, classes)
         if parent_state is not None:
             node.parent, node.depth = parent_state.index, parent_state.node.depth + 1
         node.clusters, _ = no_split(node)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,18 +14,6 @@ from hierjax.hierarchy import Hierarchy
 DEFAULT_DEPTH = 3
 
 Split = tuple[np.ndarray, list[str]]  # F [K, L] and a name for each cluster; L = 0 for a leaf.
-
-
-class Splitter(Protocol):
-    def root_name(self) -> str: ...
-
-    def gas(self, node: Node) -> NeuralGas | None:
-        """The neural gas to feed while the node trains, if the clustering needs one."""
-
-    def split(self, node: Node, confusion: Confusion) -> Split: ...
-
-    def check_size(self, classes: np.ndarray) -> None:
-        """Refuses a tree that would exceed the node limit, before anything is trained."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +29,7 @@ class ConfusionSplitter:
         return "root"
 
     def gas(self, node: Node) -> NeuralGas | None:
+        """The neural gas to feed while the node trains, if the clustering needs one."""
         if self.method != "gng" or self.is_leaf(node):
             return None
         return NeuralGas(clustering.count_clusters(len(node.classes), self.max_clusters))
@@ -54,7 +43,10 @@ class ConfusionSplitter:
         return clusters, [f"{prefix}{number + 1}" for number in range(clusters.shape[1])]
 
     def check_size(self, classes: np.ndarray) -> None:
-        """Assumes clusters of equal size, and halves the count, as nested ones are dropped."""
+        """Refuses a tree that would exceed the node limit, before anything is trained.
+
+        It assumes clusters of equal size, and halves the count, as nested ones are dropped.
+        """
         size, total, level = len(classes), 1, 1
         for _ in range((self.max_depth or 1) - 1):
             if size < clustering.MIN_CLASSES_TO_SPLIT:
@@ -84,13 +76,7 @@ class TaxonomySplitter:
         return None
 
     def check_size(self, classes: np.ndarray) -> None:
-        nodes = [Node(self.root_name(), None, 0, classes, np.zeros(0))]
-        for node in nodes:  # The list grows as it is read.
-            clusters, names = self.split(node)
-            for name, members in zip(names, clusters.T, strict=True):
-                if members.sum() > 1:
-                    below = node.classes[members]
-                    append_node(nodes, Node(name, None, node.depth + 1, below, np.zeros(0)))
+        untrained_tree(self.root_name(), classes, self.split)
 
     def split(self, node: Node, confusion: Confusion | None = None) -> Split:
         if node.depth + 1 == self.max_depth:
@@ -105,6 +91,20 @@ class TaxonomySplitter:
         if clusters.sum(axis=0).max() == 1:
             return no_split(node)
         return clusters, [self.hierarchy.names[child] for child in children]
+
+
+Splitter = ConfusionSplitter | TaxonomySplitter
+
+
+def untrained_tree(name: str, classes: np.ndarray, split: Callable[[Node], Split]) -> list[Node]:
+    """The nodes, level by level, that `split` makes of a root with this name and these classes."""
+    nodes = [Node(name, None, 0, classes)]
+    for index, node in enumerate(nodes):  # The list grows as it is read.
+        node.clusters, names = split(node)
+        for name, members in zip(names, node.clusters.T, strict=True):
+            child = Node(name, index, node.depth + 1, node.classes[members])
+            node.children.append(append_node(nodes, child) if members.sum() > 1 else None)
+    return nodes
 
 
 def no_split(node: Node) -> Split:

@@ -74,7 +74,7 @@ class Node:
     parent: int | None
     depth: int
     classes: np.ndarray
-    priors: np.ndarray
+    priors: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     own_activations: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     rounds: int = 0
     clusters: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0), bool))

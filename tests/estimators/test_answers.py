@@ -43,6 +43,22 @@ def test_without_an_accuracy_the_options_choose_among_classes(model):
         model.predict(X, unseen=0.2)
 
 
+def test_unseen_classes_count_in_the_promise_of_a_model_that_cannot_recognise_them():
+    X, y = animals()
+    model = linear().fit(X[y != "owl"], y[y != "owl"])
+    model.unknown_ = None  # As in a model that the first release saved.
+    new, truth = animals(1200, seed=2)
+    answers = model.calibrate(*animals(600, seed=1)).predict(new, accuracy=0.9)
+    assert share_right(answers[:, None], truth) > 0.88
+
+
+def test_training_rows_among_the_calibration_rows_do_not_lower_the_unseen_share():
+    (X, y), (new, truth) = animals(), animals(seed=1)
+    X, y = X[y != "owl"], y[y != "owl"]
+    model = linear().fit(X, y).calibrate(np.r_[X, new], np.r_[y, truth])
+    assert model.unknown_.unseen == pytest.approx(1 / 6, abs=0.01)
+
+
 @pytest.mark.slow
 def test_labels_that_are_numbers_stay_numbers():
     X, y = animals()

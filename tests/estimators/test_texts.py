@@ -100,7 +100,7 @@ def test_tf_idf_takes_a_list_of_strings_however_short():
     ("parameters", "X", "y", "message"),
     [
         ({}, np.ones((4, 2)), ["aaa", "ddd"] * 2, "column 0 holds numbers"),
-        ({}, np.ones((4, 2)), None, "column '0' holds numbers"),
+        ({}, np.ones((4, 2)), None, "column 0 holds numbers"),
         ({"hierarchy": None}, NEW, None, "takes a hierarchy"),
         ({"encoder": None, "descriptions": {"aaa": "a"}}, NEW, NEW_LABELS, "Name one in encoder="),
         ({}, NEW, NEW_LABELS[1:], "20 rows, but y has 19"),
