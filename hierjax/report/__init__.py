@@ -38,9 +38,10 @@ def write_report(
       tables: Tables and plots to put after those, such as a sweep's.
       pictures: Whether to show the pictures of examples that the results hold.
     """
+    results = NamedResults(named, logs)
     if not pictures:
-        named = {name: results.without_pictures() for name, results in NamedResults(named).items()}
-    write_text(path, _page(NamedResults(named, logs), title, opening, tables))
+        results = NamedResults({name: x.without_pictures() for name, x in results.items()}, logs)
+    write_text(path, _page(results, title, opening, tables))
 
 
 def _page(
@@ -62,7 +63,7 @@ def check_output(folder: PathLike, names: Sequence[str]) -> None:
         raise InputError(
             f"{top} is a part of {owner[0]}, {owner[1].noun}. Choose another --output."
         )
-    for target in [top, *(top / name for name in names if names[1:])]:
+    for target in [top, *(top / name for name in names if len(names) > 1)]:
         for kind in (RUN, SWEEP):
             if kind.is_in(target) or (target / kind.document).exists():
                 raise InputError(

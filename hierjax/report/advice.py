@@ -1,62 +1,21 @@
-"""Where a classifier's guaranteed answers go wrong, and what would help it."""
+"""Sentences on what would help a classifier. Each needs clear evidence of its cause."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from hierjax.evaluation.guarantee import holds_label
-from hierjax.evaluation.intervals import design_effect, wilson_interval
-from hierjax.evaluation.nodes import sum_below
+from hierjax.evaluation.intervals import design_effect
 from hierjax.evaluation.registry import TEMPERATURE
 from hierjax.evaluation.results import Results
-from hierjax.report.blocks import TextTable
+from hierjax.report import guarantee
 
-_MAX_BRANCHES = 50
 _STANDARD_ERRORS = 3
 _NOTABLE_GAP = 0.05
 _RARER_BY = 3
 
 
-def _guaranteed(results: Results) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labels that the guarantee was scored on, and whether each answer is exact or wrong."""
-    nodes = results.arrays["guarantee/node"]
-    labels, nodes = results.arrays["labels"][nodes >= 0], nodes[nodes >= 0]
-    holds = holds_label(nodes, labels, results.hierarchy)
-    return labels, holds & (results.hierarchy.class_counts[nodes] == 1), ~holds
-
-
-def branch_table(results: Results, name: str = "") -> TextTable:
-    """The guaranteed answers in each group of the lowest level that has few, the worst first."""
-    if "guarantee/node" not in results.arrays:
-        return TextTable("", (), [])
-    hierarchy, (labels, is_exact, is_wrong) = results.hierarchy, _guaranteed(results)
-    levels = hierarchy.levels[1:] or hierarchy.levels
-    nodes = next((level for level in levels if len(level) <= _MAX_BRANCHES), levels[-1]).nodes
-    examples, exact, wrong = (
-        sum_below(labels, values, hierarchy)
-        for values in (np.ones(len(labels)), is_exact, is_wrong)
-    )
-    if not is_wrong.any():
-        return TextTable("", (), [])
-    nodes, effect, rows = nodes[examples[nodes] > 0], design_effect(results), []
-    for node in nodes[np.argsort(-wrong[nodes] / examples[nodes], kind="stable")[:_MAX_BRANCHES]]:
-        total = examples[node]
-        shares = np.array([exact[node], total - exact[node] - wrong[node], wrong[node]]) / total
-        low, high = (100 * end for end in wilson_interval(shares[2], total / effect))
-        cells = [f"{total:,.0f}", *(f"{100 * x:.1f}" for x in shares), f"[{low:.1f}, {high:.1f}]"]
-        rows.append([hierarchy.display_names[node], *cells])
-    title = f"Answers at {100 * results.details['accuracy']:g}% in each branch, %"
-    caption = "The promise holds overall, not in each branch."
-    if len(rows) < len(nodes):
-        caption += f" These are the worst {len(rows)} of {len(nodes):,}."
-    header = ["Branch", "Examples", "Exact", "Vague", "Wrong", "95% interval"]
-    return TextTable(f"{title}: {name}" if name else title, header, rows, caption).if_varied()
-
-
 def sentences(results: Results) -> Iterator[str]:
-    """Each is given only if the examples show its cause clearly."""
-    if "guarantee/node" in results.arrays:
-        yield from _balanced_answers(results)
+    yield from _balanced_answers(results)
     yield from _class_weights(results)
     if results.details.get("scores") == "softmax" and results.value(TEMPERATURE) is None:
         yield from _temperature(results)
@@ -67,11 +26,11 @@ def _is_clear(results: Results, gap: float, standard_error: float) -> bool:
 
 
 def _balanced_answers(results: Results) -> Iterator[str]:
-    labels, _, is_wrong = _guaranteed(results)
-    is_class = labels < results.hierarchy.num_classes
-    if not is_class.any():
+    labels, outcomes = results.arrays["labels"], guarantee.outcomes(results)
+    is_counted = outcomes.is_scored & (labels < results.hierarchy.num_classes)
+    if not is_counted.any():
         return
-    labels, is_wrong = labels[is_class], is_wrong[is_class]
+    labels, is_wrong = labels[is_counted], outcomes.is_wrong[is_counted]
     weights = 1 / np.bincount(labels)[labels]
     weights /= weights.sum()
     by_class, overall = weights @ is_wrong, is_wrong.mean()
@@ -84,7 +43,7 @@ def _balanced_answers(results: Results) -> Iterator[str]:
 
 
 def _class_weights(results: Results) -> Iterator[str]:
-    """They help if rare classes are missed more often, and are answered too seldom."""
+    """Class weights help if rare classes are missed more often, and are predicted too seldom."""
     count, arrays = results.hierarchy.num_classes, results.arrays
     is_class = arrays["labels"] < count
     labels, answers = arrays["labels"][is_class], arrays["predicted"][is_class]

@@ -1,8 +1,8 @@
-"""The blocks that a report is made of. `page.html` has a macro for each `template`."""
+"""The blocks that a report is made of. `page.html` has a macro for each class of block."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,14 @@ class TextTable:
     text_columns: int = 1
     bold: Collection[tuple[int, int]] = ()
 
-    def if_varied(self) -> "TextTable":
-        """Without its rows if they all have the same numbers, and so say nothing."""
+    def if_varied(self) -> "TextTable | None":
+        """None if all rows have the same numbers, and so say nothing."""
         numbers = {tuple(row[self.text_columns :]) for row in self.rows}
-        return self if len(numbers) > 1 else TextTable("", (), [])
+        return self if len(numbers) > 1 else None
 
 
 @dataclass(frozen=True)
 class Sentences:
-    template: ClassVar[str] = "sentences"
     title: str
     sentences: Sequence[str]
 
@@ -38,7 +37,6 @@ class Sentences:
 class Plot:
     """`draw` takes `ax=`. A plot whose size is not fixed grows to hold its labels."""
 
-    template: ClassVar[str] = "plot"
     title: str
     draw: Callable[..., object]
     caption: str = ""
@@ -50,7 +48,6 @@ class Plot:
 class Listing:
     """A table, perhaps with pictures or texts beside each row. A "tree" or a "long" one scrolls."""
 
-    template: ClassVar[str] = "table"
     table: TextTable
     pictures: Sequence[Sequence[np.ndarray | str]] = ()
     style: str = "table"
@@ -60,7 +57,6 @@ class Listing:
 class Bars:
     """For each name, the shares of answers that are exact, a group, the root and wrong."""
 
-    template: ClassVar[str] = "bars"
     title: str
     shares: Sequence[tuple[str, Sequence[float]]]
     caption: str
@@ -81,7 +77,6 @@ class Cell(NamedTuple):
 class Icicle:
     """A row of cells for each depth, with its label and its height in pixels."""
 
-    template: ClassVar[str] = "icicle"
     title: str
     rows: Sequence[tuple[str, int, Sequence[Cell]]]
     scale: str
@@ -90,7 +85,7 @@ class Icicle:
 
 
 class Line(NamedTuple):
-    """A node of an outline. The lines of its children follow it, and the last `closes` folds."""
+    """A node of an outline, which its children follow. `closes` counts the folds that end here."""
 
     label: str
     shade: int | None
@@ -102,7 +97,6 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Outline:
-    template: ClassVar[str] = "outline"
     title: str
     header: Sequence[str]
     lines: Sequence[Line]
@@ -111,7 +105,6 @@ class Outline:
 
 @dataclass(frozen=True)
 class Gallery:
-    template: ClassVar[str] = "gallery"
     title: str
     pictures: Sequence[tuple[np.ndarray | None, str, str]]
     caption: str
@@ -121,13 +114,11 @@ class Gallery:
 class Downloads:
     """Files by name, with what they hold. One that is too large for the page has no content."""
 
-    template: ClassVar[str] = "downloads"
     files: Sequence[tuple[str, str, bytes | None]]
 
 
 @dataclass(frozen=True)
 class Fold:
-    template: ClassVar[str] = "fold"
     title: str
     rows: Sequence["Row"]
     is_open: bool = False
@@ -135,3 +126,21 @@ class Fold:
 
 Block = Sentences | Plot | Listing | Bars | Icicle | Outline | Gallery | Downloads | Fold
 Row = list[Block]
+Rows = Iterable[Iterable[Block | TextTable | None]]
+
+
+def nonempty_rows(rows: Rows) -> list[Row]:
+    """The rows without None and without empty tables. A bare table becomes a `Listing`."""
+    kept = []
+    for row in rows:
+        blocks = (Listing(x) if isinstance(x, TextTable) else x for x in row if x is not None)
+        kept.append([x for x in blocks if not isinstance(x, Listing) or x.table.rows])
+    return [row for row in kept if row]
+
+
+def folded(by_name: Mapping[str, Rows]) -> Rows:
+    """One result's rows as they are. Of several, each folds away, and the first is open."""
+    if len(by_name) == 1:
+        return next(iter(by_name.values()))
+    folds = [(name, kept) for name, rows in by_name.items() if (kept := nonempty_rows(rows))]
+    return [[Fold(name, rows, is_open=index == 0)] for index, (name, rows) in enumerate(folds)]

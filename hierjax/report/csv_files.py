@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from hierjax.evaluation import nodes
 from hierjax.evaluation.confusions import wrong_answers
-from hierjax.evaluation.guarantee import holds_label
 from hierjax.evaluation.results import Results
 from hierjax.io import write_csv
+from hierjax.report import guarantee
 from hierjax.report.blocks import Downloads
 
 Columns = dict[str, ArrayLike]
 
-# A larger file is zipped. The page holds this much of each file, shared among its results.
-_PLAIN_BYTES, _FILE_BYTES, _FILE_ROWS = 100_000, 600_000, 200_000
+# What a page holds of each file, for all its results together.
+_MAX_UNZIPPED_BYTES, _MAX_BYTES, _MAX_ROWS = 100_000, 600_000, 200_000
 
 
 def csv_columns(results: Results) -> dict[str, Columns]:
@@ -40,17 +40,17 @@ def as_csv(columns: Columns) -> str:
     return text.getvalue()
 
 
-def downloads(results: Results, sharing: int) -> Downloads:
-    """The files for a page that `sharing` results share."""
+def downloads(results: Results, num_results: int) -> Downloads:
+    """The files to embed in a page whose room is shared by `num_results` results."""
     files = []
     for name, columns in csv_columns(results).items():
         rows = np.size(next(iter(columns.values())))
-        content = as_csv(columns).encode() if rows * sharing <= _FILE_ROWS else None
+        content = as_csv(columns).encode() if rows * num_results <= _MAX_ROWS else None
         shown = name
-        if content and len(content) * sharing > _PLAIN_BYTES:
+        if content and len(content) * num_results > _MAX_UNZIPPED_BYTES:
             with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-            fits = packed.tell() * sharing <= _FILE_BYTES
+            fits = packed.tell() * num_results <= _MAX_BYTES
             shown, content = (f"{name}.zip", packed.getvalue()) if fits else (name, None)
         files.append((shown, f"{rows:,} rows", content))
     return Downloads(files)
@@ -91,24 +91,21 @@ def _example_columns(results: Results) -> Columns:
         return columns | {key.removeprefix("example/"): arrays[key] for key in keys}
     labels, answers = arrays["labels"], arrays["predicted"]
     is_class = labels < results.hierarchy.num_classes
-
-    def outcome(is_exact: np.ndarray, holds: np.ndarray) -> np.ndarray:
-        return np.select([~is_class, is_exact, holds], ["", "exact", "vague"], "wrong")
-
+    kinds = ["", "exact", "vague"]
+    is_exact, is_right = arrays["top1_error"] == 0, ~wrong_answers(results)
     columns |= {
         "label": names[labels],
         "answer": names[answers],
-        "outcome": outcome(arrays["top1_error"] == 0, ~wrong_answers(results)),
+        "outcome": np.select([~is_class, is_exact, is_right], kinds, "wrong"),
         "distance": arrays["distance@1"],
     }
     if "confidence" in arrays:
         columns["probability"] = arrays["confidence"]
-    if (safe := arrays.get("guarantee/node")) is not None:
-        hierarchy = results.hierarchy
-        holds = holds_label(np.maximum(safe, 0), labels, hierarchy)
-        columns["guaranteed_answer"] = names[safe]
-        is_exact = holds & (hierarchy.class_counts[safe] == 1)
-        columns["guaranteed_outcome"] = np.where(safe < 0, "", outcome(is_exact, holds))
+    if "guarantee/node" in arrays:
+        is_scored, is_exact, is_vague, _ = guarantee.outcomes(results)
+        masks = [~(is_class & is_scored), is_exact, is_vague]
+        columns["guaranteed_answer"] = names[arrays["guarantee/node"]]
+        columns["guaranteed_outcome"] = np.select(masks, kinds, "wrong")
     return columns
 
 
@@ -127,7 +124,7 @@ def _box_columns(results: Results) -> Columns:
 
 
 def _relative(ids: np.ndarray) -> np.ndarray:
-    """Ids that are absolute paths, from the folder that holds them all."""
+    """If the ids are absolute paths, makes them relative to their common folder."""
     if ids.dtype.kind != "U" or not len(ids) or not np.char.startswith(ids, os.sep).all():
         return ids
     top = os.path.commonpath([os.path.dirname(path) for path in ids.tolist()])
@@ -135,5 +132,5 @@ def _relative(ids: np.ndarray) -> np.ndarray:
 
 
 def _names(results: Results) -> np.ndarray:
-    """By node id, and -1 is none."""
+    """The name of each node id, and "" for -1."""
     return np.array([*results.hierarchy.names, ""], object)

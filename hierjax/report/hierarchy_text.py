@@ -13,7 +13,7 @@ _MAX_LABEL = 60
 _CHAIN_ENDS = 2
 
 
-def label(hierarchy: Hierarchy, node: int) -> str:
+def _label(hierarchy: Hierarchy, node: int) -> str:
     """The display name, with the id beside it where there is one."""
     name, shown = hierarchy.names[node], hierarchy.display_names[node]
     return printable(_cut(name) if shown == name else f"{_cut(shown)} [{_cut(name)}]")
@@ -33,7 +33,7 @@ def tree_lines(hierarchy: Hierarchy, *, top: int, max_lines: int) -> Iterator[st
             yield branch + node
             continue
         chain = _chain(hierarchy, node)
-        names = [label(hierarchy, link) for link in chain]
+        names = [_label(hierarchy, link) for link in chain]
         if len(names) > 2 * _CHAIN_ENDS + 1:
             names[_CHAIN_ENDS:-_CHAIN_ENDS] = ["..."]
         end, text = chain[-1], " > ".join(names)
@@ -88,13 +88,13 @@ def shape_lines(hierarchy: Hierarchy) -> Iterator[str]:
 
     depths = hierarchy.depths[: hierarchy.num_classes]
     deepest, shallowest = int(depths.argmax()), int(depths.argmin())
-    yield f"Deepest: {label(hierarchy, deepest)}, at depth {depths[deepest]}"
+    yield f"Deepest: {_label(hierarchy, deepest)}, at depth {depths[deepest]}"
     if depths[shallowest] < depths[deepest]:
-        yield f"Shallowest: {label(hierarchy, shallowest)}, at depth {depths[shallowest]}"
+        yield f"Shallowest: {_label(hierarchy, shallowest)}, at depth {depths[shallowest]}"
 
     fan_out = np.bincount(hierarchy.edges[:, 0])
     widest = int(fan_out.argmax())
-    yield f"Widest: {label(hierarchy, widest)}, with {count_of(fan_out[widest], 'child node')}"
+    yield f"Widest: {_label(hierarchy, widest)}, with {count_of(fan_out[widest], 'child node')}"
 
-    first = [label(hierarchy, node) for node in range(min(hierarchy.num_classes, 3))]
+    first = [_label(hierarchy, node) for node in range(min(hierarchy.num_classes, 3))]
     yield f"Class order: {', '.join(first)}{', ...' if hierarchy.num_classes > 3 else ''}"

@@ -18,7 +18,7 @@ from PIL import Image
 
 from hierjax import __version__
 from hierjax.io import printable
-from hierjax.report.blocks import Listing, Plot, Row, Sentences, TextTable
+from hierjax.report.blocks import Plot, Row, Sentences, TextTable, nonempty_rows
 from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of
 
@@ -45,9 +45,8 @@ def render_page(
     """The arguments are those of `write_report`."""
     runs = {name: describe(results) for name, results in named.items()}
     notes = [note for family in named.families() for note in family.notes()]
-    blocks: Row = [Listing(x) if isinstance(x, TextTable) else x for x in tables]
-    summary: list[Row] = [[Sentences("", opening)] if opening else [], blocks]
-    sections = [("Summary", list(filter(None, summary)))] if any(summary) else []
+    summary = nonempty_rows([[Sentences("", opening) if opening else None], tables])
+    sections = [("Summary", summary)] if summary else []
     for family in named.families():
         sections += sections_of(family, is_terminal=False)
     return render_sections(title, sections, "Report", runs, notes)
@@ -70,9 +69,7 @@ def render_sections(
             printable(_without_local_folders(value)) if type(value) is str else value
         ),
     )
-    environment.filters.update(
-        svg=_svg_address, photo=_photo_address, file=_address, latex=latex_lines
-    )
+    environment.filters.update(svg=_svg_url, photo=_photo_url, file=_data_url, latex=latex_lines)
     source = importlib.resources.files("hierjax.report").joinpath("page.html").read_text("utf-8")
     return environment.from_string(source).render(
         title=title, kind=kind, runs=runs or {}, notes=notes, sections=sections, version=__version__
@@ -87,12 +84,12 @@ def _without_local_folders(text: str) -> str:
     return text
 
 
-def _svg_address(plot: Plot) -> str:
-    return _address(drawn(plot, "svg"), "image/svg+xml")
+def _svg_url(plot: Plot) -> str:
+    return _data_url(render_plot(plot, "svg"), "image/svg+xml")
 
 
-def drawn(plot: Plot, kind: Literal["svg", "pdf"]) -> bytes:
-    """The plot as a file, which is the same each time."""
+def render_plot(plot: Plot, kind: Literal["svg", "pdf"]) -> bytes:
+    """The plot as a file, with the same bytes on every call."""
     # Text stays text, so the browser's fonts draw the scripts that Matplotlib's own lack.
     settings = {"svg.fonttype": "none", "svg.hashsalt": "hierjax", "pdf.fonttype": 42}
     metadata = {"Date" if kind == "svg" else "CreationDate": None}
@@ -106,13 +103,13 @@ def drawn(plot: Plot, kind: Literal["svg", "pdf"]) -> bytes:
     return file.getvalue()
 
 
-def _photo_address(pixels: np.ndarray) -> str:
+def _photo_url(pixels: np.ndarray) -> str:
     jpeg = io.BytesIO()
     Image.fromarray(pixels).save(jpeg, "JPEG", quality=90, subsampling=0)
-    return _address(jpeg.getvalue(), "image/jpeg")
+    return _data_url(jpeg.getvalue(), "image/jpeg")
 
 
-def _address(content: bytes, media_type: str = "application/octet-stream") -> str:
+def _data_url(content: bytes, media_type: str = "application/octet-stream") -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 

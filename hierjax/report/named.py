@@ -3,13 +3,19 @@
 from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from hierjax.errors import InputError
+from hierjax.evaluation import registry
 from hierjax.evaluation.comparison import Comparison, compare, same_levels
-from hierjax.evaluation.registry import TOP1_ERROR, Metric
+from hierjax.evaluation.registry import Metric
 from hierjax.evaluation.results import Results
 from hierjax.report.formatting import count_of, level_name
 
 Log = Sequence[Mapping[str, float | None]]
+
+MAX_DESCRIBED = 3
+"""The most results that get sentences and a table of branches each."""
 
 # The terminal and then the page show the same comparison, which may take seconds to make.
 _COMPARISONS: WeakKeyDictionary[Results, WeakKeyDictionary[Results, Comparison]]
@@ -55,7 +61,28 @@ class NamedResults(dict[str, Results]):
 
     @property
     def has_mistakes(self) -> bool:
-        return any(results.value(TOP1_ERROR) for results in self.values())
+        return any(results.value(registry.TOP1_ERROR) for results in self.values())
+
+    @property
+    def has_vague_answers(self) -> bool:
+        """Without them, exact and wrong answers only repeat the error rate."""
+        return any(results.value(registry.VAGUE.under("answers/")) for results in self.values())
+
+    @property
+    def guaranteed_accuracy(self) -> str:
+        """As in "95%", or "" if there is no guarantee or the results differ in it."""
+        found = {x for results in self.values() if (x := results.metrics.get("guarantee/accuracy"))}
+        return f"{100 * found.pop():g}%" if len(found) == 1 else ""
+
+    @property
+    def open_world_rules(self) -> dict[str, str]:
+        """For the prefix of each rule that answers inputs of unseen classes, its label."""
+        accuracy = self.guaranteed_accuracy
+        rules = {registry.GUARANTEED: f"right {accuracy}"} if accuracy else {}
+        return rules | {registry.AT_ONE_HALF: "above 0.5", registry.AS_GIVEN: "as given"}
+
+    def has_array(self, key: str) -> bool:
+        return any(key in results.arrays for results in self.values())
 
     def has(self, metric: Metric) -> bool:
         """Whether any of the results has the metric."""
@@ -64,6 +91,10 @@ class NamedResults(dict[str, Results]):
     def level_title(self, level: int) -> str:
         """As in "2 family", or "2" if the level has no name."""
         return f"{level} {level_name((x.hierarchy for x in self.values()), level)}".strip()
+
+    def title_suffix(self, name: str) -> str:
+        """What tells one result's table from those of the others, if there are others."""
+        return f": {name}" if len(self) > 1 else ""
 
     def comparisons(self) -> dict[str, Comparison]:
         """Each later result against the baseline."""
@@ -110,3 +141,10 @@ def describe(results: Results) -> str:
         "level": results.num_levels,
     }
     return ", ".join(count_of(size, noun) for noun, size in sizes.items())
+
+
+def thumbnails(results: Results, key: str = "thumbnails") -> dict[int, np.ndarray]:
+    """By row, the pictures of some examples or, under "thumbnail_texts", their texts."""
+    if key not in results.arrays:
+        return {}
+    return dict(zip(results.arrays["thumbnail_rows"].tolist(), results.arrays[key], strict=True))

@@ -11,10 +11,10 @@ from hierjax.evaluation import nodes, registry
 from hierjax.evaluation.bootstrap import NO_INTERVAL, Interval, interval_of_mean, interval_of_ratio
 from hierjax.evaluation.comparison import Comparison
 from hierjax.evaluation.confusions import wrong_answers
-from hierjax.evaluation.guarantee import CalibrationSet, holds_label
+from hierjax.evaluation.guarantee import CalibrationSet
 from hierjax.evaluation.intervals import design_effect, interval_of, wilson_interval
 from hierjax.evaluation.results import Results
-from hierjax.report import advice
+from hierjax.report import advice, guarantee
 from hierjax.report.formatting import capitalised, count_of, level_name
 
 _FEW = 10
@@ -47,14 +47,15 @@ def _of_classifier(results: Results) -> Iterator[str]:
     else:
         text = f"It gets {_share(results, 'level0/accuracy')} of {examples} right"
     if has_pattern := top > 1 and len(distances) >= _FEW:
-        ends = interval_of_mean(np.where(is_wrong, arrays["distance@1"], np.nan), results.groups)
-        mean = _with_interval(distances.mean(), ends, scale=1, unit="")
+        of_mistakes = np.where(is_wrong, arrays["distance@1"], np.nan)
+        interval = interval_of_mean(of_mistakes, results.groups)
+        mean = _with_interval(distances.mean(), interval, scale=1, unit="")
         text += f", and a mistake is on average {mean} levels from the truth, of at most {top}"
     yield f"{text}."
 
     promise = f"Asked to be right {100 * results.details.get('accuracy', 0):g}% of the time"
     yield from _unseen_classes(results, promise)
-    if unseen_way(results) and not results.details.get("unseen_share"):
+    if open_world_prefix(results) and not results.details.get("unseen_share"):
         promise += ", with no allowance for unseen classes"
     yield from _guarantee(results, promise, "examples")
     yield from _against_flat(results)
@@ -73,7 +74,10 @@ def _of_classifier(results: Results) -> Iterator[str]:
 
 
 def _guarantee(results: Results, promise: str, counted: str) -> Iterator[str]:
-    """The answers at a guaranteed accuracy, or why there are none. `counted` calibrate it."""
+    """The answers at a guaranteed accuracy, or why there are none.
+
+    `counted` is the word for the examples that calibrate it.
+    """
     if (accuracy := results.details.get("accuracy")) is None:
         return
     sample = CalibrationSet.of(results)
@@ -95,9 +99,9 @@ def _outcomes(results: Results, prefix: str, count: int) -> str:
     """The kinds of answer that occur among `count`, with their shares."""
     exact, vague, root, wrong = (results.metrics.get(prefix + x.name, 0) for x in registry.OUTCOMES)
     group = "a true group" if f"{prefix}root" in results.metrics else "a true but vague answer"
-    ends = interval_of(results, f"{prefix}exact") if _is_enough(exact, count) else NO_INTERVAL
+    interval = interval_of(results, f"{prefix}exact") if _is_enough(exact, count) else NO_INTERVAL
     parts = {
-        f"the exact class for {_with_interval(exact, ends)}": exact,
+        f"the exact class for {_with_interval(exact, interval)}": exact,
         f"{group} for {_percent(vague - root)}": vague - root,
         f"no answer for {_percent(root)}": root,
         f"a wrong answer for {_percent(wrong)}": wrong,
@@ -106,34 +110,20 @@ def _outcomes(results: Results, prefix: str, count: int) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def is_clearly_less_silent(results: Results) -> bool:
-    """Whether the hierarchy leaves fewer inputs without an answer than flat classes do.
-
-    If the two intervals lie apart, that of their difference excludes 0 at any correlation.
-    """
-    keys = "guarantee/root", "guarantee/flat/root"
-    if results.num_levels == 1 or keys[0] not in results.metrics:
-        return False
-    (_, high), (low, _) = (interval_of(results, key) for key in keys)
-    return high < low
-
-
 def _against_flat(results: Results) -> Iterator[str]:
     """What answering with groups gains over the best class or nothing, and what it costs."""
     if (answers := results.arrays.get("guarantee/node")) is None:
         return
-    hierarchy, labels = results.hierarchy, results.arrays["labels"][answers >= 0]
-    answers = answers[answers >= 0]
+    hierarchy = results.hierarchy
     sizes = hierarchy.class_counts[answers]
-    is_group = (sizes > 1) & (sizes < hierarchy.num_classes)
-    is_group &= holds_label(answers, labels, hierarchy)
+    is_group = guarantee.outcomes(results).is_vague & (sizes < hierarchy.num_classes)
     if not is_group.any():
         return
 
     def change(kind: str) -> list[str]:
-        return [_percent(results.metrics[f"guarantee/{way}{kind}"]) for way in ("flat/", "")]
+        return [_percent(results.metrics[f"guarantee/{rule}{kind}"]) for rule in ("flat/", "")]
 
-    if is_clearly_less_silent(results):
+    if guarantee.is_clearly_less_silent(results):
         text = "The hierarchy cuts “no answer” from {} to {}".format(*change("root"))
     else:
         text = "The hierarchy does not clearly cut “no answer” here"
@@ -150,32 +140,32 @@ def _against_flat(results: Results) -> Iterator[str]:
 def _unseen_classes(results: Results, promise: str) -> Iterator[str]:
     """What becomes of inputs that training lacks, and what allowing for them costs the others."""
     metrics, share = results.metrics, results.value(registry.ALLOWED_UNSEEN)
-    if (way := unseen_way(results)) is None:
+    if (prefix := open_world_prefix(results)) is None:
         return
     how = {
         registry.GUARANTEED: f"{promise} {'overall' if share else 'on known classes'}",
         registry.AT_ONE_HALF: "At a threshold of 0.5",
         registry.AS_GIVEN: "With its answers as given",
-    }[way]
-    if f"{way}unseen/placed" in metrics:
+    }[prefix]
+    if f"{prefix}unseen/placed" in metrics:
         placed, vague, wrong = (
-            _percent(metrics[f"{way}unseen/{kind}"]) for kind in ("placed", "vague", "wrong")
+            _percent(metrics[f"{prefix}unseen/{kind}"]) for kind in ("placed", "vague", "wrong")
         )
         yield (
             f"{how}, it gives the closest known group for {placed} of the inputs of unseen "
             f"classes, a wider one or none for {vague} and a wrong answer for {wrong}."
         )
-    if share and way == registry.GUARANTEED and (exact := metrics.get(f"{way}known/exact")):
+    if share and prefix == registry.GUARANTEED and (exact := metrics.get(f"{prefix}known/exact")):
         text = f"it is exact for {_percent(exact)} of the known ones"
         if "guarantee/exact" in metrics and not results.details.get("unseen_share"):
             text += f", against {_percent(metrics['guarantee/exact'])} without that allowance"
         yield f"Allowing for {_percent(share)} of unseen inputs, {text}."
 
 
-def unseen_way(results: Results) -> str | None:
-    """The prefix of the most telling metrics for inputs of unseen classes, if there are any."""
-    ways = registry.GUARANTEED, registry.AT_ONE_HALF, registry.AS_GIVEN
-    return next((way for way in ways if f"{way}wrong" in results.metrics), None)
+def open_world_prefix(results: Results) -> str | None:
+    """The prefix of the most informative metrics for inputs of unseen classes, if there are any."""
+    prefixes = registry.GUARANTEED, registry.AT_ONE_HALF, registry.AS_GIVEN
+    return next((prefix for prefix in prefixes if f"{prefix}wrong" in results.metrics), None)
 
 
 def _of_detector(results: Results) -> Iterator[str]:
@@ -259,12 +249,12 @@ def _costliest_branch(
     error, count = metrics.error[node], metrics.examples[node]
     if round(error * count) < _FEW or metrics.error[hierarchy.root] == 1:
         return
-    ends = interval_of_error(node, error, count) if _is_enough(error, count) else NO_INTERVAL
+    interval = interval_of_error(node, error, count) if _is_enough(error, count) else NO_INTERVAL
     noun = "class" if node < hierarchy.num_classes else "branch"
     examples, cost = (x[node] / x[hierarchy.root] for x in (metrics.examples, metrics.cost))
     yield (
         f"The costliest {noun} is “{hierarchy.display_names[node]}”, with an error of "
-        f"{_with_interval(error, ends)}: it has {_percent(examples)} of the "
+        f"{_with_interval(error, interval)}: it has {_percent(examples)} of the "
         f"{registry.KINDS[results.kind].counted} and {_percent(cost)} of the mistakes"
         f"{', weighed by distance' if is_weighted else ''}."
     )
@@ -292,11 +282,11 @@ def of_comparison(comparison: Comparison, baseline: Results) -> Iterator[str]:
         yield f"{capitalised('; '.join(parts))}."
 
     node_names = baseline.hierarchy.display_names
-    for way, changes in [("better", comparison.better), ("worse", comparison.worse)]:
+    for direction, changes in [("better", comparison.better), ("worse", comparison.worse)]:
         clear = (change for change in changes if change.is_clear)
         if names := [f"“{node_names[x.node]}” ({100 * x.error.value:+.1f}" for x in clear]:
             names[0] += " points of error"
-            yield f"It got {way} in {'), '.join(names)})."
+            yield f"It got {direction} in {'), '.join(names)})."
 
 
 def _coarse_level(results: Results) -> tuple[int, str]:
@@ -314,8 +304,8 @@ def _is_enough(share: float, count: float) -> bool:
 
 
 def _share(results: Results, key: str) -> str:
-    ends = interval_of(results, key) if results.num_examples >= _FEW else NO_INTERVAL
-    return _with_interval(results.metrics[key], ends)
+    interval = interval_of(results, key) if results.num_examples >= _FEW else NO_INTERVAL
+    return _with_interval(results.metrics[key], interval)
 
 
 def _percent(share: float) -> str:
@@ -324,8 +314,8 @@ def _percent(share: float) -> str:
 
 
 def _with_interval(
-    value: float, ends: Interval, *, scale: int = 100, unit: str = "%", sign: str = ""
+    value: float, interval: Interval, *, scale: int = 100, unit: str = "%", sign: str = ""
 ) -> str:
     """As in "60.6% (59.6 to 61.6)". An interval without any width is left out."""
-    middle, low, high = (f"{scale * x:{sign}.{1 if scale > 1 else 2}f}" for x in (value, *ends))
+    middle, low, high = (f"{scale * x:{sign}.{1 if scale > 1 else 2}f}" for x in (value, *interval))
     return middle + unit + ("" if low == high else f" ({low} to {high})")

@@ -12,19 +12,19 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from hierjax import report
 from hierjax.evaluation import registry
 from hierjax.evaluation.registry import Metric
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.seeds import mean_and_error
 from hierjax.io import printable, write_bytes, write_csv, write_json, write_text
+from hierjax.report import write_report
 from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.formatting import ABSENT, count_of, format_number, format_value
 from hierjax.report.metric_tables import BANDS_CAPTION, headings
 from hierjax.report.named import Log, NamedResults
-from hierjax.report.plots import plot_error_severity
+from hierjax.report.plots.metrics import MIN_POINTS, plot_error_severity
 from hierjax.report.terminal import print_table
-from hierjax.storage.formats import SWEEP_PLOT
+from hierjax.storage.formats import REPORT, SWEEP_PLOT
 
 # As in Table 2 of Shkodrani et al. (2021).
 _SEVERITY_COLUMNS = {
@@ -87,11 +87,14 @@ class Summary:
         rows = self.results.items()
         return NamedResults({row: next(filter(None, runs)) for row, runs in rows if any(runs)})
 
+    @property
+    def runs(self) -> list[Results]:
+        """The results of every run that did not fail."""
+        return [x for runs in self.results.values() for x in runs if x]
+
     def has(self, metric: Metric) -> bool:
         """Whether any run has the metric."""
-        return any(
-            x and x.value(metric) is not None for runs in self.results.values() for x in runs
-        )
+        return any(results.value(metric) is not None for results in self.runs)
 
     def values(self, metric: Metric) -> dict[str, np.ndarray]:
         """{row: [one per seed]}, with NaN for a run that failed or lacks the metric."""
@@ -134,23 +137,20 @@ def sweep_tables(summary: Summary) -> list[TextTable]:
     return tables
 
 
-def sweep_notes(summary: Summary) -> list[str]:
+def _notes(summary: Summary) -> list[str]:
     """What the tables do not show."""
     notes = summary.notes + [
         f"{run} failed and is left out: {why}" for run, why in summary.failed.items()
     ]
     notes += [f"No run has {x.metric.name}." for x in summary.columns if not summary.has(x.metric)]
-    digests = {
-        x.details.get("examples_digest") for runs in summary.results.values() for x in runs if x
-    }
-    if len(digests) > 1:
+    if len({results.details.get("examples_digest") for results in summary.runs}) > 1:
         notes.append("The runs were not all scored on the same examples.")
     return notes
 
 
 def print_summary(summary: Summary, console: Console | None = None) -> None:
     console = console or Console(highlight=False)
-    for note in sweep_notes(summary) + summary.first_results.notes():
+    for note in _notes(summary) + summary.first_results.notes():
         console.print(Text(printable(note)))
     for table in sweep_tables(summary):
         print_table(table, console)
@@ -158,7 +158,7 @@ def print_summary(summary: Summary, console: Console | None = None) -> None:
 
 def save_summary(folder: Path, summary: Summary, title: str) -> None:
     """Writes summary.json, .txt, .csv and .tex, the plot, and report.html."""
-    from hierjax.report.html import drawn, latex_lines  # It loads Matplotlib.
+    from hierjax.report.html import latex_lines, render_plot  # It loads Matplotlib.
 
     write_json(folder / "summary.json", summary.figures)
     tables, text, rows = sweep_tables(summary), io.StringIO(), io.StringIO()
@@ -166,33 +166,24 @@ def save_summary(folder: Path, summary: Summary, title: str) -> None:
     write_text(folder / "summary.txt", text.getvalue())
     write_csv(rows, _CSV_HEADER, _csv_rows(summary))
     write_text(folder / "summary.csv", rows.getvalue())
-    latex = (
-        line
-        for table in tables
-        for line in [
-            f"% {printable(table.title)}. {printable(table.caption)}",
-            *latex_lines(table),
-            "",
-        ]
-    )
+    latex = []
+    for table in tables:
+        latex += [printable(f"% {table.title}. {table.caption}"), *latex_lines(table), ""]
     write_text(folder / "summary.tex", "\n".join(latex))
     plots = []
     if len(summary.results) > 1 and _has_severity(summary):
         draw = functools.partial(plot_error_severity, summary.results)
         caption = "Lower is better in both. Bars are standard errors over the seeds."
         plot = Plot("Error against severity", draw, caption, (4.4, 3.2), is_fixed=False)
-        write_bytes(folder / SWEEP_PLOT, drawn(plot, "pdf"))
-        plots = [plot] if len(summary.results) > 2 else []  # The table says all of two points.
-    report.write_report(
-        folder / "report.html",
+        write_bytes(folder / SWEEP_PLOT, render_plot(plot, "pdf"))
+        plots = [plot] if len(summary.results) >= MIN_POINTS else []
+    one_seed = "Below these tables, the page shows one seed."
+    write_report(
+        folder / REPORT,
         summary.first_results,
         logs=summary.logs,
         title=title,
-        opening=[
-            *_in_short(summary),
-            *sweep_notes(summary),
-            "Below these tables, the page shows one seed.",
-        ],
+        opening=[*_in_short(summary), *_notes(summary), one_seed],
         tables=[*tables[:2], *plots, *tables[2:]],
     )
 
@@ -254,12 +245,8 @@ def _table(
         rows.append([name, *(_cell(x.metric, values[name], is_paired) for x, values in columns)])
         if is_paired and len(columns[0][1][name]) > 1:
             p_values = (mean_and_error(values[name]).p_value for _, values in columns)
-            rows.append(
-                [
-                    "  p-value",
-                    *("<0.001" if p < 1e-3 else format_number(p, ".3f") for p in p_values),
-                ]
-            )
+            cells = ["<0.001" if p < 1e-3 else format_number(p, ".3f") for p in p_values]
+            rows.append(["  p-value", *cells])
     bold = [
         (row, number)
         for number, (column, values) in enumerate([] if is_paired else columns, 1)
@@ -286,7 +273,7 @@ def _cell(metric: Metric, values: np.ndarray, is_signed: bool) -> str:
 
 
 def _best_rows(column: Column, rows: Iterable[np.ndarray]) -> list[int]:
-    """The rows whose mean is printed as the best one is, if there is a contest."""
+    """The rows whose mean rounds to the best one, if there are several to compare."""
     means = [mean_and_error(values).mean for values in rows]
     known = [mean for mean in means if not math.isnan(mean)]
     if not column.sign or len(known) < 2:

@@ -12,22 +12,24 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from hierjax.evaluation import registry
 from hierjax.evaluation.results import Results
 from hierjax.io import printable
 from hierjax.io.specs import argument
 from hierjax.report import sentences
 from hierjax.report.blocks import Listing, Sentences, TextTable
 from hierjax.report.formatting import format_value
-from hierjax.report.headline_table import headline_table
+from hierjax.report.metric_tables import headings, level_table, metric_table
 from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of
 
 _GAP = 2
-_HEADING = 10  # The width that a heading keeps above narrower numbers.
+_HEADING_WIDTH = 10  # The least that a heading is wrapped to.
 _PROSE_WIDTH = 100
-_SENTENCES = 3
-_ROWS = (2, 5)  # The fewest and the most that a single result's table is thinned to.
-_SHARED_LINES = 18  # What 25 leave for the text and the rows, after gaps, headings and the end.
+_MAX_SENTENCES = 3
+_MIN_ROWS, _MAX_ROWS = 2, 5  # Of a single result's table.
+_SUMMARY_LINES = 18  # Of 25 lines, those left for text and rows by the gaps, headings and footer.
+_LEVEL_METRICS = (registry.ACCURACY, registry.MIOU, registry.AP, registry.AP50, registry.AP75)
 
 
 def print_results(named: Results | Mapping[str, Results], *, verbose: bool = False) -> None:
@@ -49,8 +51,8 @@ def print_results(named: Results | Mapping[str, Results], *, verbose: bool = Fal
         else:
             console.print()
             lines += sum(_print(sentence, console) for sentence in _headlines(family))
-            if (table := headline_table(family)).rows:
-                rows = int(np.clip(_SHARED_LINES - lines, *_ROWS))
+            if (table := _headline_table(family)).rows:
+                rows = int(np.clip(_SUMMARY_LINES - lines, _MIN_ROWS, _MAX_ROWS))
                 print_table(table if len(family) > 1 else _thinned(table, rows), console)
         console.print()
     if any(results.num_examples for results in everything.values()):
@@ -62,7 +64,7 @@ def _headlines(named: NamedResults) -> Iterator[str]:
     """One result's first sentences and custom metrics, or how each differs from the first."""
     baseline = named.baseline
     if len(named) == 1:
-        yield from itertools.islice(sentences.of_result(baseline), _SENTENCES)
+        yield from itertools.islice(sentences.of_result(baseline), _MAX_SENTENCES)
         if values := [
             f"{x.name} {format_value(x, baseline.value(x))}" for x in named.custom_metrics
         ]:
@@ -70,6 +72,33 @@ def _headlines(named: NamedResults) -> Iterator[str]:
     for name, comparison in named.comparisons().items():
         first = itertools.islice(sentences.of_comparison(comparison, baseline), 1)
         yield " ".join([f"{name} against {named.baseline_name}:", *first, *comparison.notes])
+
+
+def _headline_table(named: NamedResults) -> TextTable:
+    """A row for each of several results. For one, a row for each level or each kind of input."""
+    is_multilabel = named.baseline.kind == "multilabel"
+    prefix = sentences.open_world_prefix(named.baseline)
+    if len(named) == 1 and not is_multilabel:
+        if prefix not in named.open_world_rules:
+            return level_table("", named, headings(_LEVEL_METRICS))
+        kinds = {f"{prefix}{kind}/": kind for kind in registry.INPUT_KINDS}
+        by = f"Inputs, {named.open_world_rules[prefix]}", kinds
+        return metric_table("", named, headings(registry.OPEN_WORLD_OUTCOMES[:-1]), by=by)
+
+    metrics = (*registry.HEADLINE_METRICS, registry.AP50.at(0), *named.custom_metrics)
+    columns, caption = headings(metrics), ""
+    if is_multilabel:
+        columns |= headings(registry.MULTILABEL_METRICS)
+    if accuracy := named.guaranteed_accuracy:
+        answers = {x.under("guarantee/"): x.label for x in (registry.EXACT, registry.VAGUE)}
+        if prefix == registry.GUARANTEED:
+            answers = {
+                registry.EXACT.under(f"{prefix}known/"): "Known, exact",
+                registry.PLACED.under(f"{prefix}unseen/"): "Unseen, placed",
+            }
+        columns |= {metric: f"{label} % at {accuracy}" for metric, label in answers.items()}
+        caption = f"At {accuracy}, the answers are made vaguer until that share of them is right."
+    return metric_table("", named, columns, caption)
 
 
 def _thinned(table: TextTable, count: int) -> TextTable:
@@ -109,12 +138,14 @@ def print_table(table: TextTable, console: Console) -> None:
         # A number's error, and the rest of a long heading, go on further lines.
         rows = [[*row[:count], *(x.replace(" ± ", "\n± ") for x in row[count:])] for row in rows]
         for column, width in list(enumerate(_widths(rows)))[count:]:
-            lines = textwrap.wrap(header[column], max(width, _HEADING), break_long_words=False)
+            lines = textwrap.wrap(
+                header[column], max(width, _HEADING_WIDTH), break_long_words=False
+            )
             header[column] = "\n".join(lines)
     widths = _widths([header, *rows])
     console.print()
     _print(table.title, console, "bold")
-    for columns in _column_runs(widths, table.text_columns, console.width):
+    for columns in _column_groups(widths, table.text_columns, console.width):
         grid = rich.table.Table(
             box=rich.box.SIMPLE_HEAD,
             show_edge=False,
@@ -141,13 +172,13 @@ def _widths(rows: list[list[str]]) -> list[int]:
     return [max(map(cell_len, lines)) for lines in columns]
 
 
-def _column_runs(widths: list[int], text_columns: int, available: int) -> list[list[int]]:
+def _column_groups(widths: list[int], text_columns: int, available: int) -> list[list[int]]:
     """The columns of each part of a table. All parts repeat the text columns, which may wrap."""
     labels = list(range(text_columns))
     room = available - min(sum(widths[:text_columns]) + _GAP * (text_columns - 1), available // 3)
-    runs: list[list[int]] = [[]]
+    groups: list[list[int]] = [[]]
     for column in range(text_columns, len(widths)):
-        if runs[-1] and sum(widths[c] + _GAP for c in [*runs[-1], column]) > room:
-            runs.append([])
-        runs[-1].append(column)
-    return [labels + run for run in runs]
+        if groups[-1] and sum(widths[c] + _GAP for c in [*groups[-1], column]) > room:
+            groups.append([])
+        groups[-1].append(column)
+    return [labels + group for group in groups]

@@ -21,7 +21,7 @@ from hierjax.evaluation.detection.external import BoxOptions, compare_detectors
 from hierjax.evaluation.multilabel import MultilabelEvaluator
 from hierjax.evaluation.nodes import node_metrics
 from hierjax.report import save_evaluation, write_report
-from hierjax.report.taxonomy_view import TaxonomyView
+from hierjax.report.sections.taxonomy import TaxonomyView
 from tests.boxes import detection_results
 from tests.evaluation.samples import CLASSES, TREE, boxes, evaluate, sample
 from tests.report.conftest import ODD_NAMES

@@ -3,11 +3,14 @@
 Matplotlib takes a second to load and the terminal does without it, so only drawing imports it.
 """
 
-from hierjax.report.plots.by_level import plot_differences, plot_levels
 from hierjax.report.plots.classifiers import plot_confusion, plot_mistakes, plot_operating_curve
 from hierjax.report.plots.hcoc_tree import plot_hcoc_tree
-from hierjax.report.plots.trade_off import plot_error_severity
-from hierjax.report.plots.training_curves import plot_training
+from hierjax.report.plots.metrics import (
+    plot_differences,
+    plot_error_severity,
+    plot_levels,
+    plot_training,
+)
 
 __all__ = [
     "plot_confusion",

@@ -54,7 +54,7 @@ def plot_operating_curve(
     The curve sweeps the confidence threshold, and a marker stands at 0.5.
     """
     named = _classifiers(results)
-    if not any("curve/thresholds" in result.arrays for result in named.values()):
+    if not named.has_array("curve/thresholds"):
         raise InputError("The operating curve needs scores, and these are plain labels.")
     ax = style.prepare(ax, "Mean information (nats)", "Answers that hold the label (%)")
     lines = []

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.evaluation.results import Results
-from hierjax.report.hcoc_tables import top_nodes
 from hierjax.report.plots import style
 
 if TYPE_CHECKING:
@@ -17,6 +17,38 @@ if TYPE_CHECKING:
 MAX_NODES = 45
 _MAX_LABELS = 40
 _FAILING = "#EE6677"
+
+
+class Node(TypedDict):
+    """An entry of `details["tree"]`."""
+
+    id: int
+    name: str
+    parent: int | None
+    depth: int
+    classes: list[str]
+    weakness: float
+    held_out_weakness: float | None
+    threshold: float
+    is_weak: bool
+
+
+def top_nodes(results: Results, limit: int) -> list[Node]:
+    """Whole depths from the root down, as many as `limit` nodes allow, in depth-first order."""
+    nodes = sorted(results.details["tree"], key=lambda node: node["depth"])
+    if len(nodes) > limit:
+        whole_depths = [node for node in nodes if node["depth"] < nodes[limit]["depth"]]
+        nodes = whole_depths if len(whole_depths) > 1 else nodes[:limit]
+    children: dict[int | None, list[Node]] = {}
+    for node in nodes:
+        children.setdefault(node["parent"], []).append(node)
+
+    def below(parent: int | None) -> Iterator[Node]:
+        for node in children.get(parent, []):
+            yield node
+            yield from below(node["id"])
+
+    return list(below(None))
 
 
 def plot_hcoc_tree(results: Results, *, ax: Axes | None = None) -> Axes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from hierjax.io import printable
 
@@ -17,14 +17,28 @@ INK = "#333333"
 # Paul Tol's bright scheme, which colour-blind readers can tell apart.
 _COLOURS = ("#4477AA", "#AA3377", "#228833", "#CCBB44", "#66CCEE", "#EE6677", "#999999")
 _MARKERS = "osD^vP*X"
-AS_WRITTEN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+class TextStyle(TypedDict):
+    parse_math: bool
+    usetex: bool
+
+
+class LineStyle(TypedDict, total=False):
+    color: str
+    marker: str
+    markersize: float
+    linewidth: float
+
+
+AS_WRITTEN: TextStyle = {"parse_math": False, "usetex": False}
 
 
 def colour(run: int) -> str:
     return _COLOURS[run % len(_COLOURS)]
 
 
-def line_style(run: int) -> dict[str, Any]:
+def line_style(run: int) -> LineStyle:
     """Markers differ too, for print in grey."""
     marker = _MARKERS[run % len(_MARKERS)]
     return {"color": colour(run), "marker": marker, "markersize": 4, "linewidth": 1.4}
@@ -56,20 +70,23 @@ def shorten(name: str, length: int = 30) -> str:
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 
 
-def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], **place: Any) -> None:
+def add_legend(
+    ax: Axes, handles: Sequence[Artist], names: Sequence[str], *, is_outside: bool = False
+) -> None:
     """Names the runs, if there are several."""
     if len(names) < 2:
         return
-    legend = ax.legend(
-        handles, ["run"] * len(names), fontsize=FONT_SIZE - 1, edgecolor="none", **place
-    )
+    legend = ax.legend(handles, ["run"] * len(names), fontsize=FONT_SIZE - 1, edgecolor="none")
+    if is_outside:
+        legend.set(loc="upper left", bbox_to_anchor=(1, 1))
     # Matplotlib hides labels that start with an underscore, so they are filled in afterwards.
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=shorten(name), **AS_WRITTEN)
 
 
-def label_ticks(axis: Axis, names: Sequence[str], **style: Any) -> None:
-    axis.set_ticks(range(len(names)), [shorten(name) for name in names], **style, **AS_WRITTEN)
+def label_ticks(axis: Axis, names: Sequence[str], **style: object) -> None:
+    labels = [shorten(name) for name in names]
+    axis.set_ticks(range(len(names)), labels, minor=False, **style, **AS_WRITTEN)
 
 
 def grouped_bars(ax: Axes, heights: Mapping[str, Sequence[float]], *, first: int = 0) -> None:

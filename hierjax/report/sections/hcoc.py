@@ -1,62 +1,49 @@
-"""The tables of a fitted HCOC tree: its nodes, its rules and its risk."""
+"""The section on a fitted HCOC tree: its rules, its risk and its nodes."""
 
-from collections.abc import Iterator
-from typing import TypedDict
+from functools import partial
 
 from hierjax.evaluation.registry import RULE_METRICS
 from hierjax.evaluation.results import Results
-from hierjax.report.blocks import TextTable
+from hierjax.report.blocks import Listing, Plot, Rows, TextTable
 from hierjax.report.formatting import count_of, format_number
 from hierjax.report.metric_tables import headings, metric_table
 from hierjax.report.named import NamedResults
+from hierjax.report.plots.hcoc_tree import MAX_NODES, Node, plot_hcoc_tree, top_nodes
 from hierjax.settings.estimators import HCOC_RULES
 
 _MAX_LISTED, _MAX_CLASSES = 400, 100
 
 
-class Node(TypedDict):
-    """An entry of `details["tree"]`."""
-
-    id: int
-    name: str
-    parent: int | None
-    depth: int
-    classes: list[str]
-    weakness: float
-    held_out_weakness: float | None
-    threshold: float
-    is_weak: bool
-
-
-def top_nodes(results: Results, limit: int) -> list[Node]:
-    """Whole depths from the root down, as many as `limit` nodes allow, in depth-first order."""
-    nodes = sorted(results.details["tree"], key=lambda node: node["depth"])
-    if len(nodes) > limit:
-        whole_depths = [node for node in nodes if node["depth"] < nodes[limit]["depth"]]
-        nodes = whole_depths if len(whole_depths) > 1 else nodes[:limit]
-    children: dict[int | None, list[Node]] = {}
-    for node in nodes:
-        children.setdefault(node["parent"], []).append(node)
-
-    def below(parent: int | None) -> Iterator[Node]:
-        for node in children.get(parent, []):
-            yield node
-            yield from below(node["id"])
-
-    return list(below(None))
+def hcoc(named: NamedResults) -> Rows:
+    trees = {name: results for name, results in named.items() if results.kind == "hcoc"}
+    if not trees:
+        return
+    risks = [_risk_table(results, named.title_suffix(name)) for name, results in trees.items()]
+    yield [_rule_table(NamedResults(trees)), *risks]
+    for name, results in trees.items():
+        suffix = named.title_suffix(name)
+        plot = Plot(
+            f"The top of the tree{suffix}",
+            partial(plot_hcoc_tree, results),
+            "A row is a node and marks its classes, so a class marked in two sibling rows is an "
+            "overlap. A node in red is not at least weak.",
+            size=(5.2, 0.8 + 0.2 * len(top_nodes(results, MAX_NODES))),
+            is_fixed=False,
+        )
+        nodes = Listing(_tree_table(results, suffix), style="tree")
+        yield [plot, nodes] if len(results.details["tree"]) > 1 else [nodes]
 
 
 def _list_classes(node: Node) -> str:
     if node["parent"] is None:
         return "all classes"
     names = [str(name) for name in node["classes"]]
+    separator = " " if all(len(name) == 1 for name in names) else ", "
     more = f" +{len(names) - _MAX_CLASSES} more" if len(names) > _MAX_CLASSES else ""
-    return (" " if all(len(name) == 1 for name in names) else ", ").join(
-        names[:_MAX_CLASSES]
-    ) + more
+    return separator.join(names[:_MAX_CLASSES]) + more
 
 
-def tree_table(title: str, results: Results) -> TextTable:
+def _tree_table(results: Results, title_suffix: str) -> TextTable:
     """The tree as an indented list."""
     everything, nodes = results.details["tree"], top_nodes(results, _MAX_LISTED)
     last_child = {node["parent"]: node["id"] for node in nodes}
@@ -87,19 +74,18 @@ def tree_table(title: str, results: Results) -> TextTable:
     )
     if len(nodes) < len(everything):
         caption += f" The top {len(nodes):,} are listed."
-    return TextTable(
-        title, ["Node and its classes", "K", "Weakness", "Held out", "alpha(K)", ""], rows, caption
-    )
+    header = ["Node and its classes", "K", "Weakness", "Held out", "alpha(K)", ""]
+    return TextTable(f"Nodes{title_suffix}", header, rows, caption)
 
 
-def rule_table(named: NamedResults) -> TextTable:
+def _rule_table(named: NamedResults) -> TextTable:
     rules, columns = {f"{rule}/": rule for rule in HCOC_RULES}, headings(RULE_METRICS)
     used = dict.fromkeys(results.details["rule"] for results in named.values())
     caption = f"The other metrics are those of {' and '.join(used)}."
-    return metric_table("HCOC's evaluation rules", named, "Rule", rules, columns, caption)
+    return metric_table("HCOC's evaluation rules", named, columns, caption, ("Rule", rules))
 
 
-def risk_table(title: str, results: Results) -> TextTable:
+def _risk_table(results: Results, title_suffix: str) -> TextTable:
     columns = {"risk": "Held-out risk", "left": "Left side", "right": "Right side"}
     columns |= {"held_out_left": "Left, held out", "held_out_right": "Right, held out"}
     rows = [
@@ -111,4 +97,5 @@ def risk_table(title: str, results: Results) -> TextTable:
         "inequality on the training rows and the held-out ones. A greater left side does not by "
         "itself guarantee a lower risk."
     )
-    return TextTable(title, ["Depth", *columns.values()], rows, caption)
+    header = ["Depth", *columns.values()]
+    return TextTable(f"Risk at each depth{title_suffix}", header, rows, caption)

@@ -1,4 +1,4 @@
-"""A result on its taxonomy: a picture coloured by error, and an outline that folds."""
+"""The section on the taxonomy: a picture coloured by error, an outline, and the classes."""
 
 import collections
 import math
@@ -6,39 +6,88 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from hierjax.evaluation.nodes import NodeMetrics
+from hierjax.evaluation.nodes import NodeMetrics, node_metrics, usual_mistakes
 from hierjax.evaluation.registry import KINDS
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy.names import GROUP_SUFFIX
-from hierjax.report.blocks import Cell, Icicle, Line, Outline
+from hierjax.report.blocks import Cell, Icicle, Line, Listing, Outline, Rows, TextTable, folded
+from hierjax.report.csv_files import downloads
 from hierjax.report.formatting import level_name, percent
+from hierjax.report.named import NamedResults
 
-MAX_LINES = 25_000
-"""A DAG with more edges lists each class once. A page has further outlines while this lasts."""
+_MAX_LINES = 25_000
+"""A DAG with more edges lists each class once. It also limits a page's further outlines."""
 
+_MAX_CLASSES = 1000
 _SHADES = 8  # As in page.html.
 _STEPS = (0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.125)
 _MIN_WIDTH, _MAX_ROWS = 0.4, 24
 _UPRIGHT_WIDTHS = (0.8, 5.0)  # Such a cell has room for its name only if that is turned.
-_LOW, _TALL, _ALL_TALL = 26, 112, 400
+_LOW, _TALL, _ALL_TALL = 26, 112, 400  # The pixels of a row, of a tall row and of all tall rows.
 _OPEN_LINES = 24
 
 
-def with_shaded_error(results: Results, metrics: NodeMetrics) -> NodeMetrics:
+def taxonomy(named: NamedResults) -> Rows:
+    all_metrics = {
+        name: _with_shaded_error(results, metrics)
+        for name, results in named.items()
+        if (metrics := node_metrics(results))
+    }
+    room, by_name = _MAX_LINES, dict[str, Rows]()
+    for index, (name, metrics) in enumerate(all_metrics.items()):
+        results, step = named[name], _shade_step(all_metrics.values())
+        view = TaxonomyView(results, metrics, step, f"{results.family}-{index}-")
+        picture, outline, listing = view.picture(), None, None
+        room -= len(results.hierarchy.edges)
+        if room >= 0 or index == 0:
+            outline = view.outline()
+            if table := _class_table(results, metrics, _MAX_CLASSES // len(named)):
+                listing = Listing(table, style="long")
+        shown = [picture] if picture.rows and np.nanmax(metrics.error, initial=0) > 0 else []
+        by_name[name] = [shown, [outline, listing], [downloads(results, len(named))]]
+    return folded(by_name)
+
+
+def _class_table(results: Results, metrics: NodeMetrics, count: int) -> TextTable | None:
+    """The `count` classes whose mistakes cost most."""
+    names, total = [*results.hierarchy.display_names, ""], results.hierarchy.num_classes
+    nodes = {"Class": np.arange(total)}
+    if (usual := usual_mistakes(results)) is not None:
+        nodes["Mostly taken for"] = usual[0]
+    counts = {"Count": metrics.examples}
+    if "training_counts" in results.arrays:
+        counts["In training"] = results.arrays["training_counts"]
+    shares = {"Precision": metrics.precision, "Recall": metrics.recall}
+    if metrics.average_precision is not None:
+        shares["AP"] = metrics.average_precision
+    rows = [
+        [names[x[k]] for x in nodes.values()]
+        + [f"{x[k]:,.0f}" for x in counts.values()]
+        + [percent(x[k]) for x in shares.values()]
+        for k in np.argsort(-metrics.cost[:total], kind="stable")[:count]
+    ]
+    title, caption = "Every class, %", "The costliest first."
+    if total > count:
+        title = f"The {count:,} costliest classes, %"
+        caption = f"The tree and classes.csv have all {total:,}."
+    return TextTable(title, [*nodes, *counts, *shares], rows, caption, len(nodes)).if_varied()
+
+
+def _with_shaded_error(results: Results, metrics: NodeMetrics) -> NodeMetrics:
     """With several labels, a threshold of 0.5 may miss nearly all, so 1 - AP is the error."""
     if results.kind != "multilabel" or metrics.average_precision is None:
         return metrics
     return metrics._replace(error=1 - metrics.average_precision)
 
 
-def shade_step(all_metrics: Iterable[NodeMetrics]) -> float:
+def _shade_step(all_metrics: Iterable[NodeMetrics]) -> float:
     """The error from one shade to the next, which puts the mean error near the middle."""
     mean = max(np.nansum(x.error * x.examples) / max(x.examples.sum(), 1) for x in all_metrics)
     return next((step for step in _STEPS if step * _SHADES >= 1.8 * mean), _STEPS[-1])
 
 
 class TaxonomyView:
-    """`prefix` tells this result's anchors from those of others on the page."""
+    """One result's picture and outline. `prefix` makes its anchors unique on the page."""
 
     def __init__(self, results: Results, metrics: NodeMetrics, step: float, prefix: str) -> None:
         self._hierarchy, self._metrics = results.hierarchy, metrics
@@ -133,12 +182,12 @@ class TaxonomyView:
     def outline(self) -> Outline:
         """Every node, the costliest first. Call it after `picture`, whose cells link to it."""
         hierarchy, metrics = self._hierarchy, self._metrics
-        repeats, opened = len(hierarchy.edges) <= MAX_LINES, self._open_nodes()
+        repeats, opened = len(hierarchy.edges) <= _MAX_LINES, self._open_nodes()
         last = metrics.error if metrics.average_precision is None else metrics.average_precision
         lines: list[Line] = []
         seen, stack = set[int](), [hierarchy.root]
         while stack:
-            if (node := stack.pop()) < 0:
+            if (node := stack.pop()) < 0:  # It marks the end of a node's children.
                 lines[-1] = lines[-1]._replace(closes=lines[-1].closes + 1)
                 continue
             if not (is_new := node not in seen) and not repeats:
@@ -147,16 +196,14 @@ class TaxonomyView:
             children = self._children(node) if is_new else np.zeros(0, int)
             count, error = metrics.examples[node], metrics.error[node]
             shares = (metrics.precision[node], metrics.recall[node], last[node])
+            examples = f"{count:,.0f}" if count or node != hierarchy.root else ""
             lines.append(
                 Line(
-                    self._names[node],
-                    None if math.isnan(error) else self._shade(error),
-                    [
-                        f"{count:,.0f}" if count or node != hierarchy.root else "",
-                        *map(percent, shares),
-                    ],
-                    self._anchors.get(node, "") if is_new else "",
-                    node in opened if len(children) else None,
+                    label=self._names[node],
+                    shade=None if math.isnan(error) else self._shade(error),
+                    values=[examples, *map(percent, shares)],
+                    anchor=self._anchors.get(node, "") if is_new else "",
+                    is_open=node in opened if len(children) else None,
                 )
             )
             if len(children):

@@ -1,18 +1,27 @@
-"""The tables of each later result against the first."""
+"""The section on how each later result differs from the first."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from hierjax.evaluation import registry
 from hierjax.evaluation.comparison import Comparison, Difference
 from hierjax.evaluation.registry import Metric
-from hierjax.report.blocks import TextTable
+from hierjax.report.blocks import Plot, Rows, TextTable
 from hierjax.report.formatting import ABSENT, format_interval, format_value, heading
-from hierjax.report.metric_tables import has_vague_answers
 from hierjax.report.named import NamedResults
+from hierjax.report.plots.metrics import MIN_POINTS, level_metric, plot_differences
 from hierjax.settings.estimators import HCOC_RULES
 
 
-def difference_tables(named: NamedResults) -> Iterator[TextTable]:
+def differences(named: NamedResults) -> Rows:
+    plot, key = None, level_metric(named).at(MIN_POINTS - 1).name
+    if any(key in comparison.differences for comparison in named.comparisons().values()):
+        caption = f"Against {named.baseline_name}. Bars are 95% intervals."
+        plot = Plot("Gain at each level", partial(plot_differences, named), caption)
+    yield [plot, *_tables(named)]
+
+
+def _tables(named: NamedResults) -> Iterator[TextTable]:
     """For each comparison, the metrics and then the branches that changed most."""
     unit = "images" if named.baseline.kind == "detection" else "examples"
     method = (
@@ -72,7 +81,7 @@ def _row_labels(named: NamedResults) -> Iterator[tuple[Metric, str]]:
     yield from ((x, heading(x)) for x in (*registry.SEVERITY_METRICS, *registry.MULTILABEL_METRICS))
     yield from ((x, heading(x)) for x in registry.CLASS_MEANS)
     yield from (at_level(registry.MIOU, level) for level in levels)
-    if has_vague_answers(named):
+    if named.has_vague_answers:
         yield from ((x.under("answers/"), f"{x.label} answers %") for x in registry.OUTCOMES)
     yield from (at_level(registry.ACCURACY, level) for level in levels[1:])
     for metric in registry.SEVERITY_METRICS:
