@@ -4,6 +4,8 @@ An error leaves the old content. So does a kill before the renaming, and after a
 the next reader or writer completes the renaming.
 """
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import hashlib
@@ -12,13 +14,17 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import filelock
 
 from hierjax.errors import InputError
-from hierjax.io import PathLike, absolute, cache_directory, is_remote
+from hierjax.paths import PathLike, absolute, cache_directory, is_remote
 
+if TYPE_CHECKING:
+    from etils.epath import Path
+
+_ASIDE = ".saving"
 # The list of what changes is renamed as the work goes on, so its name tells how far that got.
 _DRAFT, _RETIRING, _INSTALLING = "draft.json", "retiring.json", "installing.json"
 
@@ -26,7 +32,7 @@ _DRAFT, _RETIRING, _INSTALLING = "draft.json", "retiring.json", "installing.json
 @contextlib.contextmanager
 def replacing(
     folder: PathLike, names: Sequence[str], *, remove: Sequence[str] = ()
-) -> Iterator[Any]:
+) -> Iterator[Path]:
     """Gives an empty folder to write in. What it holds in the end replaces that in `folder`.
 
     Args:
@@ -36,48 +42,32 @@ def replacing(
       remove: Files and subfolders that go even if nothing is written in their place.
     """
     target = _resolved(folder)
+    aside = target / _ASIDE
     try:
-        finish_interrupted(target)
-        is_whole = _can_rename(target, remove)
-        home, aside = _places(target)[is_whole]
-        home.mkdir(parents=True, exist_ok=True)
-        with _locked(aside):
-            _finish(home, aside)
-            new = aside / "new" / target.name if is_whole else aside / "new"
+        with _created(target), _locked(aside):
+            _finish(aside)
             try:
-                new.mkdir(parents=True)
+                (new := aside / "new").mkdir(parents=True)
                 yield new
                 changed = _changed(new, names, remove)
-                if is_whole and not _can_rename(target, remove):  # Others have written there since.
-                    changed = [f"{target.name}/{name}" for name in changed]
-                elif is_whole:
-                    changed = [target.name]
-                    shutil.copymode(target if target.exists() else new, new)
                 (aside / _DRAFT).write_text(json.dumps(changed))
-                _commit(home, aside, changed)
+                _commit(aside, changed)
             finally:
                 if not _is_committed(aside):
                     _remove(aside)
-            _finish(home, aside)
+            _finish(aside)
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror or error}.") from error
 
 
 def finish_interrupted(folder: PathLike) -> None:
     """Completes a change of `folder` whose writer was killed while it renamed."""
-    for home, aside in _places(_resolved(folder)):
-        if _is_committed(aside):
-            with _locked(aside):
-                _finish(home, aside)
+    if _is_committed(aside := _resolved(folder) / _ASIDE):
+        with _locked(aside):
+            _finish(aside)
 
 
-def visible_names(folder: Any) -> set[str]:
-    """The names in a folder, without hidden files such as locks."""
-    paths = folder.iterdir() if folder.exists() else ()
-    return {path.name for path in paths if not path.name.startswith(".")}
-
-
-def has_locks(path: Any) -> bool:
+def has_locks(path: PathLike) -> bool:
     """Whether the system holds locks at `path`. A bucket has none, nor has Lustre without flock.
 
     A file that stands in for a lock would outlive a killed job, and block it from resuming.
@@ -96,38 +86,33 @@ def has_locks(path: Any) -> bool:
     return True
 
 
-def lock_file(path: Any) -> Any:
+def lock_file(path: Path) -> Path:
     """Where the lock called `path` is kept: on this machine, if its own place has no locks."""
     if not has_locks(path):
         return cache_directory("locks") / hashlib.sha256(os.fsencode(path)).hexdigest()
     return path
 
 
-def _resolved(path: PathLike) -> Any:
+def _resolved(path: PathLike) -> Path:
     """The path behind any symbolic links, which therefore stay links."""
     return absolute(path if is_remote(path) else os.path.realpath(absolute(path)))
 
 
-def _places(target: Any) -> list[tuple[Any, Any]]:
-    """The folder whose entries change, and the place aside: for some files, and for the whole."""
-    places = [(target, target / ".saving")]
-    if not is_remote(target):
-        places.append((target.parent, target.parent / f".{target.name}.saving"))
-    return places
-
-
-def _can_rename(target: Any, remove: Sequence[str]) -> bool:
-    """Whether nothing in the folder is to stay, and the folder itself can be exchanged."""
-    if is_remote(target) or not target.exists():
-        return not is_remote(target)
-    is_fixed = os.path.ismount(target) or os.path.samefile(target, os.curdir)
-    entries = list(os.scandir(target))
-    is_replaced = all(entry.name in remove and not entry.is_symlink() for entry in entries)
-    return is_replaced and not is_fixed and os.access(target.parent, os.W_OK)
+@contextlib.contextmanager
+def _created(folder: Path) -> Iterator[None]:
+    """Makes the folder if need be, and then removes it again if nothing was put in it."""
+    is_new = not is_remote(folder) and not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
 
 @contextlib.contextmanager
-def _locked(aside: Any) -> Iterator[None]:
+def _locked(aside: Path) -> Iterator[None]:
     path = lock_file(aside.parent / f"{aside.name}.lock")
     with filelock.FileLock(path):
         try:
@@ -137,14 +122,15 @@ def _locked(aside: Any) -> Iterator[None]:
                 os.unlink(path)
 
 
-def _changed(new: Any, names: Sequence[str], remove: Sequence[str]) -> list[str]:
+def _changed(new: Path, names: Sequence[str], remove: Sequence[str]) -> list[str]:
+    """The entries that go or are replaced, in the order of their arrival."""
     within = tuple(f"{name}/" for name in names)
     others = [file for file in _files_in(new) if not f"{file}/".startswith(within)]
     written = [name for name in names if name in remove or (new / name).exists()]
     return [*(name for name in remove if name not in (*names, *others)), *others, *written]
 
 
-def _files_in(folder: Any) -> Iterator[str]:
+def _files_in(folder: Path) -> Iterator[str]:
     for path in folder.iterdir():
         if path.is_dir():
             yield from (f"{path.name}/{file}" for file in _files_in(path))
@@ -152,23 +138,26 @@ def _files_in(folder: Any) -> Iterator[str]:
             yield path.name
 
 
-def _is_committed(aside: Any) -> bool:
+def _is_committed(aside: Path) -> bool:
     return (aside / _RETIRING).exists() or (aside / _INSTALLING).exists()
 
 
-def _moves(home: Any, aside: Any, changed: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+def _moves(aside: Path, changed: Sequence[str]) -> Iterator[tuple[Path, Path]]:
     """The renamings that are still to do. Each is looked at only after those before it."""
     yield aside / _DRAFT, aside / _RETIRING
     if (aside / _RETIRING).exists():
-        yield from ((_resolved(home / name), aside / "old" / name) for name in reversed(changed))
+        yield from (
+            (_resolved(aside.parent / name), aside / "old" / name) for name in reversed(changed)
+        )
         yield aside / _RETIRING, aside / _INSTALLING
-    yield from ((aside / "new" / name, _resolved(home / name)) for name in changed)
+    yield from ((aside / "new" / name, _resolved(aside.parent / name)) for name in changed)
 
 
-def _commit(home: Any, aside: Any, changed: Sequence[str]) -> None:
+def _commit(aside: Path, changed: Sequence[str]) -> None:
+    """Does the renamings, and undoes them if one fails."""
     done = []
     try:
-        for source, destination in _moves(home, aside, changed):
+        for source, destination in _moves(aside, changed):
             if source.exists():
                 _move(source, destination)
                 done.append((destination, source))
@@ -178,16 +167,16 @@ def _commit(home: Any, aside: Any, changed: Sequence[str]) -> None:
         raise
 
 
-def _finish(home: Any, aside: Any) -> None:
+def _finish(aside: Path) -> None:
     """Completes a change that was committed, and clears away whatever lies aside."""
     for plan in (aside / _RETIRING, aside / _INSTALLING):
         if plan.exists():
-            _commit(home, aside, json.loads(plan.read_text()))
+            _commit(aside, json.loads(plan.read_text()))
             break
     _remove(aside)
 
 
-def _move(source: Any, destination: Any) -> None:
+def _move(source: Path, destination: Path) -> None:
     if not is_remote(source):
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
@@ -200,6 +189,6 @@ def _move(source: Any, destination: Any) -> None:
         source.unlink()
 
 
-def _remove(folder: Any) -> None:
+def _remove(folder: Path) -> None:
     if folder.exists():  # In a bucket, a folder goes with its last file.
         folder.rmtree()

@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
 
 from hierjax.errors import InputError, check_version
 from hierjax.io import PathLike, as_path, read_json
 from hierjax.storage import migrations
-from hierjax.storage.atomic import finish_interrupted, replacing, visible_names
+from hierjax.storage.atomic import finish_interrupted, replacing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class FolderFormat:
       document: The JSON file that describes it.
       tag: What that file has under "format", if it says.
       version_key: Where that file has its version.
-      stands_alone: Whether it is written whole, and only to a new folder or over its own kind.
+      stands_alone: Whether it is written whole, and only to an empty folder or over its own kind.
     """
 
     key: str
@@ -37,14 +37,14 @@ class FolderFormat:
     stands_alone: bool = False
 
     @property
-    def header(self) -> dict[str, Any]:
+    def header(self) -> migrations.Document:
         """What the document starts with."""
         return ({"format": self.tag} if self.tag else {}) | {self.version_key: self.version}
 
     def is_in(self, folder: PathLike) -> bool:
         return self._stored(folder) is not None
 
-    def read(self, folder: PathLike) -> dict[str, Any]:
+    def read(self, folder: PathLike) -> migrations.Document:
         """The document, brought up to today's version."""
         if (stored := self._stored(folder)) is None:
             path = as_path(folder) / self.document
@@ -66,7 +66,8 @@ class FolderFormat:
             return
         if path.exists() and not path.is_dir():
             raise InputError(f"{folder} is a file, and a folder is needed. Choose another {flag}.")
-        if self.stands_alone and visible_names(path):
+        entries = path.iterdir() if self.stands_alone and path.exists() else ()
+        if any(not entry.name.startswith(".") for entry in entries):
             raise InputError(f"{folder} exists and is not {self.noun}. Choose another {flag}.")
         for name in self.names:
             if (path / name).exists():
@@ -78,14 +79,14 @@ class FolderFormat:
     @contextlib.contextmanager
     def writing(
         self, folder: PathLike, flag: str = "folder", *, remove: Sequence[str] = ()
-    ) -> Iterator[Any]:
+    ) -> Iterator[Path]:
         """Gives a folder to write in, whose content then replaces that of `folder` all at once."""
         self.check_writable(folder, flag)
         removed = [*remove, *self.names] if self.stands_alone else remove
         with replacing(folder, self.names, remove=removed) as aside:
             yield aside
 
-    def _stored(self, folder: PathLike) -> dict[str, Any] | None:
+    def _stored(self, folder: PathLike) -> migrations.Document | None:
         finish_interrupted(folder)
         try:
             stored = read_json(as_path(folder) / self.document)
@@ -150,7 +151,7 @@ HCOC = FolderFormat(
 FORMATS = (RUN, EVALUATION, SWEEP, EXPORT, CLASSIFIER, HCOC)
 
 
-def owner_of(file: PathLike) -> tuple[Any, FolderFormat] | None:
+def owner_of(file: PathLike) -> tuple[Path, FolderFormat] | None:
     """The stored folder that a local file is part of, if there is one."""
     path = as_path(os.path.realpath(as_path(file)))
     for folder in path.parents:

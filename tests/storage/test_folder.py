@@ -100,6 +100,17 @@ def test_an_error_at_any_moment_leaves_the_old(tmp_path, monkeypatch, own):
     assert failing > len(FILES)
 
 
+def test_a_first_write_that_fails_leaves_no_folder(tmp_path):
+    def write_half():
+        with replacing(tmp_path / "model", NAMES) as aside:
+            write_text(aside / "other.txt", "new")
+            raise RuntimeError("The model is gone.")
+
+    with pytest.raises(RuntimeError):
+        write_half()
+    assert not list(tmp_path.iterdir())
+
+
 def test_writers_take_turns(tmp_path):
     write(tmp_path / "model", "first")
     with ThreadPoolExecutor(4) as pool:
