@@ -3,21 +3,14 @@
 import dataclasses
 import json
 import os
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from hierjax.errors import InputError, check_choice
 from hierjax.io.documents import read_json
-from hierjax.io.hub import (
-    check_tensors,
-    find_model_folder,
-    join_attention,
-    read_config,
-    read_tensors,
-)
+from hierjax.io.hub import find_model_folder, interpreting_config, read_config
+from hierjax.io.torch_weights import join_attention, read_flax_tensors
 
 _FILES = ("config.json", "*_config.json", "config_*.json", "*/config.json", "modules.json")
 # Each kind of model, and whether its positions count on from the id of its padding token.
@@ -56,7 +49,7 @@ _RENAMINGS = {
     r"beta$": "bias",
     r"weight$": "kernel",
 }
-_UNUSED = re.compile(r"(pooler|cls|lm_head|(pre_)?classifier|qa_outputs)\.|vocab_|.*_ids$")
+_UNUSED = r"(pooler|cls|lm_head|(pre_)?classifier|qa_outputs)\.|vocab_|.*_ids$"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,16 +72,10 @@ class EncoderSpec:
 
 def read_encoder_spec(source: str) -> EncoderSpec:
     """From a repository or a folder. Without a pipeline of its own, tokens are averaged."""
-    folder = _folder_of(source)
-    config = read_config(folder)
-    try:
-        return _spec_of({_DISTILBERT_KEYS.get(key, key): x for key, x in config.items()}, folder)
-    except InputError as error:
-        raise InputError(f"{source} is no text encoder that hierjax knows: {error}") from None
-    except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise InputError(
-            f"The config of {source} lacks a setting, or has a bad one: {error}."
-        ) from None
+    folder = find_model_folder(source, _FILES) or os.curdir
+    config = {_DISTILBERT_KEYS.get(key, key): x for key, x in read_config(folder).items()}
+    with interpreting_config(source, "text encoder"):
+        return _spec_of(config, folder)
 
 
 def read_tokenizer(source: str, spec: EncoderSpec) -> str:
@@ -103,17 +90,9 @@ def read_tokenizer(source: str, spec: EncoderSpec) -> str:
     return json.dumps(document | {"padding": None})
 
 
-def read_encoder_tensors(
-    source: str, spec: EncoderSpec, shapes: Mapping[str, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    """The weights under our names and in Flax's layouts. They must be just those in `shapes`."""
-    tensors = {}
-    for name, tensor in read_tensors(source).items():
-        for theirs, ours in _RENAMINGS.items():
-            name = re.sub(theirs, ours, name)
-        if not _UNUSED.match(name):
-            tensor = tensor.T if name.endswith("kernel") else tensor
-            tensors[name] = np.ascontiguousarray(tensor, np.float32)
+def read_encoder_tensors(source: str, spec: EncoderSpec) -> dict[str, np.ndarray]:
+    """The weights under our names and in Flax's layouts."""
+    tensors = read_flax_tensors(source, _RENAMINGS, _UNUSED)
     try:
         join_attention(tensors)
         # A text is a single segment, so its token type is a constant of every position.
@@ -121,12 +100,7 @@ def read_encoder_tensors(
         tensors["positions"] = positions + tensors.pop("token_types", [0])[0]
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights of {source} do not fit its config.json: {error}.") from None
-    check_tensors(source, tensors, shapes)
     return tensors
-
-
-def _folder_of(source: str) -> str:
-    return find_model_folder(source, _FILES) or os.curdir
 
 
 def _spec_of(config: dict[str, Any], folder: str) -> EncoderSpec:

@@ -1,12 +1,12 @@
 """A DETR as `transformers` saves it: its architecture, and its weights under our names."""
 
 import dataclasses
-import re
 
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.hub import read_config, read_tensors
+from hierjax.io.hub import interpreting_config, read_config
+from hierjax.io.torch_weights import read_flax_tensors
 from hierjax.settings.models import BACKBONES
 
 _SUPPORTED = {
@@ -56,15 +56,13 @@ class DetrSpec:
 
 def read_detr_spec(source: str) -> DetrSpec:
     """From the `config.json` of a repository, of a folder, or beside a `.safetensors` file."""
-    config = read_config(source, "config.json")
+    config = read_config(source)
     config.setdefault("use_timm_backbone", True)
-    for name, values in _SUPPORTED.items():
-        if config.get(name) not in values:
-            raise InputError(
-                f"{source} is no DETR that hierjax knows: its {name} is {config.get(name)!r}, and "
-                f"must be {' or '.join(map(repr, values))}."
-            )
-    try:
+    with interpreting_config(source, "DETR"):
+        for name, values in _SUPPORTED.items():
+            if config.get(name) not in values:
+                allowed = " or ".join(map(repr, values))
+                raise InputError(f"its {name} is {config.get(name)!r}, and must be {allowed}.")
         encoder, decoder = (
             (config[f"{x}_layers"], config[f"{x}_attention_heads"], config[f"{x}_ffn_dim"])
             for x in ("encoder", "decoder")
@@ -78,20 +76,8 @@ def read_detr_spec(source: str) -> DetrSpec:
             decoder=decoder,
             classes=tuple(names[str(index)] for index in range(len(names))),
         )
-    except KeyError as error:
-        raise InputError(f"The config.json of {source} lacks {error}.") from None
 
 
 def read_detr_tensors(source: str) -> dict[str, np.ndarray]:
     """The weights in Flax's layouts."""
-    tensors = {}
-    for name, tensor in read_tensors(source).items():
-        for theirs, ours in _RENAMINGS.items():
-            name = re.sub(theirs, ours, name)
-        if tensor.ndim == 4:
-            tensor = tensor.transpose(2, 3, 1, 0)
-        elif name.endswith("kernel"):
-            tensor = tensor.T
-        if not name.endswith("num_batches_tracked"):
-            tensors[name] = np.ascontiguousarray(tensor, np.float32)
-    return tensors
+    return read_flax_tensors(source, _RENAMINGS, unused=r".*num_batches_tracked$")

@@ -6,10 +6,11 @@ A repository may name a branch, a tag or a commit, as in `facebook/dinov2-small@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import safetensors.numpy
 
 from hierjax.errors import InputError
@@ -25,7 +26,7 @@ _PICKLES = (".pt", ".pth", ".bin")
 def find_model_file(source: str, name: str = WEIGHTS) -> str:
     """The local path of one of a model's files, which is downloaded if `source` is a repository.
 
-    For weights in shards, that of their index stands in for `WEIGHTS`.
+    For weights in shards, it is the path of their index.
     """
     if source.endswith(_PICKLES):
         raise InputError(
@@ -83,30 +84,27 @@ def read_pixel_statistics(source: str) -> dict[str, tuple[float, ...]]:
     config = read_config(path) if os.path.exists(path) else {}
     stated = config.get("pretrained_cfg", config) if "architecture" in config else {}
     try:
-        found = {name: stated[name] for name in ("mean", "std") if name in stated}
-        return {k: tuple(np.broadcast_to(np.array(x, float), 3).tolist()) for k, x in found.items()}
+        return {name: per_channel(stated[name]) for name in ("mean", "std") if name in stated}
     except (TypeError, ValueError):
         raise InputError(f"In {path}, mean and std must be one or three numbers.") from None
 
 
-def check_tensors(
-    source: str, tensors: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]
-) -> None:
-    """Refuses tensors that are not just those in `shapes`."""
-    for name in sorted(shapes.keys() | tensors.keys()):
-        found = tensors[name].shape if name in tensors else "absent"
-        if found != shapes.get(name):
-            raise InputError(
-                f"The weights of {source} do not fit its config.json: {name} is {found}, and "
-                f"should be {shapes.get(name, 'absent')}."
-            )
+def per_channel(values: npt.ArrayLike) -> tuple[float, ...]:
+    """One number or three, as three."""
+    return tuple(np.broadcast_to(np.asarray(values, float), 3).tolist())
 
 
-def join_attention(tensors: dict[str, np.ndarray]) -> None:
-    """Makes one layer `qkv` of each block's `query`, `key` and `value`."""
-    for query in [name for name in tensors if ".query." in name]:
-        parts = [tensors.pop(query.replace("query", part)) for part in ("query", "key", "value")]
-        tensors[query.replace("query", "qkv")] = np.concatenate(parts, -1)
+@contextlib.contextmanager
+def interpreting_config(source: str, kind: str) -> Iterator[None]:
+    """Names `source` in any error that arises while its config is read as that of a `kind`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source} is no {kind} that hierjax knows: {error}") from None
+    except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise InputError(
+            f"The config of {source} lacks a setting, or has a bad one: {error}."
+        ) from None
 
 
 def _alternatives(name: str) -> tuple[str, ...]:
@@ -131,7 +129,7 @@ def _download(source: str, wanted: str | tuple[str, ...]) -> str:
             with contextlib.suppress(EntryNotFoundError):
                 return huggingface_hub.hf_hub_download(repository, name, revision=revision)
         return huggingface_hub.hf_hub_download(repository, last, revision=revision)
-    except Exception as error:  # Its HTTP clients, which change with its version, share no kind.
+    except Exception as error:  # Its HTTP clients, which change with its version, share no class.
         name = wanted if isinstance(wanted, str) else wanted[0]
         raise InputError(
             f"Cannot get {name} of {source} from the Hugging Face hub. {_advice(error)} Or give a "

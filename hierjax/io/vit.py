@@ -3,13 +3,13 @@
 import dataclasses
 import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from hierjax.errors import InputError, check_choice
-from hierjax.io.hub import check_tensors, join_attention, read_config, read_tensors
+from hierjax.io.hub import interpreting_config, per_channel, read_config
+from hierjax.io.torch_weights import join_attention, read_flax_tensors
 
 _MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 # timm's config gives only a name. For each size in it: the width, the depth and the heads.
@@ -41,7 +41,7 @@ _RENAMINGS = {
     r"(norm\d?)\.weight": r"\1.scale",
     r"weight$": "kernel",
 }
-_UNUSED = re.compile(r"(classifier|head|pooler)\.|mask_token")
+_UNUSED = r"(classifier|head|pooler)\.|mask_token"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,45 +73,25 @@ class ViTSpec:
 
 def read_vit_spec(source: str) -> ViTSpec:
     """From the config files of a repository, of a folder, or beside a `.safetensors` file."""
-    config = read_config(source, "config.json")
-    try:
+    config = read_config(source)
+    with interpreting_config(source, "vision transformer"):
         return _of_timm(config) if "architecture" in config else _of_transformers(config, source)
-    except InputError as error:
-        raise InputError(f"{source} is no vision transformer that hierjax knows: {error}") from None
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise InputError(
-            f"The config of {source} lacks a setting, or has a bad one: {error}."
-        ) from None
 
 
-def read_vit_tensors(
-    source: str, spec: ViTSpec, shapes: Mapping[str, tuple[int, ...]]
-) -> dict[str, np.ndarray]:
-    """The weights under our names and in Flax's layouts. They must be just those in `shapes`."""
-    tensors = {}
-    for name, tensor in read_tensors(source).items():
-        for theirs, ours in _RENAMINGS.items():
-            name = re.sub(theirs, ours, name)
-        if name.endswith("kernel"):
-            tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
-        if not _UNUSED.match(name):
-            tensors[name] = np.ascontiguousarray(tensor, np.float32)
+def read_vit_tensors(source: str, spec: ViTSpec) -> dict[str, np.ndarray]:
+    """The weights under our names and in Flax's layouts."""
+    tensors = read_flax_tensors(source, _RENAMINGS, _UNUSED)
     try:
-        _join_tensors(tensors, spec)
+        join_attention(tensors)
+        (positions,), (token,) = tensors["positions"], tensors.pop("cls_token")
+        if len(positions) == spec.grid**2 + 1:  # The class token's position is a constant of it.
+            token, positions = token + positions[:1], positions[1:]
+        tensors["positions"] = positions.reshape(spec.grid, spec.grid, -1)
+        tensors["tokens"] = np.concatenate([token, *tensors.pop("registers", ())])
+        tensors["patches.kernel"] = tensors["patches.kernel"].reshape(-1, spec.width)
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights of {source} do not fit its config.json: {error}.") from None
-    check_tensors(source, tensors, shapes)
     return tensors
-
-
-def _join_tensors(tensors: dict[str, np.ndarray], spec: ViTSpec) -> None:
-    join_attention(tensors)
-    (positions,), (token,) = tensors["positions"], tensors.pop("cls_token")
-    if len(positions) == spec.grid**2 + 1:  # The class token's position is a constant of it.
-        token, positions = token + positions[:1], positions[1:]
-    tensors["positions"] = positions.reshape(spec.grid, spec.grid, -1)
-    tensors["tokens"] = np.concatenate([token, *tensors.pop("registers", ())])
-    tensors["patches.kernel"] = tensors["patches.kernel"].reshape(-1, spec.width)
 
 
 def _of_transformers(config: dict[str, Any], source: str) -> ViTSpec:
@@ -143,8 +123,8 @@ def _of_transformers(config: dict[str, Any], source: str) -> ViTSpec:
         qkv_bias=bool(config.get("qkv_bias", True)),
         epsilon=float(config["layer_norm_eps"]),
         antialias=kind.endswith("registers"),
-        mean=_per_channel(pixels["image_mean"] if is_normalised else 0),
-        std=_per_channel(pixels["image_std"] if is_normalised else 1),
+        mean=per_channel(pixels["image_mean"] if is_normalised else 0),
+        std=per_channel(pixels["image_std"] if is_normalised else 1),
         image_size=side,
         eval_crop=min(side / _side(size), 1.0),
         stretch="height" in size if isinstance(size, dict) else not is_cropped,
@@ -173,11 +153,11 @@ def _of_timm(config: dict[str, Any]) -> ViTSpec:
         mlp_width=4 * width,
         patch=int(parts[2]),
         grid=side // int(parts[2]),
-        registers=4 * ("reg4" in name),
+        registers=4 if "reg4" in name else 0,
         layer_scale="dinov2" in name,
         antialias=True,
-        mean=_per_channel(pixels["mean"]),
-        std=_per_channel(pixels["std"]),
+        mean=per_channel(pixels["mean"]),
+        std=per_channel(pixels["std"]),
         image_size=int(pixels["input_size"][-1]),
         eval_crop=min(float(pixels["crop_pct"]), 1.0),
         stretch=pixels.get("crop_mode") == "squash",
@@ -189,7 +169,3 @@ def _side(size: int | dict[str, int | None]) -> int:
     if len(sides) != 1:
         raise InputError(f"its images are not square, but {size}.")
     return int(sides.pop())
-
-
-def _per_channel(values: Any) -> tuple[float, ...]:
-    return tuple(np.broadcast_to(np.asarray(values, float), 3).tolist())

@@ -13,9 +13,9 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.vit import ViTSpec, read_vit_spec, read_vit_tensors
 from hierjax.models.convnets import ConvNorm, ResNet, SmallCNN
-from hierjax.models.pretrained import load_timm_weights, weights_source
+from hierjax.models.pretrained import load_timm_weights, load_weights, weights_source
 from hierjax.models.vision_transformer import VisionTransformer
-from hierjax.models.weights import ModelDef, freeze, set_weights, weights_of
+from hierjax.models.weights import ModelDef, freeze, weights_of
 from hierjax.settings.models import IMAGENET_STATISTICS, PixelStatistics
 from hierjax.settings.parts import Part, call_part
 
@@ -91,8 +91,7 @@ def create_transformer(
     spec = transformer_spec(source)
     model = VisionTransformer(spec, dtype=dtype, rngs=rngs)
     if pretrained:
-        shapes = {name: array.shape for name, array in weights_of(model).items()}
-        set_weights(model, read_vit_tensors(weights_source("vit", source), spec, shapes))
+        load_weights(model, read_vit_tensors(weights_source("vit", source), spec), source)
     return model
 
 

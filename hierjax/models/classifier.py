@@ -4,7 +4,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import chex
 import jax
@@ -26,6 +26,8 @@ from hierjax.models.text_encoder import TextEncoder
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import Frozen
 from hierjax.settings.models import IMAGENET_STATISTICS, ClassifierSettings, PixelStatistics
+
+Outputs = TypeVar("Outputs")
 
 
 def pooled_features(
@@ -121,8 +123,8 @@ class Separate(nnx.Module):
         self.members = nnx.List(models)
 
     def __call__(
-        self, inputs: Any, keys: jax.Array | None = None, teacher: "Separate | None" = None
-    ) -> tuple[Any, ...]:
+        self, inputs: object, keys: jax.Array | None = None, teacher: "Separate | None" = None
+    ) -> tuple[object, ...]:
         return tuple(
             call_model(member, inputs, _fold_in(keys, index), teacher and teacher.members[index])
             for index, member in enumerate(self.members)
@@ -130,8 +132,11 @@ class Separate(nnx.Module):
 
 
 def call_model(
-    model: Callable[..., Any], inputs: Any, keys: jax.Array | None = None, teacher: Any = None
-) -> Any:
+    model: Callable[..., Outputs],
+    inputs: object,
+    keys: jax.Array | None = None,
+    teacher: object = None,
+) -> Outputs:
     """The outputs of any classifier, which gets `keys`, `rngs` or `teacher` if it asks by name."""
     wanted = inspect.signature(model).parameters
     extras = {name: x for name, x in (("keys", keys), ("teacher", teacher)) if name in wanted}

@@ -1,15 +1,21 @@
-"""timm's ResNet weights, read and written without PyTorch."""
-
-import re
+"""Puts pretrained weights into a model, and gives a ResNet's under timm's names."""
 
 import numpy as np
 from flax import nnx
 
 from hierjax.errors import InputError
 from hierjax.io.hub import read_tensors
-from hierjax.models.weights import Weights, set_weights, weights_of
+from hierjax.io.torch_weights import read_flax_tensors
+from hierjax.models.weights import Weights, check_shapes, set_weights, weights_of
 
 _NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+_UNUSED = r"fc\.|.*num_batches_tracked$"
+
+
+def load_weights(model: nnx.Module, tensors: dict[str, np.ndarray], source: str) -> None:
+    """Puts the tensors of `source`, which have our names, into the model of its config."""
+    check_shapes(weights_of(model), tensors, f"The weights of {source} do not fit its config.json")
+    set_weights(model, tensors)
 
 
 def load_timm_weights(model: nnx.Module, backbone: str, source: str) -> None:
@@ -20,23 +26,14 @@ def load_timm_weights(model: nnx.Module, backbone: str, source: str) -> None:
       backbone: Its name, such as "resnet50".
       source: "imagenet" for timm's `a1_in1k`, a Hugging Face repository or a `.safetensors` file.
     """
-    tensors = read_timm_file(backbone, source)
-    weights = {}
-    for name, initial in weights_of(model).items():
-        tensor = tensors.pop(timm_name(name), None)
-        if tensor is not None and tensor.ndim == 4:
-            tensor = tensor.transpose(2, 3, 1, 0)
-        if tensor is None or tensor.shape != initial.shape:
-            message = f"{source} holds no timm {backbone}: {timm_name(name)} does not fit."
-            if any(key.endswith("cls_token") for key in tensors):
-                message += " For a transformer, use the variant vit or config.model.backbone=vit."
-            raise InputError(message)
-        weights[name] = np.ascontiguousarray(tensor, np.float32)
-    # A deeper ResNet holds every tensor of a shallower one.
-    surplus = [name for name in tensors if not re.match(r"fc\.|.*num_batches_tracked$", name)]
-    if surplus:
-        raise InputError(f"{source} holds no timm {backbone}: it also has {min(surplus)}.")
-    set_weights(model, weights)
+    tensors = read_flax_tensors(weights_source(backbone, source), {}, _UNUSED)
+    problem, initial = f"{source} holds no timm {backbone}", weights_of(model)
+    if any(name.endswith("cls_token") for name in tensors):
+        raise InputError(
+            f"{problem}. For a transformer, use the variant vit or config.model.backbone=vit."
+        )
+    check_shapes({timm_name(name): array for name, array in initial.items()}, tensors, problem)
+    set_weights(model, {name: tensors[timm_name(name)] for name in initial})
 
 
 def as_timm_tensors(weights: Weights) -> dict[str, np.ndarray]:
@@ -59,6 +56,7 @@ def weights_source(backbone: str, source: str) -> str:
 
 
 def timm_name(name: str) -> str:
+    """What timm calls a ResNet's weight. Any other name stays as it is."""
     *path, layer, array = name.split(".")
     is_conv = layer == "conv"
     match path:
@@ -67,6 +65,8 @@ def timm_name(name: str) -> str:
             module = f"layer{int(stage) + 1}.{block}.{kind}{int(position) + 1}"
         case ["stages", stage, block, "shortcut"]:
             module = f"layer{int(stage) + 1}.{block}.downsample.{0 if is_conv else 1}"
-        case _:
+        case ["stem"]:
             module = "conv1" if is_conv else "bn1"
+        case _:
+            return name
     return f"{module}.{'weight' if is_conv else _NORM_NAMES[array]}"

@@ -1,4 +1,4 @@
-"""Sentence encoders (Reimers and Gurevych, 2019): BERT or its kin, and a pooling of the tokens."""
+"""Sentence encoders (Reimers and Gurevych, 2019): BERT-like models whose tokens are pooled."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,8 @@ from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
 from hierjax.io.bert import EncoderSpec, read_encoder_spec, read_encoder_tensors, read_tokenizer
+from hierjax.models.pretrained import load_weights
 from hierjax.models.transformer import Block, layer_norm
-from hierjax.models.weights import set_weights, weights_of
 
 _TEXTS_PER_CALL = 4096
 _TOKENS_IN_CPU_CACHE, _TOKENS_PER_ACCELERATOR = 768, 8192
@@ -70,8 +70,7 @@ def create_text_encoder(
     """The encoder that a repository or a folder describes."""
     model = TextEncoder(read_encoder_spec(source), dtype=dtype, rngs=rngs)
     if pretrained:
-        shapes = {name: array.shape for name, array in weights_of(model).items()}
-        set_weights(model, read_encoder_tensors(source, model.spec, shapes))
+        load_weights(model, read_encoder_tensors(source, model.spec), source)
     return model
 
 
@@ -113,7 +112,8 @@ def in_padded_batches(
     tokens = tokenizer(texts)
     lengths = np.array([padded_length(len(ids), tokenizer.spec) for ids in tokens], int)
     budget = _TOKENS_IN_CPU_CACHE if jax.default_backend() == "cpu" else _TOKENS_PER_ACCELERATOR
-    budget *= len(texts) > 1  # A lone text should not wait for a batch of its own copies.
+    if len(texts) == 1:
+        budget = 0  # A single text should not wait for a batch of its own copies.
     for length in np.unique(lengths).tolist():
         rows, size = np.flatnonzero(lengths == length), max(budget // length, 1) * devices
         for some in np.split(rows, range(size, len(rows), size)):
@@ -123,8 +123,8 @@ def in_padded_batches(
 def padded(tokens: Sequence[np.ndarray], length: int) -> np.ndarray:
     """`[texts, length]`, with -1 after each text."""
     ids = np.full((len(tokens), length), -1, np.int32)
-    for row, own in zip(ids, tokens, strict=True):
-        row[: len(own)] = own
+    for row, text in zip(ids, tokens, strict=True):
+        row[: len(text)] = text
     return ids
 
 

@@ -1,7 +1,7 @@
 """A model's weights as one flat dict, the form in which they are trained, stored and exchanged."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,12 @@ import numpy as np
 from flax import nnx
 from flax.typing import PathParts
 
+from hierjax.checks import Array
 from hierjax.errors import InputError, listing, suggest
 
 Weights = dict[str, Any]
+Shaped = Array | jax.ShapeDtypeStruct
+Leaf = TypeVar("Leaf")  # Of a module's state: a variable, or a bare array.
 
 
 class Frozen(nnx.Variable):
@@ -36,7 +39,7 @@ def weights_of(model: nnx.Module) -> Weights:
     return {_name(path): _array(leaf) for path, leaf in nnx.to_flat_state(state)}
 
 
-def set_weights(model: nnx.Module, weights: Mapping[str, Any]) -> None:
+def set_weights(model: nnx.Module, weights: Mapping[str, Array]) -> None:
     """Puts these arrays into `model`, under the names of `weights_of`."""
     leaves = nnx.to_flat_state(nnx.state(model))
     given = [(p, _with_value(leaf, weights[_name(p)])) for p, leaf in leaves if _name(p) in weights]
@@ -80,7 +83,7 @@ class ModelDef:
 
     def merge(
         self,
-        weights: Mapping[str, Any],
+        weights: Mapping[str, Array],
         *,
         key: jax.Array | None = None,
         axis_name: str | None = None,
@@ -90,7 +93,7 @@ class ModelDef:
         In training, dropout draws from `key`, and batch norms share the batch over `axis_name`.
         """
 
-        def fill(index: int, path: PathParts, leaf: Any) -> Any:
+        def fill(index: int, path: PathParts, leaf: object) -> object:
             if _name(path) in self.shapes:
                 return _with_value(leaf, weights[_name(path)])
             if isinstance(leaf, nnx.RngKey):
@@ -113,7 +116,7 @@ class ModelDef:
 
 
 def initial_weights(
-    create: Callable[[nnx.Rngs], nnx.Module], seed: int, given: Mapping[str, Any] | None = None
+    create: Callable[[nnx.Rngs], nnx.Module], seed: int, given: Mapping[str, Array] | None = None
 ) -> Weights:
     """The weights of a new model, of which the `given` ones are not initialised."""
     known = dict(given or {})
@@ -133,25 +136,26 @@ def _loaded(weights: Weights) -> Weights:
     return {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in arrays.items()}
 
 
-def check_shapes(expected: Mapping[str, Any], stored: Mapping[str, np.ndarray]) -> None:
-    """Refuses a checkpoint of another model."""
-    for name in sorted(expected.keys() | stored.keys()):
-        required, found = (x[name].shape if name in x else "absent" for x in (expected, stored))
-        if required != found:
-            raise InputError(
-                f"The checkpoint is of another model: {name} is {found} there, and {required} here."
-            )
+def check_shapes(
+    expected: Mapping[str, Shaped],
+    found: Mapping[str, Shaped],
+    problem: str = "The checkpoint is of another model",
+) -> None:
+    """Refuses arrays whose names or shapes are not just the expected ones."""
+    for name in sorted(expected.keys() | found.keys()):
+        wanted, shape = (x[name].shape if name in x else "absent" for x in (expected, found))
+        if shape != wanted:
+            raise InputError(f"{problem}: {name} is {shape}, and should be {wanted}.")
 
 
 def _name(path: PathParts) -> str:
     return ".".join(map(str, path))
 
 
-def _array(leaf: Any) -> Any:
+def _array(leaf: object) -> jax.Array:
     (array,) = jax.tree.leaves(leaf)
     return array
 
 
-def _with_value(leaf: Any, array: Any) -> Any:
-    """The leaf, which is a variable or a bare array, with a new value."""
+def _with_value(leaf: Leaf, array: Array) -> Leaf:
     return jax.tree.map(lambda _: array, leaf)

@@ -48,7 +48,7 @@ def test_a_local_file_loads_and_another_depth_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"no timm resnet34: layer1\.2"):
         pretrained_weights("resnet34", path)
     safetensors.numpy.save_file(tensors | {"layer1.2.conv1.weight": np.zeros(1)}, path)
-    with pytest.raises(InputError, match=r"also has layer1\.2"):
+    with pytest.raises(InputError, match=r"layer1\.2.* should be absent"):
         pretrained_weights("resnet18", path)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import loose
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.io.torch_weights import renamed
 from hierjax.models.detection.retinanet import PRIOR_LOGIT
 from hierjax.models.pretrained import read_timm_file
 from hierjax.models.weights import Weights
@@ -31,15 +32,15 @@ safetensors.torch.save_file(tensors, target)
 END"""
 
 # The ImageNet backbones from MSRA keep Caffe2's names.
-_FROM_CAFFE2 = (
-    (r"^(res_)?conv1_", "stem.conv1_"),
-    (r"^res(\d)_(\d+)_branch1_", r"res\1.\2.shortcut_"),
-    *((rf"^res(\d)_(\d+)_branch2{x}_", rf"res\1.\2.conv{i}_") for i, x in enumerate("abc", 1)),
-    (r"_bn_s$", ".norm.weight"),
-    (r"_bn_b$", ".norm.bias"),
-    (r"_w$", ".weight"),
-    (r"^backbone\.bottom_up\.", ""),
-)
+_FROM_CAFFE2 = {
+    r"^(res_)?conv1_": "stem.conv1_",
+    r"^res(\d)_(\d+)_branch1_": r"res\1.\2.shortcut_",
+    **{rf"^res(\d)_(\d+)_branch2{x}_": rf"res\1.\2.conv{i}_" for i, x in enumerate("abc", 1)},
+    r"_bn_s$": ".norm.weight",
+    r"_bn_b$": ".norm.bias",
+    r"_w$": ".weight",
+    r"^backbone\.bottom_up\.": "",
+}
 _MODULES = {
     "proposal_tower.layers.0": "proposal_generator.rpn_head.conv",
     "objectness.conv": "proposal_generator.rpn_head.objectness_logits",
@@ -77,19 +78,20 @@ def read_detectron2_weights(
             f"\n\nThen use --config.model.weights={target} and, if Detectron2 saved it, "
             "--config.model.weights_format=detectron2."
         )
-    tensors = {_renamed(name): x for name, x in read_timm_file(config.backbone, source).items()}
+    tensors = read_timm_file(config.backbone, source)
+    tensors = {renamed(name, _FROM_CAFFE2): tensor for name, tensor in tensors.items()}
     has_heads = any(name.startswith("backbone.fpn_") for name in tensors)
     _check_origin(config, tensors)
     weights = {}
     for name, like in shapes.items():
         if name == "mean_positives" or not (has_heads or name.startswith("backbone.")):
             continue
-        their_name = detectron2_name(name, config)
+        their_name = _detectron2_name(name, config)
         tensor = tensors.pop(their_name, None)
         if tensor is None and name.endswith((".mean", ".var")):  # Caffe2 folded them in.
             tensor = np.full(like.shape, float(name.endswith(".var")))
         if tensor is not None:
-            tensor = in_our_layout(name, np.asarray(tensor, np.float32), config)
+            tensor = _in_our_layout(name, np.asarray(tensor, np.float32), config)
         if tensor is None or not _fits(name, tensor.shape, like.shape, config):
             raise InputError(_mismatch(config, f"{their_name} is missing or has another shape"))
         weights[name] = tensor
@@ -101,7 +103,7 @@ def read_detectron2_weights(
     return {name: np.ascontiguousarray(array) for name, array in weights.items()}
 
 
-def detectron2_name(name: str, config: DetectorSettings) -> str:
+def _detectron2_name(name: str, config: DetectorSettings) -> str:
     """What Detectron2 calls one of our weights, without the prefix of its ResNet."""
     module, _, array = name.rpartition(".")
     suffix = _ARRAYS.get(array, array)
@@ -124,7 +126,7 @@ def detectron2_name(name: str, config: DetectorSettings) -> str:
     return f"{module}.{suffix}"
 
 
-def in_our_layout(name: str, tensor: np.ndarray, config: DetectorSettings) -> np.ndarray:
+def _in_our_layout(name: str, tensor: np.ndarray, config: DetectorSettings) -> np.ndarray:
     """A tensor of Detectron2's as our weight `name`."""
     if name == "backbone.stem.conv.kernel" and config.weights_format == "detectron2":
         # Its pixels are BGR and only centred, so the first kernel is rescaled to match.
@@ -134,12 +136,6 @@ def in_our_layout(name: str, tensor: np.ndarray, config: DetectorSettings) -> np
     if name == "hidden.0.kernel" and tensor.shape[1] % side**2 == 0:  # Channels come first there.
         return tensor.reshape(len(tensor), -1, side**2).T.reshape(-1, len(tensor))
     return tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
-
-
-def _renamed(name: str) -> str:
-    for pattern, replacement in _FROM_CAFFE2:
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def _check_origin(config: DetectorSettings, tensors: Mapping[str, np.ndarray]) -> None:

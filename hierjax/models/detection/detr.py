@@ -15,18 +15,18 @@ from hierjax.errors import listing, warn
 from hierjax.hierarchy import Hierarchy
 from hierjax.hierarchy.matching import loose
 from hierjax.io.detr import DetrSpec, read_detr_spec, read_detr_tensors
-from hierjax.io.hub import check_tensors
 from hierjax.models.backbones import create_backbone
 from hierjax.models.detection import targets
 from hierjax.models.detection.interface import Candidates, ClassLoss
 from hierjax.models.detection.set_loss import set_losses
 from hierjax.models.pretrained import timm_name
 from hierjax.models.transformer import attend, layer_norm
-from hierjax.models.weights import freeze, set_weights, weights_of
+from hierjax.models.weights import check_shapes, freeze, set_weights, weights_of
 from hierjax.settings.models import DetectorSettings
 
 RESNET_STAGES = 4  # The encoder counts as the stage after these.
 _EPSILON = 1e-5
+_HEAD = ("logits.kernel", "logits.bias")
 
 _log = logging.getLogger("hierjax")
 
@@ -189,14 +189,13 @@ class Detr(nnx.Module):
         return boxes, jnp.concatenate([classes, background], axis=-1)
 
     def _load(self, source: str, spec: DetrSpec, outputs: np.ndarray) -> None:
-        shapes = {name: array.shape for name, array in weights_of(self).items()}
-        head = {name: shapes[name][:-1] for name in ("logits.kernel", "logits.bias")}
-        shapes |= {name: (*shape, len(spec.classes) + 1) for name, shape in head.items()}
-        stored = {name: _stored_name(name) for name in shapes}
-        tensors = read_detr_tensors(source)
-        check_tensors(source, tensors, {stored[name]: shape for name, shape in shapes.items()})
-        weights = {name: tensors[stored[name]] for name in shapes}
-        whole_head = {name: weights.pop(name) for name in head}
+        tensors, expected = read_detr_tensors(source), weights_of(self)
+        for name in _HEAD:  # The stored one has an output for each of its own classes.
+            expected[name] = np.empty((*expected[name].shape[:-1], len(spec.classes) + 1))
+        problem = f"The weights of {source} do not fit its config.json"
+        check_shapes({_stored_name(name): x for name, x in expected.items()}, tensors, problem)
+        weights = {name: tensors[_stored_name(name)] for name in expected}
+        whole_head = {name: weights.pop(name) for name in _HEAD}
         if (outputs < 0).all():
             _log.info("%s knows none of these classes, so its class layer is new.", source)
         else:
