@@ -21,6 +21,7 @@ MATRIX, KERNEL = (RNG.normal(size=shape).astype(np.float32) for shape in ((6, 5)
 DAG = hj.Hierarchy.from_dict(
     {"a": ["u", "v", "w"], "b": {"c": ["w", "x"], "d": ["y", "z"]}}, classes="sorted"
 )
+PADS = [(0, 0), (0, 0), (0, 0), (1, 1)]  # Around the channels.
 SPEC = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), 4, 5, 6), np.float32)
 
 
@@ -149,6 +150,7 @@ def test_the_cases_cover_every_translation():
         (lambda x: lax.map(jnp.sin, x), "`scan`"),
         (lambda x: lax.pad(x, 0.0, [(0, 0, 1)] * 4), "`pad` between"),
         (lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 1, 1, 2), (1,) * 4, "VALID"), "image"),
+        (lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1,) * 4, PADS), "image"),
     ],
 )
 def test_another_primitive_is_refused_by_name_unless_its_result_is_unused(function, words):

@@ -2,16 +2,16 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.export
 import jax.numpy as jnp
 import numpy as np
 import onnx
+from jax.typing import DTypeLike
 
-Value = Any  # The name of a tensor in the graph, or an array that is known now.
-Shape = Sequence[Any]  # Each size is a number, or an expression such as 3*batch.
+Value = str | np.ndarray | np.generic | jax.Array  # A tensor's name in the graph, or a constant.
+Shape = Sequence[int]  # As in JAX, a size may also be symbolic, such as 3*batch.
 
 _OPSET, _IR_VERSION = 18, 8  # Those of ONNX 1.13.
 _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
@@ -24,7 +24,7 @@ class Graph:
     def __init__(self, inputs: Mapping[str, jax.ShapeDtypeStruct]) -> None:
         self._inputs = inputs
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: dict[tuple[Any, ...], str] = {}
+        self._constants: dict[tuple[int, Shape, bytes], str] = {}
         self._sizes = {
             str(size): self.op("Shape", name, start=axis, end=axis + 1)
             for name, spec in inputs.items()
@@ -32,15 +32,21 @@ class Graph:
             if jax.export.is_symbolic_dim(size)
         }
 
-    def op(self, kind: str, *inputs: Value, outputs: int = 1, **attributes: Any) -> Any:
-        """Adds an operator, and gives its output or a list of them."""
-        names = [f"{kind}_{len(self._nodes)}_{index}" for index in range(outputs)]
-        self._nodes.append(
-            onnx.helper.make_node(kind, [*map(self._name, inputs)], names, **attributes)
-        )
-        return names if outputs > 1 else names[0]
+    def op(self, kind: str, *inputs: Value, **attributes: object) -> str:
+        """Adds an operator with one output."""
+        return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
 
-    def cast(self, value: Value, dtype: Any) -> Value:
+    def op_with_outputs(
+        self, kind: str, count: int, *inputs: Value, **attributes: object
+    ) -> list[str]:
+        """Adds an operator with `count` outputs."""
+        names = [f"{kind}_{len(self._nodes)}_{index}" for index in range(count)]
+        node = onnx.helper.make_node(kind, [*map(self._name, inputs)], names)
+        node.attribute.extend(onnx.helper.make_attribute(*x) for x in sorted(attributes.items()))
+        self._nodes.append(node)
+        return names
+
+    def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return self.op("Cast", value, to=_element_type(dtype))
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
@@ -62,7 +68,7 @@ class Graph:
         trees = (ast.parse(str(size).replace("^", "**"), mode="eval").body for size in sizes)
         return self.op("Concat", *map(self._size, trees), axis=0)
 
-    def model(self, outputs: Mapping[str, tuple[Value, Any]]) -> onnx.ModelProto:
+    def model(self, outputs: Mapping[str, tuple[Value, jax.ShapeDtypeStruct]]) -> onnx.ModelProto:
         """The model with these outputs, each given with its shape and type."""
         for name, (value, _) in outputs.items():
             self._nodes.append(onnx.helper.make_node("Identity", [self._name(value)], [name]))
@@ -106,15 +112,15 @@ def is_static(shape: Shape) -> bool:
     return not any(map(jax.export.is_symbolic_dim, shape))
 
 
-def _widened(dtype: Any) -> np.dtype:
+def _widened(dtype: DTypeLike) -> np.dtype:
     """ONNX Runtime has few CPU kernels in half precision."""
     return np.dtype(np.float32 if dtype in (jnp.bfloat16, jnp.float16) else dtype)
 
 
-def _element_type(dtype: Any) -> int:
+def _element_type(dtype: DTypeLike) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(_widened(dtype))
 
 
-def _declaration(name: str, spec: Any) -> onnx.ValueInfoProto:
+def _declaration(name: str, spec: jax.ShapeDtypeStruct) -> onnx.ValueInfoProto:
     shape = [str(size) if jax.export.is_symbolic_dim(size) else size for size in spec.shape]
     return onnx.helper.make_tensor_value_info(name, _element_type(spec.dtype), shape)

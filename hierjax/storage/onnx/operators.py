@@ -7,17 +7,18 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal, Var
+from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
 from hierjax.storage.onnx.graph import Graph, Shape, Value
 
-Translation = Callable[..., Any]
+Translation = Callable[..., Value | list[Value]]
 
 
 def unsupported(equation: JaxprEqn, how: str = "") -> InputError:
@@ -27,12 +28,17 @@ def unsupported(equation: JaxprEqn, how: str = "") -> InputError:
     )
 
 
-def _operand(equation: JaxprEqn, index: int = 0) -> Any:
-    return equation.invars[index].aval
+def spec_of(atom: Var | Literal) -> jax.ShapeDtypeStruct:
+    assert isinstance(atom.aval, jax.core.ShapedArray)
+    return jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype)
 
 
-def _result(equation: JaxprEqn) -> Any:
-    return equation.outvars[0].aval
+def _operand(equation: JaxprEqn, index: int = 0) -> jax.ShapeDtypeStruct:
+    return spec_of(equation.invars[index])
+
+
+def _result(equation: JaxprEqn) -> jax.ShapeDtypeStruct:
+    return spec_of(equation.outvars[0])
 
 
 def _other_axes(shape: Shape, axes: Iterable[int]) -> list[int]:
@@ -42,7 +48,7 @@ def _other_axes(shape: Shape, axes: Iterable[int]) -> list[int]:
 # Elementwise
 
 
-def _elementwise(kind: str, **attributes: Any) -> Translation:
+def _elementwise(kind: str, **attributes: object) -> Translation:
     return lambda graph, _, *operands: graph.op(kind, *operands, **attributes)
 
 
@@ -53,7 +59,7 @@ def _logical(kind: str) -> Translation:
     return translate
 
 
-def _where(graph: Graph, mask: Value, chosen: Value, other: Value, dtype: Any) -> Value:
+def _where(graph: Graph, mask: Value, chosen: Value, other: Value, dtype: DTypeLike) -> Value:
     if dtype != np.bool_:
         return graph.op("Where", mask, chosen, other)
     numbers = (graph.cast(x, np.uint8) for x in (chosen, other))  # It has no kernel for booleans.
@@ -66,8 +72,8 @@ def _select(graph: Graph, equation: JaxprEqn, which: Value, *cases: Value) -> Va
     return _where(graph, graph.cast(which, bool), cases[1], cases[0], _result(equation).dtype)
 
 
-def _integer_power(x: Any, *, y: int) -> Any:
-    power = math.prod([x] * abs(y), start=jnp.ones((), x.dtype))
+def _integer_power(x: jax.Array, *, y: int) -> jax.Array:
+    power = functools.reduce(jnp.multiply, [x] * abs(y), jnp.ones((), x.dtype))
     return power if y >= 0 else 1 / power
 
 
@@ -79,7 +85,7 @@ def _reshape(graph: Graph, equation: JaxprEqn, x: Value) -> Value:
     return graph.reshape(graph.transpose(x, order or ()), _result(equation).shape)
 
 
-def _expand(graph: Graph, x: Value, sizes: dict[int, Any], shape: Shape) -> Value:
+def _expand(graph: Graph, x: Value, sizes: dict[int, int], shape: Shape) -> Value:
     """Broadcasts `x`, whose axes have these positions and sizes in the result."""
     aligned = graph.reshape(x, [sizes.get(axis, 1) for axis in range(len(shape))])
     return graph.op("Expand", aligned, graph.vector(shape))
@@ -92,7 +98,7 @@ def _broadcast(graph: Graph, equation: JaxprEqn, x: Value) -> Value:
     return _expand(graph, x, sizes, _result(equation).shape)
 
 
-def _scalar(graph: Graph, size: Any, dtype: Any) -> Value:
+def _scalar(graph: Graph, size: int, dtype: DTypeLike) -> Value:
     return graph.cast(graph.reshape(graph.vector([size]), ()), dtype)
 
 
@@ -133,7 +139,7 @@ def _pad(graph: Graph, equation: JaxprEqn, x: Value, fill: Value) -> Value:
     return graph.op("Pad", x, graph.vector([*before, *after]), fill)
 
 
-def _split(x: Any, *, sizes: Shape, axis: int) -> list[Any]:
+def _split(x: jax.Array, *, sizes: Shape, axis: int) -> list[jax.Array]:
     ends = [sum(sizes[:count]) for count in range(len(sizes) + 1)]
     return [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in itertools.pairwise(ends)]
 
@@ -159,18 +165,19 @@ def _gather(graph: Graph, equation: JaxprEqn, x: Value, indices: Value) -> Value
     clipped = _clipped(graph, indices, graph.vector([shape[a] - sizes[a] for a in given]))
     positions = graph.op("Gather", clipped, graph.vector([*map(given.index, indexed)]), axis=-1)
     x = graph.transpose(x, [*batched, *indexed, *whole])
-    found = graph.op("GatherND", x, positions, batch_dims=len(batched))
+    found: Value = graph.op("GatherND", x, positions, batch_dims=len(batched))
     if fills:
-        moved = graph.op("ReduceL1", graph.op("Sub", indices, clipped), graph.vector([-1]))
-        moved = graph.reshape(moved, [*(index_shape[a] for a in index_axes), *[1] * len(whole)])
+        distance = graph.op("ReduceL1", graph.op("Sub", indices, clipped), graph.vector([-1]))
+        aligned = [*(index_shape[a] for a in index_axes), *[1] * len(whole)]
+        is_outside = graph.cast(graph.reshape(distance, aligned), bool)
         fill = np.asarray(params["fill_value"], result.dtype)
-        found = _where(graph, graph.cast(moved, bool), fill, found, result.dtype)
+        found = _where(graph, is_outside, fill, found, result.dtype)
     # Where each axis of `found` belongs in the result, whose other axes have the size 1.
     window_axes = _other_axes(shape, (*batched, *numbers.collapsed_slice_dims))
-    place_of = dict(zip(window_axes, numbers.offset_dims, strict=True))
-    index_places = _other_axes(result.shape, numbers.offset_dims)
-    places = [*(index_places[axis] for axis in index_axes), *(place_of[axis] for axis in whole)]
-    return graph.reshape(graph.transpose(found, np.argsort(places).tolist()), result.shape)
+    result_axis_of = dict(zip(window_axes, numbers.offset_dims, strict=True))
+    result_index_axes = _other_axes(result.shape, numbers.offset_dims)
+    order = [result_index_axes[x] for x in index_axes] + [result_axis_of[x] for x in whole]
+    return graph.reshape(graph.transpose(found, np.argsort(order).tolist()), result.shape)
 
 
 # Reductions
@@ -200,7 +207,7 @@ def _cumulative_sum(graph: Graph, equation: JaxprEqn, x: Value) -> Value:
 
 def _top_k(graph: Graph, equation: JaxprEqn, x: Value) -> list[Value]:
     count, axis = graph.vector([equation.params["k"]]), equation.params.get("axis", -1)
-    values, indices = graph.op("TopK", x, count, axis=axis, outputs=2)
+    values, indices = graph.op_with_outputs("TopK", 2, x, count, axis=axis)
     return [values, graph.cast(indices, np.int32)]
 
 
@@ -209,7 +216,7 @@ def _sort(graph: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
     axis, arrays = equation.params["dimension"], list(operands)
     count = graph.vector([_operand(equation).shape[axis]])
     for key in reversed(range(equation.params["num_keys"])):
-        _, order = graph.op("TopK", arrays[key], count, axis=axis, largest=0, outputs=2)
+        _, order = graph.op_with_outputs("TopK", 2, arrays[key], count, axis=axis, largest=0)
         arrays = [graph.op("GatherElements", x, order, axis=axis) for x in arrays]
     return arrays
 
@@ -259,8 +266,9 @@ def _pool(graph: Graph, equation: JaxprEqn, x: Value, *, is_sum: bool) -> Value:
     window, strides, padding = (
         params[x] for x in ("window_dimensions", "window_strides", "padding")
     )
-    outer = (*window[:: len(window) - 1], *strides[:: len(window) - 1]) if window[2:] else ()
-    if {*outer, *params["base_dilation"], *params["window_dilation"]} != {1} or not outer:
+    outer = [(window[i], strides[i], *padding[i]) for i in (0, -1)] if len(window) > 2 else []
+    dilations = {*params["base_dilation"], *params["window_dilation"]}
+    if outer != [(1, 1, 0, 0)] * 2 or dilations != {1}:
         raise unsupported(equation, " other than over an image's rows and columns")
     order = [0, len(window) - 1, *range(1, len(window) - 1)]
     pool = functools.partial(
@@ -318,7 +326,7 @@ OPERATORS: dict[str, Translation] = {
 }
 
 # Each takes the primitive's operands and parameters.
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+DECOMPOSITIONS: dict[str, Callable[..., jax.Array | list[jax.Array]]] = {
     "copy": lambda x, **_: x,
     "stop_gradient": lambda x: x,
     "ne": lambda x, y: ~(x == y),

@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from hierjax.errors import InputError
 from hierjax.storage.onnx.graph import Graph, Value, is_static
-from hierjax.storage.onnx.operators import DECOMPOSITIONS, OPERATORS, unsupported
+from hierjax.storage.onnx.operators import DECOMPOSITIONS, OPERATORS, spec_of, unsupported
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _MAX_BYTES = 2**31 - 2**24  # A protocol buffer holds 2 GB.
@@ -31,43 +30,35 @@ def to_onnx(
     return graph.model({x: (values[x], results[x]) for x in results}).SerializeToString()
 
 
-def _call(graph: Graph, traced: Any, arguments: Sequence[Value]) -> list[Value]:
+def _call(graph: Graph, traced: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
     jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars), instantiate=True)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
 
-    def read(atom: Any) -> Value:
-        return (
-            np.asarray(atom.val, _spec(atom).dtype) if isinstance(atom, Literal) else values[atom]
-        )
+    def read(atom: Var | Literal) -> Value:
+        if isinstance(atom, Literal):
+            return np.asarray(atom.val, spec_of(atom).dtype)
+        return values[atom]
 
     for equation in jaxpr.eqns:
-        results = _equation(graph, equation, [*map(read, equation.invars)])
-        results = results if equation.primitive.multiple_results else [results]
+        results = _translate(graph, equation, [*map(read, equation.invars)])
         values.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
 
 
-def _spec(atom: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype)
-
-
-def _equation(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> Any:
-    """Its result, or the list of them if its primitive has several."""
+def _translate(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> Sequence[Value]:
     name, params = equation.primitive.name, equation.params
     if name in _CALLS:
         return _call(graph, params[_CALLS[name]], inputs)
     if name == "platform_index":  # The last branch is the one for any platform.
-        return np.int32(len(params["platforms"]) - 1)
+        return [np.int32(len(params["platforms"]) - 1)]
     if name == "cond" and not isinstance(inputs[0], str):
-        return _call(graph, params["branches"][int(inputs[0])], inputs[1:])
+        return _call(graph, params["branches"][np.asarray(inputs[0]).item()], inputs[1:])
     is_constant = name != "dim_as_value" and not any(isinstance(x, str) for x in inputs)
-    if is_constant and all(is_static(_spec(result).shape) for result in equation.outvars):
-        return equation.primitive.bind(*inputs, **params)
+    if is_constant and all(is_static(spec_of(result).shape) for result in equation.outvars):
+        return jax.tree.leaves(equation.primitive.bind(*inputs, **params))
     if name in DECOMPOSITIONS:
-        specs = map(_spec, equation.invars)
-        traced = jax.make_jaxpr(functools.partial(DECOMPOSITIONS[name], **params))(*specs)
-        results = _call(graph, traced, inputs)
-        return results if equation.primitive.multiple_results else results[0]
+        decomposition = functools.partial(DECOMPOSITIONS[name], **params)
+        return _call(graph, jax.make_jaxpr(decomposition)(*map(spec_of, equation.invars)), inputs)
     if name not in OPERATORS:
         raise unsupported(equation)
-    return OPERATORS[name](graph, equation, *inputs)
+    return jax.tree.leaves(OPERATORS[name](graph, equation, *inputs))
