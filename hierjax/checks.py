@@ -17,6 +17,7 @@ from hierjax.hierarchy import Hierarchy, LabelIndex, Level, index_of
 from hierjax.hierarchy.affixes import without_affixes
 from hierjax.hierarchy.topology import Topology
 
+Array = jax.Array | np.ndarray
 Weights = Sequence[ArrayLike] | ArrayLike
 
 # Sums of rounded probabilities may pass 1 by this much, even in bfloat16.
@@ -28,18 +29,18 @@ def widen(values: jax.Array) -> jax.Array:
     return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
-def as_numpy(values: Any) -> np.ndarray:
+def as_numpy(values: object) -> np.ndarray:
     """Anything as NumPy, a PyTorch tensor too: on any device, with a gradient, or in bfloat16."""
     if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        if values.is_floating_point() and values.element_size() < 4:
-            values = values.float()
+        tensor = values.detach().cpu()
+        is_half = tensor.is_floating_point() and tensor.element_size() < 4
+        values = tensor.float() if is_half else tensor
     elif isinstance(values, list | tuple) and any(hasattr(item, "detach") for item in values[:1]):
         values = list(map(as_numpy, values))
     return np.asarray(values)
 
 
-def as_array(values: Any, name: str) -> Any:
+def as_array(values: object, name: str) -> Array:
     """A JAX array as it is, and anything else as NumPy, whose int64 is not narrowed."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):
         return jnp.asarray(values)
@@ -50,7 +51,7 @@ def as_array(values: Any, name: str) -> Any:
     return array
 
 
-def value_range(values: Any) -> tuple[float, float] | None:
+def value_range(values: Array) -> tuple[float, float] | None:
     """The least and the greatest value, or None if they cannot be known."""
     if isinstance(values, jax.core.Tracer) or values.size == 0:
         return None
@@ -58,7 +59,7 @@ def value_range(values: Any) -> tuple[float, float] | None:
         return values.min().item(), values.max().item()
 
 
-def check_number(value: Any, name: str, *, low: float = -np.inf, high: float = np.inf) -> Any:
+def check_number(value: object, name: str, *, low: float = -np.inf, high: float = np.inf) -> Any:
     """One finite number within bounds, which may be traced."""
     array = as_array(value, name)
     if array.ndim:
@@ -76,7 +77,7 @@ def check_implementation(implementation: str) -> None:
     check_choice(implementation, ("auto", "reference"), "implementation")
 
 
-def check_hierarchy(hierarchy: Any) -> None:
+def check_hierarchy(hierarchy: object) -> None:
     """Refuses what is not a hierarchy, such as its path or one of its levels."""
     if not isinstance(hierarchy, Hierarchy):
         raise InputError(
@@ -85,7 +86,7 @@ def check_hierarchy(hierarchy: Any) -> None:
     _check_order(hierarchy._graph.is_ordered, hierarchy.classes[0])
 
 
-def check_level(level: Any) -> None:
+def check_level(level: object) -> None:
     """Refuses what is not a level, such as its number or the whole hierarchy."""
     if not isinstance(level, Level):
         raise InputError(
@@ -103,7 +104,7 @@ def _check_order(is_ordered: bool, first: str) -> None:
         )
 
 
-def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
+def in_class_order(scores: object, owner: Hierarchy | Level, name: str) -> object:
     """A data frame's columns in the order of the classes, if they are named after them."""
     if not hasattr(scores, "columns") or list(scores.columns) == [*range(len(scores.columns))]:
         return scores
@@ -131,7 +132,7 @@ def in_class_order(scores: Any, owner: Hierarchy | Level, name: str) -> Any:
     return ordered.astype(np.float64) if ordered.dtype == object else ordered  # Beside ids.
 
 
-def check_scores(scores: ArrayLike, owner: Hierarchy | Level, name: str) -> Any:
+def check_scores(scores: ArrayLike, owner: Hierarchy | Level, name: str) -> Array:
     """An array with one score per class along its last axis."""
     array, num_classes = as_array(in_class_order(scores, owner, name), name), owner.num_classes
     if array.shape[-1:] != (num_classes,):
@@ -147,7 +148,7 @@ def check_scores(scores: ArrayLike, owner: Hierarchy | Level, name: str) -> Any:
     return array
 
 
-def check_probabilities(probs: ArrayLike, owner: Hierarchy | Level, name: str = "probs") -> Any:
+def check_probabilities(probs: ArrayLike, owner: Hierarchy | Level, name: str = "probs") -> Array:
     """Scores that lie between 0 and 1."""
     array = check_scores(probs, owner, name)
     bounds = value_range(array)
@@ -166,7 +167,7 @@ def count_labels(hierarchy: Hierarchy, coarse_labels: bool) -> int:
 
 def check_labels(
     labels: ArrayLike, shape: tuple[int, ...], num_ids: int, name: str = "labels"
-) -> Any:
+) -> Array:
     """Integer ids of the given shape, each -1 or below `num_ids`."""
     array = as_array(labels, name)
     if array.shape != shape:
@@ -185,7 +186,9 @@ def check_labels(
     return array.astype(np.int32)
 
 
-def check_level_weights(weights: Weights, hierarchy: Hierarchy, name: str = "level_weights") -> Any:
+def check_level_weights(
+    weights: Weights, hierarchy: Hierarchy, name: str = "level_weights"
+) -> Array:
     """One finite number per level from level 0 up, for no more levels than there are."""
     array = as_array(weights, name)
     if array.ndim != 1 or not array.size:
@@ -220,7 +223,7 @@ def check_tree_inputs(
     name: str,
     *,
     coarse_labels: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Array, Array]:
     """The logits and the label ids of the loss `name`, which is defined on trees only."""
     check_hierarchy(hierarchy)
     hierarchy.require_tree(name)

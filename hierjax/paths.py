@@ -8,9 +8,12 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from hierjax.errors import InputError
+
+if TYPE_CHECKING:
+    from etils import epath
 
 PathLike = str | os.PathLike[str]
 
@@ -53,7 +56,7 @@ def as_path(path: PathLike) -> Any:
     return pathlib.Path(path).expanduser()
 
 
-def absolute(path: PathLike) -> Any:
+def absolute(path: PathLike) -> "epath.Path":
     """An `epath.Path`, which treats a local folder and a bucket alike. A local one is absolute."""
     from etils import epath
 
@@ -68,7 +71,7 @@ def relative_path(text: str) -> str:
     return f"…/{os.path.basename(text.rstrip(os.sep))}" if path.startswith(os.pardir) else path
 
 
-def cache_directory(kind: str) -> Any:
+def cache_directory(kind: str) -> "epath.Path":
     """Where things that can be computed again are kept: under `HIERJAX_CACHE`, if that is set."""
     directory = absolute(os.environ.get("HIERJAX_CACHE") or "~/.cache/hierjax") / kind
     directory.mkdir(parents=True, exist_ok=True)

@@ -7,15 +7,18 @@ argument. So the compiler shards a function's body, and only the results' shardi
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def sharded_like(*batched: str, example_axes: int = 1) -> Callable[[Function], Function]:
+def sharded_like(
+    *batched: str, example_axes: int = 1
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Decorates a function, under `jax.jit`, whose results lead with the axes of a batch.
 
     Args:
@@ -24,18 +27,18 @@ def sharded_like(*batched: str, example_axes: int = 1) -> Callable[[Function], F
         example_axes: How many of those arguments' last axes belong to one example.
     """
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)
 
         @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
             leaves, tree = jax.tree.flatten((args, kwargs))
             arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
             mesh = _mesh_of(arrays.values())
             if not mesh.explicit_axes:
                 return function(*args, **kwargs)
 
-            def call(arrays: dict[int, jax.Array]) -> Any:
+            def call(arrays: dict[int, jax.Array]) -> R:
                 merged = [arrays.get(i, leaf) for i, leaf in enumerate(leaves)]
                 args, kwargs = jax.tree.unflatten(tree, merged)
                 return function(*args, **kwargs)
@@ -44,7 +47,7 @@ def sharded_like(*batched: str, example_axes: int = 1) -> Callable[[Function], F
             sharding = NamedSharding(mesh, _batch_spec([given[n] for n in batched], example_axes))
             return auto_axes(call, axes=mesh.explicit_axes, out_sharding=sharding)(arrays)
 
-        return cast(Function, wrapper)
+        return wrapper
 
     return decorate
 

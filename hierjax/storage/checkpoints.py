@@ -1,8 +1,7 @@
-"""All that knows of Orbax: trees of arrays on disk, and a folder of numbered checkpoints."""
+"""Trees of arrays on disk, and a folder of numbered checkpoints. Only this imports Orbax."""
 
 import functools
 import logging
-import os
 import re
 import sys
 import zlib
@@ -16,12 +15,12 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from hierjax.errors import InputError, warn
-from hierjax.io import absolute, is_remote
+from hierjax.paths import PathLike, absolute, is_remote
 
 Tree = dict[str, Any]
 
 
-def save_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
+def save_tree(path: PathLike, tree: Mapping[str, object]) -> None:
     """Saves nested dicts of arrays in a folder that appears whole or not at all."""
     arrays = jax.tree.map(np.asarray, dict(tree))
     stored = {"tree": arrays, "checksum": np.asarray(_checksum(arrays), np.uint32)}
@@ -34,7 +33,7 @@ def save_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
         ) from error
 
 
-def load_tree(path: str | os.PathLike[str]) -> Tree:
+def load_tree(path: PathLike) -> Tree:
     """Reads what `save_tree` wrote, into NumPy, and checks that no byte has changed."""
     try:
         stored = _checkpointer().restore(absolute(path))
@@ -122,22 +121,22 @@ class Checkpoints:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    _quieten_failures()
+    _suppress_duplicate_tracebacks()
     # Each host acts alone, so that saving never waits for another host.
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
+    host = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
 @functools.cache
-def _quieten_failures() -> None:
+def _suppress_duplicate_tracebacks() -> None:
     """Besides raising a failure, Orbax prints a traceback for each thread and task it hit."""
     report = sys.unraisablehook
 
-    def report_others(unraisable: Any) -> None:
+    def report_others(unraisable: "sys.UnraisableHookArgs") -> None:
         if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
             report(unraisable)
 

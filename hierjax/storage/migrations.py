@@ -5,6 +5,7 @@ written: a folder takes on today's version only when it is saved or trained agai
 """
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ from hierjax.io import read_json
 Document = dict[str, Any]
 
 
-def _run_1(run: Document, folder: Any) -> Document:
+def _run_1(run: Document, folder: Path) -> Document:
     """Version 1 had no custom parts, and drew coarse labels like any others."""
     if run.get("task") == "classification" and "config" in run:
         run["config"]["balance_coarse"] = False
     return run | {"parts": {}, "own_settings": [], "inputs": None}
 
 
-def _run_2(run: Document, folder: Any) -> Document:
+def _run_2(run: Document, folder: Path) -> Document:
     """Version 2 left the kind of label to its results, and had a fixed cap on objects."""
     config, results = run.get("config", {}), folder / "evaluation" / "results.json"
     loss, parts = config.get("loss", {}), run.get("parts", {})
@@ -44,7 +45,7 @@ def _run_2(run: Document, folder: Any) -> Document:
     return run | added | {"kind": "multilabel" if is_multilabel else kind, "scores": ""}
 
 
-def _hcoc_1(model: Document, folder: Any) -> Document:
+def _hcoc_1(model: Document, folder: Path) -> Document:
     """Version 1 took numbers alone, and listed the weights of classes without their labels."""
     weights = model["parameters"]["class_weight"]
     if isinstance(weights, list):
@@ -52,7 +53,7 @@ def _hcoc_1(model: Document, folder: Any) -> Document:
     return model | {"encoding": None}
 
 
-def _with_columns_of_run(model: Document, folder: Any) -> Document:
+def _with_columns_of_run(model: Document, folder: Path) -> Document:
     """The model of a run on a table left the names of its columns to the run."""
     inputs = folder.parent / "model_inputs.json"
     if model["columns"] is None and folder.name == "model" and inputs.exists():
@@ -60,7 +61,7 @@ def _with_columns_of_run(model: Document, folder: Any) -> Document:
     return model
 
 
-def _evaluation_1(results: Document, folder: Any) -> Document:
+def _evaluation_1(results: Document, folder: Path) -> Document:
     """Version 1 kept custom metrics under "own/", and early HCOC lacks held-out values."""
     details = results["details"]
     details["custom_metrics"] = {name: f"own/{name}" for name in details.pop("own_metrics", ())}
@@ -71,7 +72,7 @@ def _evaluation_1(results: Document, folder: Any) -> Document:
     return results
 
 
-MIGRATIONS: Mapping[tuple[str, int], Callable[[Document, Any], Document]] = {
+MIGRATIONS: Mapping[tuple[str, int], Callable[[Document, Path], Document]] = {
     ("run", 1): _run_1,
     ("run", 2): _run_2,
     ("evaluation", 1): _evaluation_1,
@@ -81,7 +82,9 @@ MIGRATIONS: Mapping[tuple[str, int], Callable[[Document, Any], Document]] = {
 }
 
 
-def with_schedule_state(state: Mapping[str, Any], expected: Mapping[str, Any]) -> dict[str, Any]:
+def with_schedule_state(
+    state: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """A checkpoint of version 1 kept no state for the schedule, which needs only the step."""
     missing = (
         name for name in expected if name.startswith("optimizer.rate.") and name not in state
