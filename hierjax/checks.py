@@ -40,7 +40,7 @@ def as_numpy(values: object) -> np.ndarray:
     return np.asarray(values)
 
 
-def as_array(values: object, name: str) -> Array:
+def as_array(values: object, name: str) -> Any:
     """A JAX array as it is, and anything else as NumPy, whose int64 is not narrowed."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):
         return jnp.asarray(values)
@@ -148,7 +148,7 @@ def check_scores(scores: ArrayLike, owner: Hierarchy | Level, name: str) -> Arra
     return array
 
 
-def check_probabilities(probs: ArrayLike, owner: Hierarchy | Level, name: str = "probs") -> Array:
+def check_probabilities(probs: ArrayLike, owner: Hierarchy | Level, name: str = "probs") -> Any:
     """Scores that lie between 0 and 1."""
     array = check_scores(probs, owner, name)
     bounds = value_range(array)
