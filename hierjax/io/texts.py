@@ -9,6 +9,7 @@ from hierjax.errors import InputError, as_flag, listing, suggest
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.cells import column_key
 from hierjax.io.column_kinds import kind_of
+from hierjax.io.column_numbers import is_numeric
 from hierjax.io.data_tables.columns import Cells
 from hierjax.io.labelled_rows import LabelledRows, Layout
 from hierjax.io.rows import Row
@@ -42,9 +43,14 @@ def read_unlabelled(
         grid, keys = _open(path, columns), set(map(column_key, columns or [_USUAL_HEADING]))
         headers = grid.headers(header, lambda cells: keys <= set(map(column_key, cells)))
         table = grid.table(headers[0])
-        # A heading is a word or two, so a longer cell above a lone column is its first text.
-        if headers[1:] and table.width == 1 and len(table.headings[0].split()) > 2:
+        if headers[1:] and not _may_be_header(table.headings):
             table = grid.table(None)
+            if table.width > 1 and not keys <= set(map(column_key, table.headings)):
+                raise InputError(
+                    f"{path}: the first row may be a header or a text. Give the column of texts "
+                    f"the heading {(columns or [_USUAL_HEADING])[0]!r} or, for training, pass "
+                    f"{as_flag('data.header', headers[0])} or {as_flag('data.header', 'none')}."
+                )
         cells = Cells(table)
         names, lines = cells.headings, cells.lines
         features = np.array([*map(cells.column, names)], object).T
@@ -55,6 +61,11 @@ def read_unlabelled(
     return LabelledRows(
         features, np.full(len(lines), NO_LABEL), layout, np.ones(len(lines)), places
     )
+
+
+def _may_be_header(cells: Sequence[str]) -> bool:
+    """Headings are a word or two. The only number among them is pandas's name for a Series."""
+    return cells[-1] == "0" or all(len(x.split()) <= 2 and not is_numeric(x) for x in cells)
 
 
 def _open(path: PathLike, columns: Sequence[str]) -> Grid:

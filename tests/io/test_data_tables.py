@@ -134,7 +134,7 @@ READ = [
     ("t.csv.gz", CLEAN, "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "0,1,2"), "", CLEANED),
     ("", CLEAN.replace("mass,width,kind", "400.5,410.5,Class"), "", CLEANED),
-    ("", "40,41,42,class\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
+    ("", "40,41,42,kind\n1,2,3,a\n3,4,5,a", "", ([[1, 2, 3], [3, 4, 5]], ["a", "a"])),
     ("", "0,1,2,y\n0,2,3,pug\n0,1,2,pug", TAXONOMY, ([[0, 2, 3], [0, 1, 2]], ["pug", "pug"])),
     (
         "",
@@ -248,7 +248,6 @@ def test_a_table_is_read(name, text, flags, expected):
         (column("13/01/09"), "", [one(14257), one(15714)]),
         (column("1.234", "17"), "", [one(1234, 17), one(1.234, 17)]),
         ("x;kind\n1.234;a\n2.500;a\n", "", [one(1234, 2500), one(1.234, 2.5)]),
-        ("40,41,42,kind\n1,2,3,a\n3,4,5,a", "", [([[1, 2, 3], [3, 4, 5]], ["a", "a"])]),
         ("7,rare\n1,a\n2,a\n", "", [([[7], [1], [2]], ["rare", "a", "a"])]),
         (
             "2,20,200,rare\n1,10,100,a\n3,30,300,a\n",

@@ -137,6 +137,17 @@ def test_doubtful_tables_are_refused(tmp_path, columns, settings, message):
         create_task(tiny(tmp_path, write_table(tmp_path / "t.csv", **columns), **settings))
 
 
+def test_no_unlabelled_text_is_taken_for_a_header(tmp_path):
+    (path := tmp_path / "t.csv").write_text("".join(f"{k},{x}\n" for k, x in enumerate(TEXTS)))
+    with pytest.raises(InputError, match=r"header or a text.*--config\.data\.header=none"):
+        create_task(tiny(tmp_path, path, data__label="none"))
+    for settings in ({"data__header": "none"}, {}):
+        config = tiny(tmp_path, path, data__label="none", data__text="column2", **settings)
+        assert create_task(config).data.sources.train.texts == TEXTS
+    path.write_text("\n".join(["0", *TEXTS]))  # As pandas writes a Series.
+    assert create_task(tiny(tmp_path, path)).data.sources.train.texts == TEXTS
+
+
 def test_a_lone_column_keeps_its_separators(tmp_path):
     (path := tmp_path / "t.csv").write_text('Text\nwell, yes\n\na; b;\n"two,\nlines"\n# one\n')
     source = create_task(tiny(tmp_path, path)).data.sources.train

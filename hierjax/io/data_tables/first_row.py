@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hierjax.errors import suggest
-from hierjax.io.cells import MISSING
+from hierjax.io.cells import MISSING, as_number
 from hierjax.io.column_numbers import is_numeric
 from hierjax.io.data_tables.label_columns import (
     CLASS_NUMBERS,
@@ -49,12 +49,10 @@ def inspect_first_row(candidate: LabelColumns) -> FirstRow:
     """Compares the header, or without one the first example, with the rows below it."""
     cells, table, start = candidate.cells, candidate.cells.table, int(candidate.header is None)
     first, below = table.header or table.sample[0].cells, table.sample[start:]
-    if _counts_from(0, first if first[0] else first[1:]):
+    if all(cell == str(number) for number, cell in enumerate(first if first[0] else first[1:])):
         # pandas numbers the columns that have no names. Only a row of whole numbers resembles that.
         is_like_rest = bool(first[0]) and all(x.isdecimal() for row in below for x in row.cells)
         return FirstRow(True, is_like_rest, False)
-    numbers = [cell for cell in first if is_numeric(cell)]
-    counts_columns = len(numbers) > 2 and (_counts_from(0, numbers) or _counts_from(1, numbers))
     above_numbers = [
         cell
         for index, cell in enumerate(first)
@@ -76,7 +74,7 @@ def inspect_first_row(candidate: LabelColumns) -> FirstRow:
         elif above_numbers and candidate.reader.knows(cell):  # It may be a coarse label.
             has_features = True
         elif not is_numeric(cell):  # Unlike the labels, it is unknown or occurs only once.
-            has_heading |= counts_columns and (is_all_names or 1 not in counts.values())
+            has_heading |= _is_axis(first, below) and (is_all_names or 1 not in counts.values())
             may_be_misspelt = above_numbers or suggest(cell, counts)
             if is_all_names and may_be_misspelt and not any(map(kind_of, first)):
                 unknown = cell
@@ -89,8 +87,24 @@ def inspect_first_row(candidate: LabelColumns) -> FirstRow:
     return FirstRow(has_heading, has_label, has_features)
 
 
-def _counts_from(start: int, cells: Sequence[str]) -> bool:
-    return all(cell == str(number) for number, cell in enumerate(cells, start))
+def _is_axis(cells: Sequence[str], below: Sequence[Row]) -> bool:
+    """Whether three or more numbers only rise or only fall, as wavelengths or years do.
+
+    Features of different magnitudes do so in every row. So unless the numbers count the columns,
+    the rows below must not be monotonic too, or must lie in another range.
+    """
+    first, *others = (
+        [x for x in map(as_number, row) if x is not None]
+        for row in (cells, *(row.cells for row in below))
+    )
+
+    def is_monotonic(numbers: list[float]) -> bool:
+        return len(numbers) > 2 and sorted(set(numbers)) in (numbers, numbers[::-1])
+
+    columns = zip(first, zip(*others, strict=False), strict=False)
+    is_apart = not any(min(column) <= number <= max(column) for number, column in columns)
+    is_count = first in ([*range(len(first))], [*range(1, len(first) + 1)])
+    return is_monotonic(first) and (is_count or is_apart or not any(map(is_monotonic, others)))
 
 
 def _is_class(cell: str, spec: DataSpec, candidate: LabelColumns) -> bool:
