@@ -84,15 +84,6 @@ def calibrate_threshold(
     return threshold
 
 
-def safe_thresholds(
-    probs: ArrayLike, labels: ArrayLike, hierarchy: Hierarchy, *, scores: str = "softmax"
-) -> jax.Array:
-    """For each example, the lowest threshold from which on its answer holds its label."""
-    node_probs = node_probabilities(probs, hierarchy, scores=scores)
-    labels = checks.check_labels(labels, node_probs.shape[:-1], hierarchy.num_nodes)
-    return _safe_thresholds(node_probs, labels, hierarchy)
-
-
 def conformal_quantile(
     safe: np.ndarray, accuracy: float, groups: int | None = None, unseen: float = 0.0
 ) -> float:
@@ -257,6 +248,7 @@ def _traced_rank(count: jax.Array, share: jax.Array) -> jax.Array:
 @jax.jit
 @sharded_like("node_probs")
 def _safe_thresholds(node_probs: jax.Array, labels: jax.Array, hierarchy: Hierarchy) -> jax.Array:
+    """For each example, the lowest threshold from which on its answer holds its label."""
     nodes, probs = possible_answers(node_probs, hierarchy)
     return jnp.where(node_holds(nodes, labels[..., None], hierarchy), 0, probs).max(-1)
 
