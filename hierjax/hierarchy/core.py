@@ -25,8 +25,8 @@ from hierjax.hierarchy.topology import Topology, frozen, unique_pairs
 from hierjax.paths import write_text
 from hierjax.sharding import sharded_like
 
-# Integers have no NaN. Unlike -1, this ruins any mean, and unlike the least int32, two of it do
-# not add up to 0.
+# Stands in for NaN. Unlike -1 it shows in any mean, and unlike the least int32 it does not
+# overflow to 0 when it is added to itself.
 _NO_DISTANCE = -(10**9)
 
 
@@ -61,7 +61,7 @@ class Hierarchy:
 
     @classmethod
     def from_edges(
-        cls, pairs: Iterable[Sequence[Any]], *, classes: Classes = None, cut: str = "depth"
+        cls, pairs: Iterable[Sequence[object]], *, classes: Classes = None, cut: str = "depth"
     ) -> "Hierarchy":
         """From (parent, child) pairs. An equal name is one node, and the leaves are the classes.
 
@@ -71,18 +71,20 @@ class Hierarchy:
 
     @classmethod
     def from_paths(
-        cls, lineages: Iterable[Iterable[Any]], *, classes: Classes = None, cut: str = "depth"
+        cls, lineages: Iterable[Iterable[object]], *, classes: Classes = None, cut: str = "depth"
     ) -> "Hierarchy":
         """From one lineage per class, top first. A node is its whole path, not just its name."""
         return cls(Selection(Taxonomy.from_paths(lineages)).choose(classes), cut)
 
     @classmethod
-    def from_dict(cls, nested: Any, *, classes: Classes = None, cut: str = "depth") -> "Hierarchy":
+    def from_dict(
+        cls, nested: object, *, classes: Classes = None, cut: str = "depth"
+    ) -> "Hierarchy":
         """From nested mappings and lists, or nested records with `name` and `children`."""
-        return cls(Selection(read_nested(nested)).choose(classes), cut)
+        return cls(Selection(read_nested(nested)[0]).choose(classes), cut)
 
     @classmethod
-    def flat(cls, classes: Iterable[Any]) -> "Hierarchy":
+    def flat(cls, classes: Iterable[object]) -> "Hierarchy":
         """The hierarchy of one level, in which every mistake costs the same."""
         names = class_names(classes)
         return cls(Selection(Taxonomy(list(dict.fromkeys(names)))).choose(names), "depth")
@@ -126,7 +128,7 @@ class Hierarchy:
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
-        """The levels from the classes up. The root is none."""
+        """The levels from the classes up. The root is not a level."""
         cut = partial(CUTS[self.cut], self._topology, self._graph.stand_ins)
         topology, is_ordered = self._topology, self._graph.is_ordered
         return tuple(
@@ -368,5 +370,5 @@ def as_taxonomy(hierarchy: Hierarchy) -> Taxonomy:
 
 
 def index_of(hierarchy: Hierarchy) -> LabelIndex:
-    """What finds the hierarchy's node for any label."""
+    """The index from any label to its node in the hierarchy."""
     return hierarchy._labels

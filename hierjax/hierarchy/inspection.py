@@ -1,7 +1,6 @@
-"""What in a hierarchy may not be as its author meant."""
+"""Finds possible mistakes in a hierarchy."""
 
 import collections
-import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -9,10 +8,9 @@ import numpy as np
 from hierjax.errors import listing
 from hierjax.hierarchy.core import Hierarchy
 from hierjax.hierarchy.matching import spelling_variants
-from hierjax.hierarchy.names import GROUP_SUFFIX
+from hierjax.hierarchy.names import GROUP_SUFFIX, QUALIFIED
 
 _PLACEHOLDERS = ("na", "n/a", "nan", "none", "null", "unknown", "?")
-_QUALIFIED = re.compile(r"(.+?) \(.+\)")
 
 
 def oddities(hierarchy: Hierarchy) -> Iterator[str]:
@@ -27,7 +25,7 @@ def oddities(hierarchy: Hierarchy) -> Iterator[str]:
     idle = [str(level) for level in range(1, len(sizes)) if sizes[level] >= sizes[level - 1]]
     shallow = children[(parents == hierarchy.root) & (children < hierarchy.num_classes)]
     bare = [
-        match.group(1) if (match := _QUALIFIED.fullmatch(name)) else name
+        match.group(1) if (match := QUALIFIED.fullmatch(name)) else name
         for name in hierarchy.names
         if not name.endswith(GROUP_SUFFIX)
     ]

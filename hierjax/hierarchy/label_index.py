@@ -12,16 +12,17 @@ import numpy as np
 
 from hierjax.errors import InputError, listing, suggest
 from hierjax.hierarchy.matching import loose, whole
+from hierjax.hierarchy.names import QUALIFIED
 from hierjax.hierarchy.topology import Topology
 
 Label = Any  # Text, a number, or a path of those as a tuple or a list.
+_Key = str | tuple[str, ...]
 
 _MAX_SUGGESTED_FROM = 50_000
 _PATH_SEPARATORS = ("->", ">", "\u2192", "\u203a", "::", ";", "|", "/", "\\")
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _PRINTED_SEQUENCE = re.compile(rf"[(\[]\s*(?:(?:{_QUOTED})[\s,]*)+[)\]]")
 _EMPTY_STEP = re.compile(r"([a-z]?__)?")  # QIIME writes `g__` for no genus.
-_QUALIFIED = re.compile(r"(.+?) \(.+\)")
 
 _log = logging.getLogger("hierjax")
 
@@ -74,7 +75,9 @@ class LabelIndex:
 
     def has_name(self, label: Label) -> bool:
         """Whether the label is the name of a node in some spelling, rather than a path to one."""
-        return not _is_sequence(label) and bool(self._named(str(label)) or self._shared(str(label)))
+        return not _is_sequence(label) and bool(
+            self._by_name(str(label)) or self._shared(str(label))
+        )
 
     @functools.cached_property
     def spellings(self) -> frozenset[str]:
@@ -107,21 +110,19 @@ class LabelIndex:
     def candidates(self, label: Label) -> Sequence[int]:
         """The nodes that a label may mean: none, one, or several that nothing tells apart."""
         key = _key(label)
-        if isinstance(key, tuple):
-            return self._along(key)
-        if self._by_number and (number := whole(key)).isdecimal():
+        if self._by_number and isinstance(key, str) and (number := whole(key)).isdecimal():
             name = self._by_number.get(loose(number))
-            return () if name is None else self._written(_key(name))
-        return self._written(key)
+            return () if name is None else self._by_text(_key(name))
+        return self._by_text(key)
 
-    def _written(self, key: str | tuple[str, ...]) -> Sequence[int]:
+    def _by_text(self, key: _Key) -> Sequence[int]:
         if isinstance(key, tuple):
-            return self._along(key)
-        if nodes := self._named(key) or self._shared(key):
+            return self._by_path(key)
+        if nodes := self._by_name(key) or self._shared(key):
             return nodes
-        return list(dict.fromkeys(node for path in as_paths(key) for node in self._along(path)))
+        return list(dict.fromkeys(node for path in as_paths(key) for node in self._by_path(path)))
 
-    def _named(self, name: str) -> Sequence[int]:
+    def _by_name(self, name: str) -> Sequence[int]:
         """The best of the nodes with this name: classes first, and then names before the others."""
         entries = self._exact.get(name) or self._loose.get(_spelling(name), [])
         if len(entries) < 2:
@@ -131,10 +132,10 @@ class LabelIndex:
 
     def _shared(self, name: str) -> Sequence[int]:
         """The nodes that were all called `name`, before their ancestors were added to it."""
-        nodes = self._bare.get(_spelling(name), ())
+        nodes = self._unqualified.get(_spelling(name), ())
         return nodes if len(nodes) > 1 else ()
 
-    def _along(self, path: tuple[str, ...]) -> Sequence[int]:
+    def _by_path(self, path: tuple[str, ...]) -> Sequence[int]:
         """The nodes at the end of a path. It may skip ranks, or repeat its last name as padding."""
         steps = [self._any_named(name) for name in path]
         tops = self._tops
@@ -176,7 +177,7 @@ class LabelIndex:
         """Every node that a step of a path may mean."""
         key = _spelling(name)
         entries = self._exact.get(name) or self._loose.get(key, [])
-        return {*(node for _, node in entries), *self._bare.get(key, ())}
+        return {*(node for _, node in entries), *self._unqualified.get(key, ())}
 
     @functools.cached_property
     def _tops(self) -> set[int]:
@@ -184,7 +185,7 @@ class LabelIndex:
 
     @functools.cached_property
     def _exact(self) -> dict[str, list[tuple[int, int]]]:
-        """For each name its nodes, with a rank: the lower, the better the claim."""
+        """For each name its nodes, with a rank: the lowest wins."""
         ranks = np.where(self.is_class, 0, 2).tolist()
         table = {name: [(ranks[node], node)] for node, name in enumerate(self.names)}
         for node, name in enumerate(self.display_names):
@@ -202,24 +203,24 @@ class LabelIndex:
         return table
 
     @functools.cached_property
-    def _bare(self) -> dict[str, list[int]]:
+    def _unqualified(self) -> dict[str, list[int]]:
         table = collections.defaultdict(list)
         for node, name in enumerate(self.names):
-            if name[-1] == ")" and (match := _QUALIFIED.fullmatch(name)):
+            if name[-1] == ")" and (match := QUALIFIED.fullmatch(name)):
                 table[_spelling(match[1])].append(node)
         return table
 
-    def _report_spellings(self, found: Mapping[Any, Sequence[int]]) -> None:
+    def _report_spellings(self, found: Mapping[_Key, Sequence[int]]) -> None:
         pairs = [
             f"{key!r} to {self.display_names[node]!r}"
             for key, (node,) in found.items()
             if isinstance(key, str) and key not in self._exact and not self._by_number
-            if whole(key) != whole(self.names[node]) and self._named(key)
+            if whole(key) != whole(self.names[node]) and self._by_name(key)
         ]
         if pairs:
             _log.info("Matched names that the taxonomy spells differently: %s.", listing(pairs))
 
-    def _explain(self, unclear: Sequence[Any], found: Mapping[Any, Sequence[int]]) -> str:
+    def _explain(self, unclear: Sequence[_Key], found: Mapping[_Key, Sequence[int]]) -> str:
         """Why the first of these labels has no single node."""
         first = unclear[0]
         shown = " > ".join(first) if isinstance(first, tuple) else first
@@ -238,7 +239,7 @@ class LabelIndex:
         for path in (path for path in paths if any(map(self._any_named, path))):
             lacking = [name for name in path if not self._any_named(name)]
             if not lacking:
-                end = next(n for n in range(1, len(path)) if not self._along(path[: n + 1]))
+                end = next(n for n in range(1, len(path)) if not self._by_path(path[: n + 1]))
                 above = " > ".join(path[:end])
                 return f"In the taxonomy, {path[end]!r} does not lie under {above!r}."
             return f"The taxonomy has no {lacking[0]!r}, in {shown!r}.{self._hint(lacking[0])}"
@@ -268,7 +269,7 @@ def as_paths(text: str) -> list[tuple[str, ...]]:
     return [path for path in map(_as_path, splits) if path]
 
 
-def _as_path(steps: Iterable[Any]) -> tuple[str, ...]:
+def _as_path(steps: Iterable[object]) -> tuple[str, ...]:
     names = (str(step).strip() for step in steps if step is not None and step == step)
     return tuple(name for name in names if not _EMPTY_STEP.fullmatch(name))
 
@@ -277,7 +278,7 @@ def _is_sequence(label: Label) -> bool:
     return isinstance(label, tuple | list) or (isinstance(label, np.ndarray) and label.ndim > 0)
 
 
-def _key(label: Label) -> str | tuple[str, ...]:
+def _key(label: Label) -> _Key:
     if type(label) is str:
         return label
     return _as_path(label) if _is_sequence(label) else str(label)

@@ -1,11 +1,13 @@
 """Making the names of nodes unique."""
 
 import collections
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 GROUP_SUFFIX = " (group)"
+QUALIFIED = re.compile(r"(.+?) \(.+\)")  # As in "other (bird)".
 _MAX_QUALIFIERS = 8
 
 

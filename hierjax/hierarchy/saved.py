@@ -1,7 +1,7 @@
 """The JSON that `Hierarchy.save` writes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from hierjax.errors import InputError, check_version
 from hierjax.hierarchy.selection import Graph
@@ -11,7 +11,7 @@ FORMAT = "hierjax.hierarchy"
 VERSION = 1
 
 
-def to_document(graph: Graph, cut: str) -> dict[str, Any]:
+def to_document(graph: Graph, cut: str) -> dict[str, object]:
     """Classes come first in `names`, and `edges` holds [parent, child] indices into it."""
     return {
         "format": FORMAT,
@@ -27,7 +27,11 @@ def to_document(graph: Graph, cut: str) -> dict[str, Any]:
     }
 
 
-def read_saved(document: Mapping[str, Any]) -> Taxonomy:
+def is_saved(document: object) -> TypeGuard[Mapping[str, object]]:
+    return isinstance(document, Mapping) and document.get("format") == FORMAT
+
+
+def read_saved(document: Mapping[str, object]) -> Taxonomy:
     check_version(document.get("version"), VERSION, "This hierarchy")
     try:
         return _read(document)
@@ -47,7 +51,7 @@ def _read(document: Mapping[str, Any]) -> Taxonomy:
 
     taxonomy.ranks = dict(enumerate(map(str, document.get("ranks", ()))))
 
-    def checked(node: Any) -> int:
+    def checked(node: object) -> int:
         if not isinstance(node, int) or not 0 <= node < len(names):
             raise ValueError(f"no node {node}")
         return node

@@ -44,7 +44,7 @@ class Selection:
 
     @functools.cached_property
     def labels(self) -> LabelIndex:
-        """What finds the taxonomy's node for any label."""
+        """The index from any label to its node in the taxonomy."""
         taxonomy = self.taxonomy
         shown = [taxonomy.display_names.get(node, name) for node, name in enumerate(self.names)]
         return LabelIndex(
@@ -97,7 +97,7 @@ class Selection:
     ) -> tuple[Graph, np.ndarray]:
         """The graph whose classes are `nodes`, called `names`, and each old node's id in it.
 
-        `named` are inner nodes that labels refer to. One above the root lends the root its name.
+        `named` are inner nodes that labels refer to. The root is named after one above it.
         """
         _check_distinct(nodes, names, self.names)
         num_classes, implied_root = len(nodes), self.topology.num_nodes

@@ -63,7 +63,7 @@ class Taxonomy:
     stand_ins: list[int] = dataclasses.field(default_factory=list)
     fixes_order: bool = False
     cut: str = "depth"
-    _ends: list[int] = dataclasses.field(default_factory=list)
+    _edges: list[int] = dataclasses.field(default_factory=list)  # Parent, child, parent, ...
     _nodes: dict[Hashable, int] = dataclasses.field(default_factory=dict)
 
     def add(self, name: str) -> int:
@@ -97,15 +97,15 @@ class Taxonomy:
         return parent
 
     def link(self, parent: int, child: int) -> None:
-        if len(self._ends) >= 2 * MAX_EDGES:
+        if len(self._edges) >= 2 * MAX_EDGES:
             raise InputError(f"The taxonomy has more than the limit of {MAX_EDGES:,} edges.")
-        self._ends += (parent, child)
+        self._edges += (parent, child)
 
     def topology(self) -> Topology:
         """The graph, once it is known to be acyclic and within the limit of depth."""
         if not self.names:
             raise InputError("The taxonomy is empty.")
-        edges = np.array(self._ends, np.int64).reshape(-1, 2)
+        edges = np.array(self._edges, np.int64).reshape(-1, 2)
         topology = Topology(len(self.names), np.stack(unique_pairs(*edges.T), axis=1))
         ordered = np.zeros(len(self.names), bool)
         for depth, layer in enumerate(layers(topology.children, topology.parents)):

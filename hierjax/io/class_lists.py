@@ -4,10 +4,9 @@ Every form becomes a table. A spec names its column of classes, and the numbers 
 """
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
@@ -57,7 +56,7 @@ class ClassList(NamedTuple):
     """Names in order, perhaps with a display name for each, and how they were read."""
 
     names: list[str]
-    shown: list[str]
+    display_names: list[str]
     how: str
     left_out: list[str]
 
@@ -87,7 +86,7 @@ def read_classes(path: PathLike, *, is_value: IsValue | None = None) -> tuple[li
             f"{path} has several columns that may hold the classes. Head theirs 'name'."
         ) from None
     report_reading(path, f"class list: {len(found.names):,} {found.how}", found.left_out)
-    return found.names, found.shown
+    return found.names, found.display_names
 
 
 def _read(grid: Grid, spec: ClassListSpec) -> ClassList:
@@ -110,10 +109,10 @@ def _read(grid: Grid, spec: ClassListSpec) -> ClassList:
     numbers = list(map(whole, table.column(spec.numbers)))
     if len(set(map(int, numbers))) < len(numbers):
         raise InputError(f"{grid.path} gives the same number to several classes.")
-    order = sorted(range(len(numbers)), key=lambda place: int(numbers[place]))
+    order = sorted(range(len(numbers)), key=lambda index: int(numbers[index]))
     if spec.shown is None:
         how += ", in the order of their numbers"
-        return ClassList([names[place] for place in order], [], how, left_out)
+        return ClassList([names[index] for index in order], [], how, left_out)
     shown = table.column(spec.shown)
     how = "names, matched by number"
     return ClassList([numbers[i] for i in order], [shown[i] for i in order], how, left_out)
@@ -126,44 +125,46 @@ def _propose(grid: Grid, is_value: IsValue | None) -> Iterator[ClassListSpec]:
         raise InputError(f"{grid.path} lists no classes.")
     columns = list(map(table.column, range(table.width)))
     keys = [*map(column_key, table.header)] or [""] * table.width
-    numeric = [place for place, cells in enumerate(columns) if all(map(_is_number, cells))]
-    worded = [place for place, cells in enumerate(columns) if place not in numeric and any(cells)]
-    known = [place for place, cells in enumerate(columns) if is_value and all(map(is_value, cells))]
-    distinct = [i for i in worded if len(set(columns[i])) == len(table.rows)]
+    numeric = [index for index, cells in enumerate(columns) if all(map(_is_number, cells))]
+    with_words = [
+        index for index, cells in enumerate(columns) if index not in numeric and any(cells)
+    ]
+    known = [index for index, cells in enumerate(columns) if is_value and all(map(is_value, cells))]
+    distinct = [i for i in with_words if len(set(columns[i])) == len(table.rows)]
 
-    def headed(places: Sequence[int]) -> list[int]:
-        return [place for key in _NAME_COLUMNS for place in places if keys[place] == key][:1]
+    def headed(indices: Sequence[int]) -> list[int]:
+        return [index for key in _NAME_COLUMNS for index in indices if keys[index] == key][:1]
 
-    matching = [place for place in distinct if place in known]
+    matching = [index for index in distinct if index in known]
     # Ids stand before the words that describe them, as in [0, "n01440764", "tench"].
     coded = [i for i in distinct[:1] if not keys[i] and all(map(is_code, columns[i]))]
-    places = headed(matching) or matching[:1] or headed(worded) or coded or worded
-    for place in places or headed(numeric) or numeric[-1:]:
-        numbers = _order(table, [other for other in numeric if other != place], known)
-        if numbers in known and is_value and not any(map(is_value, columns[place])):
-            yield ClassListSpec(header=header, names=numbers, numbers=numbers, shown=place)
+    indices = headed(matching) or matching[:1] or headed(with_words) or coded or with_words
+    for index in indices or headed(numeric) or numeric[-1:]:
+        numbers = _order(table, [other for other in numeric if other != index], known)
+        if numbers in known and is_value and not any(map(is_value, columns[index])):
+            yield ClassListSpec(header=header, names=numbers, numbers=numbers, shown=index)
         else:
-            yield ClassListSpec(header=header, names=place, numbers=numbers)
+            yield ClassListSpec(header=header, names=index, numbers=numbers)
 
 
 def _header(grid: Grid, is_value: IsValue | None) -> Header:
-    """The row with a known heading, a word above numbers, or a title that stands apart."""
+    """The row with a known heading, a word above numbers, or a title above a blank line."""
     if grid.is_named:
         return 0
-    rows = [(place, row) for place, row in enumerate(grid.top) if not is_comment(row)]
+    rows = [(index, row) for index, row in enumerate(grid.top) if not is_comment(row)]
     is_list = all(len(row.cells) == 1 for _, row in rows)
-    for count, (place, (line, cells)) in enumerate(rows[: min(3, len(rows) - 1)]):
+    for count, (index, (line, cells)) in enumerate(rows[: min(3, len(rows) - 1)]):
         below = [row for _, row in rows[count + 1 :]]
         if is_list and is_value and is_value(cells[0]) and not _is_number(cells[0]):
             break
         if is_list:
-            # Without a taxonomy, a word among its like is a class: "label", "name", "jar".
+            # Without a taxonomy, a heading among other headings is a class: "label", "name", "jar".
             are_words = not is_value and any(kind_of(row.cells[0]) for row in below)
             is_title = below[1:] and below[0].line - line > below[1].line - below[0].line
             is_title = is_title and " " in cells[0] and not _is_heading(below[0].cells[0])
             is_index = cells == ["0"] and not any(_is_number(row.cells[0]) for row in below)
             if (_is_heading(cells[0]) and not are_words) or is_title or is_index:
-                return place
+                return index
             if " " not in cells[0]:  # Only a title may stand above the header.
                 break
             if not is_value and below[0].line == line + 1:
@@ -172,33 +173,33 @@ def _header(grid: Grid, is_value: IsValue | None) -> Header:
             columns = zip(cells, zip(*(row.cells for row in below), strict=False), strict=False)
             is_number = [_is_number(cell) for cell, x in columns if all(map(_is_number, x))]
             if is_number:
-                return None if all(is_number) else place
+                return None if all(is_number) else index
             is_known = is_value and any(map(is_value, cells))
-            return place if any(map(_is_heading, cells)) and not is_known else None
+            return index if any(map(_is_heading, cells)) and not is_known else None
     return None
 
 
 def _order(table: Table, numeric: Sequence[int], known: Sequence[int]) -> int | None:
     """Which of the columns of numbers gives the classes' order, if any does."""
     keys = [*map(column_key, table.header)] or [""] * table.width
-    if headed := [place for key in _INDEX_COLUMNS for place in numeric if keys[place] == key]:
+    if headed := [index for key in _INDEX_COLUMNS for index in numeric if keys[index] == key]:
         return headed[0]
-    for place in numeric:
-        cells = list(map(whole, table.column(place)))
+    for index in numeric:
+        cells = list(map(whole, table.column(index)))
         is_sorted = cells == sorted(cells, key=int)
-        if keys[place] and counts_up(cells) and not is_sorted:
+        if keys[index] and counts_up(cells) and not is_sorted:
             raise InputError(
-                f"{table.path}: the column {table.header[place]!r} may number the classes, in "
+                f"{table.path}: the column {table.header[index]!r} may number the classes, in "
                 "another order than the rows. Head it 'index' if it does, or else remove it."
             )
         if not table.header and not (
-            is_sorted or "0" in cells or counts_up(cells) or place in known
+            is_sorted or "0" in cells or counts_up(cells) or index in known
         ):
             raise InputError(
                 f"{table.path}: its numbers may give the order of the classes, or may be counts. "
                 "If they are counts, list the names alone. If not, add the header index,name."
             )
-    return next((place for place in numeric if not keys[place]), None)
+    return next((index for index in numeric if not keys[index]), None)
 
 
 def _is_heading(cell: str) -> bool:
@@ -244,36 +245,35 @@ def _of_lines(grid: Grid, is_value: IsValue | None) -> Grid | None:
         numbers, names = ([match[part] for match in matches] for part in ("number", "name"))
         is_known = is_value and any(all(map(is_value, part)) for part in (numbers, names) if part)
         # In "type 1" and "type 2", the number is part of the name.
-        is_apart = pattern is _NUMBER_FIRST or len(set(names)) == len(names)
-        if (counts_up(numbers) or is_known) and is_apart:
+        are_distinct = pattern is _NUMBER_FIRST or len(set(names)) == len(names)
+        if (counts_up(numbers) or is_known) and are_distinct:
             return Grid.of_rows(grid.path, zip(numbers, map(unquoted, names), strict=True))
     return grid
 
 
-def _of_document(document: Any, path: PathLike) -> Grid:
+def _of_document(document: object, path: PathLike) -> Grid:
     if isinstance(document, dict):
         lists = (document.get(key) for key in _LIST_KEYS)
         document = next((found for found in lists if isinstance(found, dict | list)), document)
-    if isinstance(document, dict | list) and not document:
+    if document in ({}, []):
         raise InputError(f"{path} lists no classes.")
-    rows: Any = None
     if isinstance(document, dict):
-        if all(isinstance(value, int) for value in document.values()):
-            rows = [(number, name) for name, number in document.items()]
-        elif all(key.isdecimal() for key in document):
+        are_ints = all(isinstance(value, int) for value in document.values())
+        if all(map(str.isdecimal, document)) and not are_ints:
             # Keras and torchvision give ImageNet as {"0": ["n01440764", "tench"]}.
-            rows = [
-                (key, *x[:1]) if isinstance(x, list) else (key, x) for key, x in document.items()
-            ]
+            rows = ((k, *x[:1]) if isinstance(x, list) else (k, x) for k, x in document.items())
             return Grid.of_rows(path, rows, ["index", "name"])
-        elif all(map(_is_number, document.values())):
-            rows = [(number, name) for name, number in document.items()]
-    elif isinstance(document, list) and all(isinstance(item, dict) for item in document):
-        return Grid.of_records(path, document)
-    elif isinstance(document, list) and all(isinstance(item, str | int) for item in document):
-        return Grid.of_rows(path, zip(document), ["name"])
-    elif isinstance(document, list) and all(isinstance(item, list) for item in document):
-        rows = document
-    if rows is None or not all(isinstance(x, str | int) for x in itertools.chain(*rows)):
-        raise InputError(f"{path} is not a list of class names, nor a mapping of them to numbers.")
-    return Grid.of_rows(path, rows)
+        if are_ints or all(map(_is_number, document.values())):
+            return Grid.of_rows(path, ((number, name) for name, number in document.items()))
+    elif isinstance(document, list):
+        if all(isinstance(item, dict) for item in document):
+            return Grid.of_records(path, document)
+        if _are_cells(document):
+            return Grid.of_rows(path, zip(document), ["name"])
+        if all(map(_are_cells, document)):
+            return Grid.of_rows(path, document)
+    raise InputError(f"{path} is not a list of class names, nor a mapping of them to numbers.")
+
+
+def _are_cells(items: object) -> bool:
+    return isinstance(items, list) and all(isinstance(item, str | int) for item in items)

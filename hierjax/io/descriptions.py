@@ -1,11 +1,11 @@
-"""What classes are about, in words: from a taxonomy's own file, or as the user gives it."""
+"""Reads the descriptions of classes, from a taxonomy's own file or as the user gives them."""
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.hierarchy.nested import Record, containers
 from hierjax.io.cells import column_key
 from hierjax.io.documents import read_json, read_yaml
 from hierjax.io.resolve import report_reading
@@ -16,7 +16,7 @@ _HEADINGS = ("description", "definition")
 _DOCUMENTS = {".json": read_json, ".yaml": read_yaml, ".yml": read_yaml}
 
 
-def read_descriptions(given: Any, taxonomy: Any, hierarchy: Hierarchy) -> dict[int, str]:
+def read_descriptions(given: object, taxonomy: object, hierarchy: Hierarchy) -> dict[int, str]:
     """The description of each class that has one.
 
     Args:
@@ -38,7 +38,7 @@ def read_descriptions(given: Any, taxonomy: Any, hierarchy: Hierarchy) -> dict[i
             text = next(filter(None, map(cells.get, _HEADINGS)), None)
             names = (str(x) for x in cells.values() if isinstance(x, str | int))
             known = tuple(name for name in names if name and index.knows(name))
-            # As a path, the row's names tell apart classes of one name. Else one names the class.
+            # As a path, the row's names tell apart classes of one name. Or one is the class.
             for label in (known, *known) if known and isinstance(text, str) else ():
                 nodes = list(index.candidates(label))
                 if len(nodes) == 1 and nodes[0] < hierarchy.num_classes:
@@ -55,9 +55,9 @@ def read_descriptions(given: Any, taxonomy: Any, hierarchy: Hierarchy) -> dict[i
     return found
 
 
-def _records(source: Any) -> Iterator[Mapping[Any, Any]]:
+def _records(source: object) -> Iterator[Record]:
     """The rows of a table that has descriptions, or every mapping within a document."""
-    if hasattr(source, "columns"):
+    if hasattr(source, "to_dict"):
         yield from source.to_dict("records")
     elif isinstance(source, str | os.PathLike) and suffix_of(source) in TABLE_SUFFIXES:
         grid = Grid.open(source)
@@ -65,13 +65,7 @@ def _records(source: Any) -> Iterator[Mapping[Any, Any]]:
         if _has_descriptions(table.header):
             yield from (dict(zip(table.headings, x.cells, strict=False)) for x in table.rows)
     else:
-        pending = [source]
-        while pending:
-            if isinstance(item := pending.pop(), Mapping):
-                yield item
-                pending += item.values()
-            elif isinstance(item, list):
-                pending += item
+        yield from (item for item, _ in containers(source) if isinstance(item, Mapping))
 
 
 def _has_descriptions(header: list[str]) -> bool:

@@ -1,17 +1,20 @@
-"""JSON and YAML."""
+"""Reading JSON and YAML, and writing JSON."""
 
 import json
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.io.text import open_lines, read_text
 from hierjax.paths import PathLike, suffix_of, write_text
+
+if TYPE_CHECKING:
+    import yaml
 
 MAX_NESTING = 700
 MAX_ALIASED_VALUES = 1_000_000
@@ -33,15 +36,15 @@ def json_lines(path: PathLike, *, unique_keys: bool = False) -> Iterator[tuple[i
                 yield number, parse(line.rstrip(), number)
 
 
-def _parser(path: PathLike, unique_keys: bool) -> Callable[[str, int], Any]:
-    """What parses a text that starts on some line of this file."""
+def _parser(path: PathLike, unique_keys: bool) -> Callable[[str, int], object]:
+    """A function that parses a text, given the line of this file on which it starts."""
 
-    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def checked(pairs: list[tuple[str, object]]) -> dict[str, object]:
         return _mapping(pairs, lambda: str(path))
 
     decoder = json.JSONDecoder(object_pairs_hook=checked if unique_keys else None)
 
-    def parse(text: str, first_line: int) -> Any:
+    def parse(text: str, first_line: int) -> object:
         try:
             return decoder.decode(text)
         except json.JSONDecodeError as error:
@@ -59,12 +62,12 @@ def _unfenced(path: PathLike) -> str:
     return re.sub(r"(?m)^```\w* *$", "", text) if text.startswith("```") else text
 
 
-def write_json(path: PathLike, data: Any, *, indent: int | None = 2) -> None:
+def write_json(path: PathLike, data: object, *, indent: int | None = 2) -> None:
     """Writes standard JSON atomically. NumPy values are converted; NaN and infinity become null."""
     write_text(path, json.dumps(_plain(data), indent=indent) + "\n")
 
 
-def fields_of(records: Sequence[Any]) -> dict[str, list[Any]]:
+def fields_of(records: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
     """JSON records as columns, for the fields that hold text or a number. A gap is ""."""
     plain = (
         key for record in records for key, x in record.items() if isinstance(x, str | int | float)
@@ -72,7 +75,7 @@ def fields_of(records: Sequence[Any]) -> dict[str, list[Any]]:
     return {key: [str(record.get(key, "")) for record in records] for key in dict.fromkeys(plain)}
 
 
-def _plain(data: Any) -> Any:
+def _plain(data: object) -> object:
     if hasattr(data, "__array__"):
         data = np.asarray(data).tolist()
     if isinstance(data, os.PathLike):
@@ -102,17 +105,17 @@ def read_yaml(path: PathLike) -> Any:
         raise InputError(f"{where}: not valid YAML ({getattr(error, 'problem', error)}).") from None
 
 
-def _compose(events: Iterable[Any], path: PathLike) -> Any:
+def _compose(events: Iterable["yaml.Event"], path: PathLike) -> object:
     """Builds the document without recursion, which libyaml's own composer would overflow on."""
     import yaml
 
     # Each open collection: its start event, its items, and the values counted before it.
-    stack: list[tuple[Any, list[Any], int]] = [(None, [], 0)]
-    anchors: dict[str, tuple[Any, int]] = {}
+    stack: list[tuple[yaml.CollectionStartEvent | None, list[object], int]] = [(None, [], 0)]
+    anchors: dict[str, tuple[object, int]] = {}
     written = aliased = 0
 
     def where() -> str:
-        return f"{path}, line {event.start_mark.line + 1}"
+        return f"{path}, line {event.start_mark.line + 1}" if event.start_mark else str(path)
 
     for event in events:
         start, items, _ = stack[-1]
@@ -123,10 +126,10 @@ def _compose(events: Iterable[Any], path: PathLike) -> Any:
             written += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             before = stack.pop()[2]
-            value: Any = items
+            value: object = items
             if isinstance(event, yaml.MappingEndEvent):
-                value = _mapping(list(zip(items[::2], items[1::2], strict=True)), where)
-            if start.anchor:
+                value = _mapping(zip(items[::2], items[1::2], strict=True), where)
+            if start and start.anchor:
                 anchors[start.anchor] = value, written + aliased - before
             stack[-1][1].append(value)
         elif isinstance(event, yaml.ScalarEvent):
@@ -155,7 +158,7 @@ def _compose(events: Iterable[Any], path: PathLike) -> Any:
     return documents[0] if documents else None
 
 
-def _mapping(pairs: list[tuple[Any, Any]], where: Callable[[], str]) -> dict[str, Any]:
+def _mapping(pairs: Iterable[tuple[object, object]], where: Callable[[], str]) -> dict[str, object]:
     mapping = {}
     for key, value in pairs:
         if not isinstance(key, str):

@@ -1,4 +1,4 @@
-"""The one place where a file's reading is chosen: it is accepted only if all valid readings agree.
+"""The one index where a file's reading is chosen: it is accepted only if all valid readings agree.
 
 A *proposer* lists the specs that fit a file's exact signatures and all that the user has said. A
 *reader* takes one spec, and raises `InputError` if the file breaks one of its invariants. Neither
@@ -11,7 +11,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hierjax.errors import InputError, listing
 from hierjax.io.specs import Spec
@@ -20,13 +20,14 @@ from hierjax.paths import PathLike
 S = TypeVar("S", bound=Spec)
 R = TypeVar("R")
 
+Readings = dict[str, dict[str, dict[str, object]]]
+"""For each path, the fields of each spec that was accepted, under the name of its class."""
+
 _MAX_SHOWN = 8
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 _log = logging.getLogger("hierjax")
-_record: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar(
-    "record", default=None
-)
+_record: contextvars.ContextVar[Readings | None] = contextvars.ContextVar("record", default=None)
 
 
 class Ambiguous(InputError):
@@ -38,7 +39,7 @@ class Ambiguous(InputError):
 
 
 class Fault(InputError):
-    """A mistake in a file whose format is certain. No other reading may pass in its place."""
+    """A mistake in a file whose format is certain. No other reading may pass in its index."""
 
 
 def resolve(
@@ -47,19 +48,19 @@ def resolve(
     read: Callable[[S], R],
     *,
     preview: Callable[[R], str],
-    meaning: Callable[[R], Any] = lambda reading: reading,
+    meaning: Callable[[R], object] = lambda reading: reading,
     doubt: Callable[[S, R], str] = lambda spec, reading: "",
 ) -> tuple[S, R]:
     """Reads a file with each spec, and returns the reading on which all valid ones agree.
 
     Args:
       path: The file, for messages.
-      specs: At least one. Their order decides nothing but the order of a message.
-      read: Reads with one spec. An `InputError` rules that spec out, and a `Fault` ends it all.
+      specs: At least one. Their order only affects messages.
+      read: Reads with one spec. An `InputError` rules that spec out, and a `Fault` is raised.
       preview: One line that lets the user recognise a reading.
-      meaning: What must be equal for two readings to agree. It is not asked of a sole reading.
-      doubt: Why a reading needs the user's word, or "". Such a reading is never accepted, and is
-        offered only if there is no other. Give no doubt about a spec that the user stated.
+      meaning: What must be equal for two readings to agree. Not called for a single reading.
+      doubt: Why the user must confirm a reading, or "". Such a reading is never accepted, and
+        is offered only if there is no other. A spec that the user stated must have no doubt.
     """
     valid: list[tuple[S, R]] = []
     doubtful: list[tuple[S, R, str]] = []
@@ -78,7 +79,9 @@ def resolve(
             valid.append((spec, reading))
 
     if len(choices := _distinct(valid, meaning)) == 1:
-        remember(path, choices[0][0])
+        spec = choices[0][0]
+        if (record := _record.get()) is not None:
+            record.setdefault(str(path), {})[type(spec).__name__] = dataclasses.asdict(spec)
         return choices[0]
     if choices:
         ways = [(spec, preview(reading)) for spec, reading in choices]
@@ -88,7 +91,7 @@ def resolve(
         choices = _distinct([(spec, reading) for spec, reading, _ in doubtful], meaning)
         ways = [(spec, f"{preview(reading)} ({reasons[spec]})") for spec, reading in choices]
         raise ambiguous(f"{path} is not read unaided", ways)
-    raise _unreadable(path, invalid)
+    raise unreadable(path, invalid)
 
 
 def ambiguous(cause: str, ways: Sequence[tuple[Spec, str]]) -> Ambiguous:
@@ -100,15 +103,15 @@ def ambiguous(cause: str, ways: Sequence[tuple[Spec, str]]) -> Ambiguous:
     return Ambiguous("\n".join([f"{cause}. {advice}", *lines]), [spec for spec, _ in ways])
 
 
-def _distinct(readings: list[tuple[S, R]], meaning: Callable[[R], Any]) -> list[tuple[S, R]]:
+def _distinct(readings: list[tuple[S, R]], meaning: Callable[[R], object]) -> list[tuple[S, R]]:
     """The first reading of each meaning."""
     if len(readings) < 2:
         return readings
     meanings = [meaning(reading) for _, reading in readings]
-    return [pair for place, pair in enumerate(readings) if meanings[place] not in meanings[:place]]
+    return [pair for index, pair in enumerate(readings) if meanings[index] not in meanings[:index]]
 
 
-def _unreadable(path: PathLike, invalid: Sequence[tuple[Spec, InputError]]) -> InputError:
+def unreadable(path: PathLike, invalid: Sequence[tuple[Spec, InputError]]) -> InputError:
     """Why no spec reads the file. Specs that fail for one cause share a line."""
     causes: dict[str, Spec] = {}
     for spec, error in invalid:
@@ -122,16 +125,10 @@ def _unreadable(path: PathLike, invalid: Sequence[tuple[Spec, InputError]]) -> I
     return InputError("\n".join([f"{path} has no valid reading.", *lines[:_MAX_SHOWN]]))
 
 
-def remember(path: PathLike, spec: Spec) -> None:
-    """Notes how a file was read, if a run is recording that."""
-    if (record := _record.get()) is not None:
-        record.setdefault(str(path), {})[type(spec).__name__] = dataclasses.asdict(spec)
-
-
 @contextlib.contextmanager
-def recording() -> Iterator[dict[str, Any]]:
+def recording() -> Iterator[Readings]:
     """Collects the specs that are accepted, by file and kind."""
-    record: dict[str, Any] = {}
+    record: Readings = {}
     token = _record.set(record)
     try:
         yield record

@@ -24,7 +24,7 @@ Caller = Literal["python", "flag", "setting"]
 _caller: contextvars.ContextVar[Caller] = contextvars.ContextVar("caller", default="python")
 
 
-def option(*, python: str = "", flag: str = "", setting: str = "", default: Any = None) -> Any:
+def option(*, python: str = "", flag: str = "", setting: str = "", default: object = None) -> Any:
     """A field of a spec, with the name by which each kind of caller sets it."""
     spellings = {"flag": flag, "setting": setting, "python": python}
     return dataclasses.field(default=default, metadata={k: v for k, v in spellings.items() if v})
@@ -44,19 +44,28 @@ class Spec:
         Empty text, an empty tuple and False mean that a field does not apply, and are left out.
         None is spelt `none`, as for a table without a header.
         """
-        caller, parts = _caller.get(), []
+        parts = []
         for field in dataclasses.fields(self):
             value, names = getattr(self, field.name), self.spellings(field)
             if names and value is not False and value not in ("", ()):
-                kind = caller if caller in names else next(iter(names))
-                parts.append(_spelt(kind, names[kind], value))
-        return (", " if caller == "python" else " ").join(dict.fromkeys(parts))
+                parts.append(argument(value, **names))
+        return (", " if _caller.get() == "python" else " ").join(dict.fromkeys(parts))
 
 
-def argument(value: Any, **spellings: str) -> str:
+def argument(value: object, **spellings: str) -> str:
     """One argument for a message, such as `argument("codes", python="format", flag="--format")`."""
-    kind = _caller.get() if _caller.get() in spellings else next(iter(spellings))
-    return _spelt(kind, spellings[kind], value)
+    caller = _caller.get() if _caller.get() in spellings else next(iter(spellings))
+    name = spellings[caller]
+    if caller == "python":
+        return f"{name}={list(value) if isinstance(value, tuple) else value!r}"
+    text = "none" if value is None else value if isinstance(value, tuple) else str(value)
+    if caller == "setting":
+        return as_flag(name, text)
+    if value is True:
+        return name
+    text = _join_names(text) if isinstance(text, tuple) else text
+    # Without the equals sign, a value that starts with a dash would be taken for a flag.
+    return f"{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 @contextlib.contextmanager
@@ -78,16 +87,3 @@ def _join_names(names: Sequence[str]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(names)
     return text.getvalue()
-
-
-def _spelt(caller: str, name: str, value: Any) -> str:
-    if caller == "python":
-        return f"{name}={list(value) if isinstance(value, tuple) else value!r}"
-    text = "none" if value is None else value if isinstance(value, tuple) else str(value)
-    if caller == "setting":
-        return as_flag(name, text)
-    if value is True:
-        return name
-    text = _join_names(text) if isinstance(text, tuple) else text
-    # Without the equals sign, a value that starts with a dash would be taken for a flag.
-    return f"{name}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"

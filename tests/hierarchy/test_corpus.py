@@ -125,6 +125,7 @@ UNAIDED = {
         "class,bird,fish~crow,1,0~owl,1,0~cod,0,1",
         ",bird,fish,tree~crow,x,,~owl,x,,~cod,,x,",
         # Documents
+        FRAME[:3].set_index("name")[["group"]].to_json(),
         {"labels": [{"name": f"{b}--{c}", "color": [1, 2]} for _, b, c in PATHS[:3]], "version": 3},
         [{"name": c, "group": b} for _, b, c in PATHS[:3]],
         [{"name": g, "classes": [0], "children": [{"name": n} for n in GROUPS[g]]} for g in GROUPS],
@@ -177,6 +178,10 @@ UNAIDED = {
         {"name": "my set", "classes": records("kingdom", "group", "name")},
         FRAME.to_dict("list"),
         *(FRAME.to_json(orient=way) for way in ("records", "columns", "split", "table")),
+        FRAME.set_index("name").to_json(orient="index"),
+        FRAME.set_index("group", drop=False).to_json(orient="split"),
+        [{"path": "/".join(path)} for path in PATHS],
+        {"path": {str(row): "/".join(path) for row, path in enumerate(PATHS)}},
         records("level1", "level2", "name"),
         records("category", "subcategory", "name"),
         records("supercategory", "category", "name"),
@@ -236,6 +241,7 @@ UNAIDED = {
         "toy,car~toy,doll~vehicle,car~vehicle,bus",
         "name,parents~toy,~vehicle,~car,toy|vehicle~doll,toy~bus,vehicle",
         'id,name,parent~1,toy,~2,vehicle,~3,car,"1, 2"~4,doll,1~5,bus,2',
+        "child,parent,leaf_class_id~car,toy,0~car,vehicle,0~doll,toy,1~bus,vehicle,2",
         "class,toy,vehicle~car,yes,yes~doll,yes,no~bus,no,yes",
         {"toy": ["car", "doll"], "vehicle": ["car", "bus"]},
     ],
@@ -275,6 +281,8 @@ REFUSED = {
         "Oberbegriff,Begriff~" + links("{0},{1}"),
         {c: [a, b] for a, b, c in PATHS},
         {c: [b, a] for a, b, c in PATHS},
+        *(FRAME.set_index("name").to_json(orient=way) for way in ("columns", "split")),
+        FRAME.set_index("kingdom").to_json(orient="split"),
     ],
     "fish(cod) bird(crow owl)": ["fish,cod~bird,crow~bird,owl"],
     "home(Door Key) tool(saw axe)": ["home,Door Key~tool,saw~tool,axe"],
@@ -334,6 +342,7 @@ def test_refused_with_flags_that_work(write, tree, content):
         (LIFE, "kingdom,family,Art~" + life("{0},{1},{2}")),
         (LIFE, "Title,Cat1,Cat2,Cat3~" + life("a {2},{0},{1},{2}") + "~oaks,plant,tree,oak"),
         (LIFE, {c: [a, b] for a, b, c in PATHS}),
+        (LIFE, FRAME.set_index("name").to_json(orient="split")),
         (PETS, {"bird": {"crow": 7, "owl": 8}, "fish": {"cod": 9}}),
     ],
 )
@@ -365,6 +374,7 @@ def test_known_classes_settle_a_doubt(write, tree, content):
         ({c: [a, b] for a, b, c in PATHS}, {"format": "lineage"}, LIFE),
         ({c: b for _, b, c in PATHS[:3]}, {"format": "lineage"}, PETS),
         ({"crow": ["bird"], "owl": ["bird"], "cod": ["fish"]}, {"format": "mapping"}, PETS),
+        ({c: b for _, b, c in PATHS[:3]}, {"format": "mapping", "columns": "2,rank=1"}, PETS),
         ({"version": 1, "bird": ["crow"]}, {"format": "nested"}, "version(1) bird(crow)"),
         ("pet,cat~Pet,dog~pet,rat", {"format": "edges"}, "pet(cat rat) Pet(dog)"),
     ],
@@ -441,6 +451,13 @@ def test_one_line_accounts_for_everything_in_a_users_file(write, tmp_path, caplo
 )
 def test_a_class_goes_by_its_id_too(write, content, classes):
     assert hj.load_hierarchy(write(content), classes=classes).classes == classes
+
+
+def test_ids_that_are_one_number_give_no_order(write):
+    hierarchy = hj.load_hierarchy(write("id,group,class~2,fish,cod~01,bird,crow~1,bird,owl"))
+    assert hierarchy.classes == ("cod", "crow", "owl")
+    with pytest.raises(hj.InputError, match="does not number its classes"):
+        hj.expected_distance([[1.0, 0.0, 0.0]], hierarchy)
 
 
 def test_ncbi_dumps(write):

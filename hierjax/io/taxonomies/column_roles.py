@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hierjax.errors import InputError
@@ -13,6 +13,7 @@ from hierjax.io.cells import MISSING, as_number
 from hierjax.io.rows import Row
 from hierjax.io.table import Grid, Header, Table, is_comment
 from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, key_of, kind_of
+from hierjax.io.taxonomies.path_cells import is_name
 from hierjax.io.taxonomies.spec import counted
 
 ROLES = (
@@ -21,18 +22,13 @@ ROLES = (
 )
 SKIP = "-"
 
-_LISTS = re.compile(r"children|members|(sub|fine)?(classes|categories)")
+_MEMBERS = re.compile(r"children|members|(sub|fine)?(classes|categories)")
 _BRACKETED = re.compile(r"\(.*\)|\[.*]")
-
-
-def is_name(cell: str) -> bool:
-    """QIIME writes `g__` for no genus."""
-    return bool(cell) and not (cell[-1] == "_" and re.fullmatch(r"\w{0,3}__", cell))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Column:
-    """`address` finds the column again. `title` is its heading, or what the user calls it."""
+    """A spec refers to a column by `address`. `title` is its heading, or the user's name for it."""
 
     address: str
     title: str
@@ -52,7 +48,7 @@ class Column:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """The cells, with none for those that only stand for a missing rank."""
+        """The cells, with empty ranks such as `g__` as empty text."""
         gaps = {value for value in self.values if not is_name(value)}
         return ["" if cell in gaps else cell for cell in self.cells] if gaps else self.cells
 
@@ -62,14 +58,13 @@ class Column:
         return all(x.isdecimal() or whole(x).removeprefix("-").isdecimal() for x in self.values)
 
     @functools.cached_property
-    def heads_numbers(self) -> bool:
-        """Whether its first cell is a word, and all others are numbers or gaps."""
+    def has_word_above_numbers(self) -> bool:
         numbers = (as_number(x) for x in self.cells if x.lower() not in MISSING)
         is_word = self.cells[0].lower() not in MISSING and next(numbers) is None
         return is_word and next(numbers, None) is not None and None not in numbers
 
     @property
-    def is_key(self) -> bool:
+    def is_unique(self) -> bool:
         """Whether every row has a value of its own."""
         return len(self.values) == len(self.cells)
 
@@ -77,16 +72,40 @@ class Column:
         """The column as an entry of a spec's `columns`. Without a role it is a rank."""
         if not role and self.title not in ("", self.address):
             role = "rank" if self.title in ROLES else self.title
-        elif not role and self.kind not in ("", "rank", "end"):
+        elif not role and self.kind not in ("", "rank", "edge_end"):
             role = "rank"
         return f"{role}={self.address}" if role else self.address
 
 
-class Layout(NamedTuple):
-    """The columns that a spec names: the ranks in its order, and the others by role."""
+def entries(ranks: Iterable[Column] = (), /, **roles: Column | None) -> tuple[str, ...]:
+    """The `columns` of a spec with these ranks and roles."""
+    with_roles = (column.entry(role) for role, column in roles.items() if column)
+    return (*(rank.entry() for rank in ranks), *with_roles)
 
+
+def with_heading(columns: Sequence[Column], *keys: str) -> Column | None:
+    """The column with the first of these headings that any has."""
+    return next((column for key in keys for column in columns if column.key == key), None)
+
+
+class Layout(NamedTuple):
+    """A table with the columns that a spec names: the ranks in its order, the others by role."""
+
+    body: "Body"
     ranks: list[Column]
     roles: dict[str, Column]
+
+    def required(self, *roles: str) -> list[Column]:
+        if not {*roles} <= {*self.roles}:
+            wanted = " and ".join(f"{role}=COLUMN" for role in roles)
+            raise InputError(f"The columns of {self.body.path} must include {wanted}.")
+        return [self.roles[role] for role in roles]
+
+    @property
+    def left_out(self) -> list[str]:
+        used = {column.address for column in (*self.ranks, *self.roles.values())}
+        unused = [c.address for c in self.body.columns if c.address not in used and c.values]
+        return self.body.left_out + unused
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -131,19 +150,15 @@ class Body:
     def columns(self) -> list[Column]:
         header = self.table.header
         keys = list(map(key_of, header))
-        # pandas' numbers name nothing.
+        # pandas' header 0,1,2 names nothing.
         titles = [] if all(key.isdecimal() or not key for key in keys) else header
         columns = []
-        for place in range(len(header) or max(len(row.cells) for row in self.rows)):
-            title = titles[place] if titles and keys[place] else ""
-            is_unique = title and header.count(title) == 1 and "=" not in title
-            address = title if is_unique else f"column{place + 1}"
-            columns.append(Column(address, title, self.table.column(place, self.rows)))
+        for index in range(len(header) or max(len(row.cells) for row in self.rows)):
+            title = titles[index] if titles and keys[index] else ""
+            is_usable = title and header.count(title) == 1 and "=" not in title
+            address = title if is_usable else f"column{index + 1}"
+            columns.append(Column(address, title, self.table.column(index, self.rows)))
         return columns
-
-    def headed(self, *keys: str) -> Column | None:
-        """The column with the first of these headings that the table has."""
-        return next((c for key in keys for c in self.columns if c.key == key), None)
 
     def column(self, name: str) -> Column:
         """A column by its heading, or by its number from 1."""
@@ -151,7 +166,7 @@ class Body:
         return found[0] if found else self.columns[self.table.index(name)]
 
     def layout(self, entries: Sequence[str]) -> Layout:
-        layout = Layout([], {})
+        layout = Layout(self, [], {})
         for entry in entries:
             role, _, name = entry.partition("=") if "=" in entry else ("", "", entry)
             column = self.column(name)
@@ -164,17 +179,10 @@ class Body:
                 layout.ranks.append(dataclasses.replace(column, title=title))
         return layout
 
-    def unused(self, layout: Layout) -> list[str]:
-        """All that a reading of these columns leaves out."""
-        used = {column.address for column in (*layout.ranks, *layout.roles.values())}
-        return self.left_out + [
-            c.address for c in self.columns if c.address not in used and c.values
-        ]
-
     @functools.cached_property
     def without_higher_taxa(self) -> "Body":
-        """A checklist of species may give each genus or family a row too."""
-        column = self.headed("taxonrank", "category")
+        """Without the rows that a checklist of species may have for genera and families."""
+        column = with_heading(self.columns, "taxonrank", "category")
         ranks = [] if column is None else list(map(str.lower, column.cells))
         if "species" not in ranks:
             return self
@@ -182,15 +190,15 @@ class Body:
         return self._without([rank in higher for rank in ranks], "rows of higher taxa")
 
     def _without_units(self) -> "Body":
-        """A row below the header that names no node: it has units above numbers, or asides."""
+        """Drops a first row in which each cell is in brackets, or is a word above numbers."""
         if not self.table.header or len(self.rows) < 3:
             return self
         filled = [column for column in self.columns if column.cells[0].lower() not in MISSING]
         for column in filled:
-            is_aside = _BRACKETED.fullmatch(column.cells[0])
-            if is_aside and not any(map(_BRACKETED.fullmatch, column.cells[1:])):
+            is_bracketed = _BRACKETED.fullmatch(column.cells[0])
+            if is_bracketed and not any(map(_BRACKETED.fullmatch, column.cells[1:])):
                 continue
-            if column.kind not in ("", "remark") or not column.heads_numbers:
+            if column.kind not in ("", "note") or not column.has_word_above_numbers:
                 return self
         if not filled or any(
             c.cells[0] in other.cells[1:] for c in filled for other in self.columns
@@ -201,18 +209,19 @@ class Body:
         )
 
     def _without_synonyms(self) -> "Body":
-        """Darwin Core lists a name that is no longer used in a row of its own."""
-        accepted, own = self.headed("acceptednameusageid"), self.headed("taxonid")
-        if status := self.headed("taxonomicstatus"):
-            is_old = [bool(re.search("synonym|misapplied", cell, re.I)) for cell in status.cells]
-        elif accepted and own:
-            ids = zip(as_labels(accepted.cells), as_labels(own.cells), strict=True)
-            is_old = [new != old and new.lower() not in MISSING for new, old in ids]
+        """Without Darwin Core's rows for names that are no longer in use."""
+        accepted = with_heading(self.columns, "acceptednameusageid")
+        taxon = with_heading(self.columns, "taxonid")
+        if status := with_heading(self.columns, "taxonomicstatus"):
+            is_synonym = [bool(re.search("synonym|misapplied", x, re.I)) for x in status.cells]
+        elif accepted and taxon:
+            ids = zip(as_labels(accepted.cells), as_labels(taxon.cells), strict=True)
+            is_synonym = [new != old and new.lower() not in MISSING for new, old in ids]
         else:
             return self
-        if all(is_old):
+        if all(is_synonym):
             raise InputError(f"{self.path} lists only synonyms.")
-        return self._without(is_old, "synonyms")
+        return self._without(is_synonym, "synonyms")
 
     def _without(self, is_dropped: Sequence[bool], what: str) -> "Body":
         rows = [row for row, drop in zip(self.rows, is_dropped, strict=True) if not drop]
@@ -220,13 +229,13 @@ class Body:
 
     def _with_lists_unpacked(self) -> "Body":
         """A row for each name, where a column lists a group's members or a node's parents."""
-        for place, column in enumerate(self.columns):
-            if not (_LISTS.fullmatch(column.key) or column.kind == "parent"):
+        for index, column in enumerate(self.columns):
+            if not (_MEMBERS.fullmatch(column.key) or column.kind == "parent"):
                 continue
             text = "".join(column.values)
-            if not (joint := next((mark for mark in ";|," if mark in text), None)):
+            if not (mark := next((x for x in ";|," if x in text), None)):
                 continue
-            lists = [[x.strip(" []'\"") for x in c.strip(joint).split(joint)] for c in column.cells]
+            lists = [[x.strip(" []'\"") for x in c.strip(mark).split(mark)] for c in column.cells]
             others = [other for other in self.columns if other is not column]
             if column.kind == "parent":  # Each has a row, or else the mark is part of a name.
                 named = set().union(*lists) - {""}
@@ -236,7 +245,7 @@ class Body:
                 is_list = len({*zip(*groups, strict=True)}) == len(self.rows)
             if is_list:
                 rows = [
-                    Row(line, [*cells[:place], name, *cells[place + 1 :]])
+                    Row(line, [*cells[:index], name, *cells[index + 1 :]])
                     for (line, cells), names in zip(self.rows, lists, strict=True)
                     for name in names
                 ]

@@ -12,12 +12,12 @@ from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.cells import MISSING, counts_up
 from hierjax.io.rows import Row
-from hierjax.io.taxonomies.column_roles import Body, Layout, is_name
+from hierjax.io.taxonomies.column_roles import Layout
 from hierjax.io.taxonomies.edges import stray_line
-from hierjax.io.taxonomies.source import JOINTS, Source, path_joint
+from hierjax.io.taxonomies.path_cells import SEPARATORS, any_separator, split_path
+from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted
 
-_CONFIDENCE = re.compile(r"(?<=\S)\(\d+\)$")  # mothur writes it after a name.
 _PREFIXES = {
     f"{rank[0]}__": rank
     for rank in ("domain", "kingdom", "phylum", "class", "order", "family", "genus", "species")
@@ -27,7 +27,7 @@ _ROLE_WORDS = {"id": "ids in", "name": "named by", "display_name": "shown by", "
 
 
 def read_lineages(source: Source, spec: TaxonomySpec) -> Reading:
-    body = source.body(spec.header).without_higher_taxa
+    body = source.layout(spec).body.without_higher_taxa
     layout = body.layout(spec.columns)
     # A number in a heading need not be that of our level.
     titles = ["" if _NUMBERED.fullmatch(rank.key) else rank.title for rank in layout.ranks]
@@ -35,17 +35,18 @@ def read_lineages(source: Source, spec: TaxonomySpec) -> Reading:
     lineages = [cells if all(cells) else [*filter(None, cells)] for cells in rows]
     ranks = [titles if all(cells) else [*itertools.compress(titles, cells)] for cells in rows]
     how = f"lineage table: {' > '.join(rank.title or rank.address for rank in layout.ranks)}"
-    reading = _classes(body, layout, lineages, ranks, how)
-    reading.fault = _missing_top(body, layout, lineages) or _word_for_gap(lineages)
-    has_word = body.table.header and any(column.heads_numbers for column in body.columns)
+    reading = _classes(layout, lineages, ranks, how)
+    reading.fault = _missing_top(layout, lineages) or _placeholder(lineages)
+    has_word = body.table.header and any(column.has_word_above_numbers for column in body.columns)
     if has_word and {*lineages[0]}.isdisjoint(itertools.chain(*lineages[1:])):
         line = body.rows[0].line
         reading.stray = f"line {line} has a word above numbers. Delete it if it gives units"
     return reading
 
 
-def _missing_top(body: Body, layout: Layout, lineages: Sequence[Sequence[str]]) -> str:
+def _missing_top(layout: Layout, lineages: Sequence[Sequence[str]]) -> str:
     # A checklist knows no order for "bird sp.", and a row that starts with its class ends early.
+    body = layout.body
     top = body.column(layout.ranks[0].address) if layout.ranks else None
     if top and "id" not in layout.roles and (body.table.header or top is body.columns[0]):
         for row, cell, names in zip(body.rows, top.cells, lineages, strict=True):
@@ -54,7 +55,7 @@ def _missing_top(body: Body, layout: Layout, lineages: Sequence[Sequence[str]]) 
     return ""
 
 
-def _word_for_gap(lineages: Sequence[Sequence[str]]) -> str:
+def _placeholder(lineages: Sequence[Sequence[str]]) -> str:
     """`NA` or `-` may be a name, but hardly one that stands under several parents."""
     for word in sorted(x for x in set().union(*lineages) if x.lower() in MISSING - {"none"}):
         links = (link for names in lineages if word in names for link in itertools.pairwise(names))
@@ -63,51 +64,36 @@ def _word_for_gap(lineages: Sequence[Sequence[str]]) -> str:
     return ""
 
 
-def split_path(text: str, joint: str) -> list[str]:
-    names = (name.strip() for name in text.split(joint))
-    return [*filter(is_name, (_CONFIDENCE.sub("", x) if joint == ";" else x for x in names))]
-
-
-def joint_of(cells: Sequence[str]) -> str | None:
-    text = "\n".join(cells)
-    return path_joint(cells) or next((joint for joint in JOINTS if joint in text), None)
-
-
 def read_paths(source: Source, spec: TaxonomySpec) -> Reading:
-    body = source.body(spec.header)
-    layout = body.layout(spec.columns)
+    layout = source.layout(spec)
     column = layout.roles.get("path")
-    if column is None or (joint := joint_of(column.cells)) is None:
-        raise InputError(f"{source.path} has no column of names joined by one of {JOINTS}.")
-    lineages = [split_path(cell, joint) for cell in column.cells]
-    if own := layout.roles.get("name"):
-        for name, lineage in zip(map(whole, own.cells), lineages, strict=True):
+    if column is None or (separator := any_separator(column.cells)) is None:
+        raise InputError(f"{source.path} has no column of names joined by one of {SEPARATORS}.")
+    lineages = [split_path(cell, separator) for cell in column.cells]
+    if names := layout.roles.get("name"):
+        for name, lineage in zip(map(whole, names.cells), lineages, strict=True):
             lineage += [name] if name and [name] != lineage[-1:] else []
     # QIIME and GTDB write each rank's initial before the name, as in `g__Bacillus`.
     ranks = [[_PREFIXES.get(name[:3], "") for name in lineage] for lineage in lineages]
-    how = f"paths joined by {joint!r} in {column.address}"
-    reading = _classes(body, layout, lineages, ranks, how)
-    if own is None:  # A class also goes by its path as it is written.
+    how = f"paths joined by {separator!r} in {column.address}"
+    reading = _classes(layout, lineages, ranks, how)
+    if names is None and separator == "--":  # Mapillary's labels are whole paths.
         ends = map(reading.taxonomy.path, lineages)
-        paths = zip(column.cells, ends, strict=True)
-        reading.taxonomy.aliases |= {text: node for text, node in paths if joint == "--"}
-    reading.stray = "" if joint == ";" else reading.stray
+        reading.taxonomy.aliases.update(zip(column.cells, ends, strict=True))
+    reading.stray = "" if separator == ";" else reading.stray
     return reading
 
 
 def _classes(
-    body: Body,
-    layout: Layout,
-    lineages: Sequence[Sequence[str]],
-    ranks: Sequence[Sequence[str]],
-    how: str,
+    layout: Layout, lineages: Sequence[Sequence[str]], ranks: Sequence[Sequence[str]], how: str
 ) -> Reading:
     """A class for each row. One with a name of its own stands in at the end of its lineage."""
+    body = layout.body
     blank = [""] * len(body.rows)
     cells = {role: column.cells for role, column in layout.roles.items()}
     ids = list(map(whole, cells["id"])) if "id" in cells else blank
     names = blank if "path" in cells else cells.get("name", blank)
-    shown = cells.get("display_name", names)
+    display = cells.get("display_name", names)
     is_numbered = all(map(str.isdecimal, ids))
     if "id" in cells and not is_numbered:
         names = ids
@@ -115,10 +101,10 @@ def _classes(
     taxonomy = Taxonomy()
     named: dict[tuple[int, str], int] = {}
     nodes, filled = [], []
-    for place, (lineage, name, text) in enumerate(zip(lineages, names, shown, strict=True)):
+    for index, (lineage, name, text) in enumerate(zip(lineages, names, display, strict=True)):
         if not lineage and not (name := name or text):
             continue
-        node = end = taxonomy.path(lineage, ranks[place])
+        node = end = taxonomy.path(lineage, ranks[index])
         if name and (end, name) not in named:
             named[end, name] = taxonomy.add(name)
             if lineage:
@@ -128,30 +114,33 @@ def _classes(
         if (text := text or (name and "".join(lineage[-1:]))) and text != taxonomy.names[node]:
             taxonomy.display_names[node] = text
         nodes.append(node)
-        filled.append(place)
+        filled.append(index)
     if not nodes:
         raise InputError(f"{body.path} has nothing in the columns that are read.")
 
-    def by(texts: Sequence[str]) -> dict[str, int]:
+    def classes_by(texts: Sequence[str]) -> dict[str, int]:
         """The classes by these texts, unless one text stands beside two."""
-        pairs = {(texts[place], node) for place, node in zip(filled, nodes, strict=True)}
+        pairs = {(texts[index], node) for index, node in zip(filled, nodes, strict=True)}
         return dict(pairs) if len(dict(pairs)) == len(pairs) else {}
 
     taxonomy.classes = list(dict.fromkeys(nodes))
-    if is_numbered and len(numbers := by(ids)) == len(taxonomy.classes):
+    numbers = classes_by(ids) if is_numbered else {}
+    if len(set(map(int, numbers))) == len(numbers) == len(taxonomy.classes):
         taxonomy.classes = [numbers[number] for number in sorted(numbers, key=int)]
         taxonomy.fixes_order = True
-        taxonomy.aliases = {} if counts_up(numbers) else numbers  # Else they are places in a list.
+        taxonomy.aliases = {} if counts_up(numbers) else numbers  # Or they are just positions.
     elif names is ids:
-        taxonomy.aliases = by(["".join(lineage[-1:]) for lineage in lineages])
+        taxonomy.aliases = classes_by(["".join(lineage[-1:]) for lineage in lineages])
     if "alias" in cells:
-        taxonomy.aliases |= by(cells["alias"])
+        taxonomy.aliases |= classes_by(cells["alias"])
 
     for role, words in _ROLE_WORDS.items():
         how += f", {words} {layout.roles[role].address}" if role in cells else ""
-    left_out = body.unused(layout) + counted("rows without a class", len(blank) - len(nodes))
+    left_out = layout.left_out + counted("rows without a class", len(blank) - len(nodes))
     left_out += counted("rows that repeat a class", len(nodes) - len(taxonomy.classes))
     rows = (Row(body.rows[i].line, [*lineages[i]] or [names[i]]) for i in filled)
     last = filled[-1]
-    may_be_note = not (lineages[last] or shown[last]) if "id" in cells else len(lineages[last]) < 2
+    may_be_note = (
+        not (lineages[last] or display[last]) if "id" in cells else len(lineages[last]) < 2
+    )
     return Reading(taxonomy, how, left_out, stray=stray_line([*rows]) if may_be_note else "")

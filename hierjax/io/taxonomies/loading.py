@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hierjax.hierarchy.matching import spelling_variants
 from hierjax.hierarchy.selection import Classes, Selection, class_names
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.class_lists import read_classes
-from hierjax.io.resolve import ambiguous, report_reading, resolve
+from hierjax.io.resolve import ambiguous, report_reading, resolve, unreadable
 from hierjax.io.specs import split_names
 from hierjax.io.table import as_header
 from hierjax.io.taxonomies import readers
@@ -27,7 +27,7 @@ _FORMAT_OF = {"parent": "parent-id", "path": "paths", "code": "codes"}
 
 
 class _Candidate(NamedTuple):
-    """A valid reading, and why it needs the user's word, if it does."""
+    """A valid reading, and why the user must confirm it, if so."""
 
     reading: Reading
     selection: Selection
@@ -42,7 +42,7 @@ class TaxonomySource:
 
     def __init__(
         self,
-        source: Any,
+        source: object,
         *,
         format: str | None = None,
         columns: Sequence[str] | None = None,
@@ -52,53 +52,53 @@ class TaxonomySource:
         self._given = _given_spec(format, columns, header)
         self._path, self._is_reported = _path_of(source) or "The taxonomy", False
         self._candidates: dict[TaxonomySpec, _Candidate] = {}
-        self._own: Selection | None = None
-        with _naming(source):
+        self._only: Selection | None = None  # For a source that needs no spec.
+        with _with_path(source):
             if isinstance(source, Taxonomy):  # Read once, for several lists of classes.
-                self._own = Selection(source)
+                self._only = Selection(source)
             elif isinstance(source, Hierarchy):
-                self._own = Selection(as_taxonomy(source))
+                self._only = Selection(as_taxonomy(source))
             elif isinstance(source, str) and source in readers.BUILTINS:
-                self._own = Selection(readers.read_builtin(source))
+                self._only = Selection(readers.read_builtin(source))
             else:
                 self._read(source)
 
-    def _read(self, given: Any) -> None:
+    def _read(self, given: object) -> None:
         if (path := _path_of(given)) and not suffix_of(path) and not as_path(path).exists():
             raise InputError(
                 f"{path!r} is neither a file nor a built-in taxonomy "
                 f"({', '.join(readers.BUILTINS)})." + suggest(path.lower(), readers.BUILTINS)
             )
-        source = open_source(given, self._given.format)
-        if isinstance(source.document, Mapping) and source.document.get("format") == saved.FORMAT:
-            self._own = Selection(saved.read_saved(source.document))
+        source = open_source(given, self._given)
+        if saved.is_saved(source.document):
+            self._only = Selection(saved.read_saved(source.document))
             return
-        errors = {}
-        for spec, doubt in readers.propose(source, self._given).items():
+        errors = []
+        for proposal in readers.propose(source, self._given):
+            if (spec := proposal.spec) in self._candidates:
+                continue
             try:
                 reading = readers.read(source, spec)
-                reading.left_out = [*source.left_out, *reading.left_out]
-                self._candidates[spec] = _Candidate(reading, Selection(reading.taxonomy), doubt)
+                selection = Selection(reading.taxonomy)
+                self._candidates[spec] = _Candidate(reading, selection, proposal.doubt)
             except InputError as error:
-                errors[spec] = error
-
-        def fail(spec: TaxonomySpec) -> None:
-            raise errors[spec]
-
-        if not self._candidates:  # The resolver says why each spec failed.
-            resolve(self._path, errors, fail, preview=str)
+                errors.append((spec, error))
+        if not self._candidates:
+            raise unreadable(self._path, errors)
 
     def knows(self, label: Label) -> bool:
         """Whether some valid reading has a node for this label."""
-        selections = [self._own] if self._own else [c.selection for c in self._candidates.values()]
+        selections = (
+            [self._only] if self._only else [c.selection for c in self._candidates.values()]
+        )
         return any(selection.labels.knows(label) for selection in selections)
 
     def select(self, labels: Sequence[Label] = ()) -> Selection:
         """The one reading that has these labels. Readings may differ where no label lies."""
-        if self._own:
-            return self._own
+        if self._only:
+            return self._only
         known = [x for x in labels if self.knows(x)] if len(self._candidates) > 1 else []
-        candidates = self._with(known)
+        candidates = self._best_for(known)
         spec, chosen = resolve(
             self._path,
             candidates,
@@ -109,7 +109,7 @@ class TaxonomySource:
         )
         reading, selection, _ = chosen
         stray = "" if len(labels) else reading.stray
-        if not self._given.format and (fault := reading.fault or stray or _twins(selection)):
+        if not self._given.format and (fault := reading.fault or stray or _typos(selection)):
             cause = f"{self._path}: {fault}. Otherwise it is read as it stands"
             raise ambiguous(cause, [(spec, _preview(chosen))])
         if _path_of(self.source) and not self._is_reported:
@@ -117,7 +117,7 @@ class TaxonomySource:
             self._is_reported = True
         return selection
 
-    def _with(self, labels: Sequence[Label]) -> dict[TaxonomySpec, _Candidate]:
+    def _best_for(self, labels: Sequence[Label]) -> dict[TaxonomySpec, _Candidate]:
         """The readings whose classes are exactly these labels.
 
         Failing that, those with a class among the labels, and then those that merely have them all.
@@ -125,10 +125,7 @@ class TaxonomySource:
         tiers: list[dict[TaxonomySpec, _Candidate]] = [{}, {}, {}]
         for spec, candidate in self._candidates.items() if labels else ():
             found = list(map(candidate.selection.labels.candidates, labels))
-            nodes, classes = (
-                {x for own in found for x in own},
-                {*candidate.selection.listed.tolist()},
-            )
+            nodes, classes = set().union(*found), set(candidate.selection.listed.tolist())
             if all(found):
                 tiers[0 if nodes == classes else 1 if nodes & classes else 2][spec] = candidate
         return next(filter(None, tiers), self._candidates)
@@ -144,7 +141,7 @@ class TaxonomySource:
             selection = self.select()
         else:
             selection = self.select(classes := class_names(classes))
-        with _naming(self.source):
+        with _with_path(self.source):
             return Hierarchy(selection.choose(classes), cut or selection.taxonomy.cut)
 
     def _listed_classes(self, path: PathLike) -> list[str]:
@@ -158,10 +155,10 @@ class TaxonomySource:
         if names:
             selection = self.select(numbers)
             for node, name in zip(selection.labels.nodes(numbers).tolist(), names, strict=True):
-                if (own := selection.taxonomy.display_names.setdefault(node, name)) != name:
+                if (other := selection.taxonomy.display_names.setdefault(node, name)) != name:
                     raise InputError(
                         f"{path} calls {selection.names[node]} {name!r}, but the taxonomy calls "
-                        f"it {own!r}."
+                        f"it {other!r}."
                     )
             del selection.labels  # It is built again, with these names.
         return numbers
@@ -171,13 +168,13 @@ class TaxonomySource:
     ) -> tuple[Hierarchy, np.ndarray]:
         """The hierarchy over a data set's distinct labels, and each one's node id in it."""
         selection = self.select(labels)
-        with _naming(self.source):
+        with _with_path(self.source):
             graph, ids = selection.for_labels(labels, inner_labels)
         return Hierarchy(graph, cut or selection.taxonomy.cut), ids
 
 
 def load_hierarchy(
-    source: Any,
+    source: object,
     *,
     classes: Classes | os.PathLike[str] = None,
     cut: str | None = None,
@@ -219,15 +216,14 @@ def load_hierarchy(
 def with_node_classes(hierarchy: Hierarchy) -> Hierarchy:
     """The hierarchy with one more class, named after it, under each node with several children.
 
-    Siblings that exclude one another unite to less than their parent's probability. Under a loss
-    on the union, this class makes up the difference, which the siblings would otherwise have to.
+    The union of siblings that exclude one another is less probable than their parent. Under a loss
+    on the union, the added class takes up that difference, so that the siblings need not.
     """
     has_class = hierarchy._topology.first_parent[hierarchy._graph.stand_ins]
     branching = np.flatnonzero(hierarchy._topology.children.sizes > 1)
     names = [hierarchy.names[x] for x in np.setdiff1d(branching, [hierarchy.root, *has_class])]
-    return TaxonomySource(hierarchy).for_labels([*hierarchy.classes, *names], inner_labels="class")[
-        0
-    ]
+    labels = [*hierarchy.classes, *names]
+    return TaxonomySource(hierarchy).for_labels(labels, inner_labels="class")[0]
 
 
 def _given_spec(format: str | None, columns: Sequence[str] | None, header: object) -> TaxonomySpec:
@@ -237,7 +233,7 @@ def _given_spec(format: str | None, columns: Sequence[str] | None, header: objec
     names = split_names(columns) if isinstance(columns, str) else () if columns is None else columns
     entries = tuple(str(name).strip() for name in names)
     roles = {entry.partition("=")[0] for entry in entries if "=" in entry}
-    if roles and format in ("", "edges"):
+    if roles and format in ("", "edges", "mapping"):
         format = next((_FORMAT_OF[role] for role in _FORMAT_OF if role in roles), "lineage")
     return TaxonomySpec(format=format, header=as_header(header), columns=entries)
 
@@ -265,8 +261,8 @@ def _preview(candidate: _Candidate) -> str:
     return f"{count:,} {'class' if count == 1 else 'classes'}, starting with {' > '.join(names)}"
 
 
-def _twins(selection: Selection) -> str:
-    """Typos that cut a group in two: twin groups under one parent, or a top node and its twin."""
+def _typos(selection: Selection) -> str:
+    """Typos that split a group: two spellings under one parent, or one of them at the top."""
     names, topology = selection.taxonomy.names, selection.topology
     parent = topology.first_parent
     inner = np.flatnonzero(~topology.is_leaf)
@@ -277,16 +273,16 @@ def _twins(selection: Selection) -> str:
             for a, b in spelling_variants(names)
             if (parent[a] < 0) != (parent[b] < 0) and a != parent[b] and b != parent[a]
         ]
-    twins = listing([f"{names[a]!r} and {names[b]!r}" for a, b in pairs])
-    return f"{twins} differ only in spelling. Spell them alike if they are one" if pairs else ""
+    variants = listing([f"{names[a]!r} and {names[b]!r}" for a, b in pairs])
+    return f"{variants} differ only in spelling. Spell them alike if they are one" if pairs else ""
 
 
-def _path_of(source: Any) -> str:
+def _path_of(source: object) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else ""
 
 
 @contextlib.contextmanager
-def _naming(source: Any) -> Iterator[None]:
+def _with_path(source: object) -> Iterator[None]:
     """Puts the file's name before a message that lacks it."""
     try:
         yield

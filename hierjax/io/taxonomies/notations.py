@@ -1,30 +1,19 @@
-"""Taxonomies with a notation of their own: outlines, Newick, CLUS's ARFF and OBO."""
+"""Taxonomies with a notation of their own: Newick, CLUS's ARFF, OBO and NCBI's dumps."""
 
 import collections
+import os
 import re
-from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
 from hierjax.io.arff import without_comment
-from hierjax.io.cells import unquoted
 from hierjax.io.rows import SAMPLE_ROWS, Row
-from hierjax.io.table import Header
-from hierjax.io.taxonomies.edges import linked, stray_line
-from hierjax.io.taxonomies.source import CELLS, Lines, Source
-from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec, counted
-from hierjax.paths import suffix_of
+from hierjax.io.taxonomies.edges import linked
+from hierjax.io.taxonomies.source import Source
+from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted
+from hierjax.io.text import open_text
+from hierjax.paths import as_path, suffix_of
 
-_MARKS = r"\-*+•◦▪‣·\u2013\u2014|`\\>\u2500-\u257f"
-# A dash that touches a name is a mark only if that is the style of the whole file.
-_INDENTS = (
-    rf"(?:[\s{_MARKS}]*(?:[\s\u2500-\u257f]|[+|`\\]--+))?",
-    r"[\s,;]*",
-    rf"[\s{_MARKS}]*",
-)
-_NUMBER = r"((?P<code>\d+(\.\d+)*)\.?|\d+\)|([a-zA-Z]|[ivxIVX]+)[.)])[\s,;]+"
-_HEADING = -10  # The indent of a Markdown heading, before its hashes are added.
-_NOTE = re.compile(r"#+(\s|$)|\d+ director(y|ies)(, \d+ files?)?$")  # `tree` ends with a count.
 _NEWICK = re.compile(r"\[[^]]*]|'(?:[^']|'')*'|\"[^\"]*\"|:[^(),;[]*|[(),;]|[^(),;:[]+|.", re.S)
 _HIERARCHICAL = re.compile(r"\s*@attribute\s+(?:'[^']*'|\S+)\s+hierarchical\s+(.+)", re.I)
 # In OBO, a value ends at its {modifiers} or at a ! that is neither escaped nor in quotes.
@@ -32,22 +21,11 @@ _OBO_VALUE = re.compile(r"""(?:\\.|"(?:[^"\\]|\\.)*"|[^!])*""")
 _OBO_MODIFIERS = re.compile(r"""(?<!\\)\{\s*[\w:-]+\s*=(?:"(?:[^"\\]|\\.)*"|[^{}"])*}$""")
 
 
-class _Item(NamedTuple):
-    line: int
-    indent: int
-    code: list[str]
-    name: str
-
-    @property
-    def depth(self) -> tuple[int, int]:
-        return self.indent, len(self.code)
-
-
-def propose_notations(source: Source) -> Proposals:
+def notations_of(source: Source) -> list[str]:
     """The notations whose signature the text has. No such text is a table."""
     top = [text.lstrip() for _, text in source.lines[: 4 * SAMPLE_ROWS]]
     if not top:
-        return {}
+        return []
     # A table may start with a name such as (none), but that holds no comma.
     opens = re.match(r"(\[[^]]*]\s*)*\((?![^(),]*\))", "".join(top))
     signatures = {
@@ -57,116 +35,7 @@ def propose_notations(source: Source) -> Proposals:
         "newick": (opens and source.lines[-1][1].endswith((";", ")")))
         or suffix_of(source.path) in (".nwk", ".newick"),
     }
-    if found := [format for format, fits in signatures.items() if fits]:
-        return {TaxonomySpec(format=format): "" for format in found}
-    return _propose_outlines(source.lines[: 20 * SAMPLE_ROWS])
-
-
-def _propose_outlines(lines: Lines) -> Proposals:
-    """An outline has one name to a line, and its lines are set in by different amounts."""
-    if not any(re.match(r"\W|\d+\.\d", text) for _, text in lines):
-        return {}
-    items = _items(lines)
-    depths = {item.depth for item in items}
-    if len(depths) < 2 or items[0].depth > min(depths):
-        return {}
-    # The rows of a table may start with stray spaces, empty cells or codes.
-    tops = [item.name for item in items if item.depth == items[0].depth and item.indent >= 0]
-    if (tops and all(map(CELLS.search, tops[len(tops) > 2 :]))) or all(
-        re.search("[,;\t|/>]", item.name) for item in items[1:]
-    ):
-        return {}
-    if not any(item.indent for item in items):  # Unless these are pairs of codes.
-        codes = {".".join(item.code) for item in items}
-        if len(codes) < len(items) or all(re.fullmatch(r"[\d.]+", item.name) for item in items):
-            return {}
-    pairs = [text.split() for _, text in lines if not _NOTE.match(text)]
-    words = [word for pair in pairs for word in pair]
-    has_marks = any(re.fullmatch(rf"[{_MARKS}]+|{_NUMBER}", f"{word} ".strip()) for word in words)
-    if not has_marks and {*map(len, pairs)} == {2} and len(set(words)) <= len(pairs) + len(tops):
-        return {}  # These are edges, in columns that are aligned.
-    # A line at the top with nothing under it may be a title. If it stands apart, it is one.
-    headers: list[Header] = [None]
-    for item, second, third in zip(items[:2], items[1:], items[2:], strict=False):
-        if item.depth != second.depth or item.indent < 0 or item.code[0]:
-            break
-        row = [line for line, _ in lines].index(item.line)
-        is_apart = second.line - item.line > third.line - second.line
-        headers = [row] if is_apart else [row, *headers]
-    return {TaxonomySpec(format="outline", header=header): "" for header in headers}
-
-
-def _items(lines: Lines) -> list[_Item]:
-    """An outline's entries. Markdown's headings stand above all that is indented."""
-    body = [(line, text.rstrip(" \t,;:")) for line, text in lines if not _NOTE.match(text)]
-    body = [(line, re.sub('(?<![^,;\t])""(?![^,;\t])', "", text)) for line, text in body]
-    for indent in _INDENTS:
-        entry = re.compile(rf"(?P<indent>{indent})(?P<text>(?P<number>{_NUMBER})?(?P<name>.*))")
-        matches = [(line, m) for line, text in body if (m := entry.match(text)) and m["name"]]
-        # Numbers count from the start, below any heading. In "3 wheelers" one is part of a name.
-        numbered = matches[bool(matches) and not matches[0][1]["number"] :]
-        is_numbered = len(numbered) > 1 and all(match["number"] for _, match in numbered)
-        is_numbered = is_numbered and numbered[0][1]["code"] in (None, "0", "1", "1.0")
-        has_root = is_numbered and bool(numbered[0][1]["indent"])
-        items = []
-        for line, match in numbered if is_numbered and not has_root else matches:
-            code = (match["code"] or "").removesuffix(".0") if is_numbered else ""
-            is_listed = is_numbered or re.fullmatch(r"\d+[.)] +", match["number"] or "")
-            name = match["name" if is_listed else "text"]
-            items.append(_Item(line, len(match["indent"].expandtabs(4)), code.split("."), name))
-        if len({item.depth for item in items}) > 1:
-            break
-    if lines and lines[0][1].startswith("#") and all(item.indent for item in items):
-        headings = ((line, re.fullmatch(r"(#{1,9}) +(.+)", text)) for line, text in lines)
-        items += [_Item(line, _HEADING + len(m[1]), [""], m[2]) for line, m in headings if m]
-    return sorted(items)
-
-
-def read_outline(source: Source, spec: TaxonomySpec) -> Reading:
-    """A node is its whole path, so each group may have an "other" of its own."""
-    items = _items(
-        source.lines[spec.header + 1 :] if isinstance(spec.header, int) else source.lines
-    )
-    if {"\t", " "} <= {text[0] for _, text in source.lines}:
-        raise InputError(f"{source.path} is indented by tabs and by spaces. Use one of them.")
-    if not items:
-        raise InputError(f"{source.path} has no lines of text to be an outline.")
-    taxonomy = Taxonomy()
-    rows: list[Row] = []
-    above: list[_Item] = []
-    for item, after in zip(items, [*items[1:], *items[-1:]], strict=True):
-        if item.indent == after.indent == _HEADING + 1:
-            continue  # A comment, since it heads nothing.
-        sibling = item
-        while above and above[-1].depth >= item.depth:
-            sibling = above.pop()
-        is_astray = len(item.code) > 1 and [item.code[:-1]] != [entry.code for entry in above[-1:]]
-        if is_astray or 0 <= item.indent < sibling.indent:
-            raise InputError(
-                f"{source.path}, line {item.line} ({item.name:.60}) is indented or numbered unlike "
-                "the lines above it, so its parent is unclear."
-            )
-        if len(above) > MAX_DEPTH:
-            raise too_deep()
-        above.append(item._replace(name=tidy(unquoted(item.name)) or item.name))
-        rows.append(Row(item.line, [entry.name for entry in above]))
-        node = taxonomy.path(rows[-1].cells)
-        if len(item.code) > 1:
-            taxonomy.aliases[".".join(item.code)] = node
-    left_out = counted("lines without an entry", len(source.lines) - len(rows))
-    stray = stray_line(rows, is_ragged=True) if rows else ""
-    return Reading(taxonomy, "outline", left_out, fault=_listing_line(rows), stray=stray)
-
-
-def _listing_line(rows: list[Row]) -> str:
-    """A comma may be part of a name, but hardly in the only entry of every group."""
-    sizes = collections.Counter(tuple(cells[:-1]) for _, cells in rows)
-    leaves = [row for row in rows if tuple(row.cells) not in sizes]
-    lists = [row for row in leaves if ", " in row.cells[-1]]
-    if lists and all(": " in cells[-1] or sizes[tuple(cells[:-1])] == 1 for _, cells in leaves):
-        line, cells = lists[0]
-        return f"line {line} ({cells[-1]:.60}) may list several classes. Give each its own line"
-    return ""
+    return [format for format, fits in signatures.items() if fits]
 
 
 def read_newick(source: Source, spec: TaxonomySpec) -> Reading:
@@ -192,8 +61,8 @@ def read_newick(source: Source, spec: TaxonomySpec) -> Reading:
         else:
             fault = ""
         if fault:
-            place = text[max(match.start() - 20, 0) : match.end() + 20]
-            raise InputError(f"{source.path} is not one Newick tree: {fault} in {place!r:.80}.")
+            context = text[max(match.start() - 20, 0) : match.end() + 20]
+            raise InputError(f"{source.path} is not one Newick tree: {fault} in {context!r:.80}.")
         if token in "(,":
             above += [node] if token == "(" else []
             node = taxonomy.add("")
@@ -266,3 +135,25 @@ def read_obo(source: Source, spec: TaxonomySpec) -> Reading:
 
 def _unescaped(match: re.Match[str]) -> str:
     return " " if match[1] in "Wnt" else match[1]
+
+
+def read_ncbi(source: Source, spec: TaxonomySpec) -> Reading:
+    """Rows of an id and its parent's. The `names.dmp` beside it has display names."""
+    rows = [Row.of(line, text.split("|", 3)[:3]) for line, text in source.lines]
+    for line, cells in rows:
+        if len(cells) < 2 or not (cells[0].isdecimal() and cells[1].isdecimal()):
+            raise InputError(f"{source.path}, line {line} does not start with two ids.")
+    # The root is its own parent.
+    taxonomy = linked(([*dict.fromkeys(cells[:2])] for _, cells in rows), parent_first=False)
+    ranked = (cells for _, cells in rows if cells[2:] and cells[2] != "no rank")
+    taxonomy.ranks = {taxonomy.node(cells[0]): cells[2] for cells in ranked}
+    left_out = ["the columns after the parent and the rank"]
+    names_file = os.path.join(os.path.dirname(source.path), "names.dmp")
+    if not as_path(names_file).exists():
+        return Reading(taxonomy, "NCBI taxonomy", left_out)
+    nodes = {name: node for node, name in enumerate(taxonomy.names)}
+    with open_text(names_file) as text:
+        for cells in (Row.of(0, line.split("|")).cells for line in text):
+            if cells[3:] == ["scientific name"] and cells[0] in nodes:
+                taxonomy.display_names[nodes[cells[0]]] = cells[1]
+    return Reading(taxonomy, "NCBI taxonomy, shown by names.dmp", left_out)

@@ -7,11 +7,10 @@ import itertools
 from collections.abc import Sequence
 
 from hierjax.io.cells import as_number, counts_up, is_file_name
-from hierjax.io.taxonomies.column_roles import Column
+from hierjax.io.taxonomies.column_roles import Column, with_heading
 from hierjax.io.taxonomies.headings import (
     CLASS_IDS,
     LINNAEAN_RANKS,
-    NAMES,
     breadth_of,
     is_code,
     number_of,
@@ -19,88 +18,94 @@ from hierjax.io.taxonomies.headings import (
 
 Ranks = list[Column]
 
+_BIOLOGICAL = (*LINNAEAN_RANKS, "scientific", "name", "common")
 
-def split_roles(columns: Sequence[Column], *, is_told: bool) -> tuple[Ranks, dict[str, Column]]:
-    """The columns that may be ranks, and those with another role. The user's are all kept."""
+
+def split_roles(columns: Sequence[Column], *, keep_all: bool) -> tuple[Ranks, dict[str, Column]]:
+    """The columns that may be ranks, and those with another role.
+
+    Notes and the like are neither, unless the user chose the columns, which `keep_all` says.
+    """
     keys = [column.key for column in columns]
-    roles: dict[str, Column] = {}
     if not any(keys) and _starts_with_ids(columns):
-        roles["id"], columns = columns[0], columns[1:]
-        if _ends_with_common_names(columns):
-            roles["display_name"], columns = columns[-1], columns[:-1]
-        return list(columns), roles
-    for column in columns:
-        if column.kind == "display":
-            roles.setdefault("display_name", column)
-    names = [columns[keys.index(key)] for key in NAMES if key in keys]
-    if "species" in keys and names:  # After the species there is no rank left for a name to be.
-        roles["name"] = names[0]
-    ranks = [c for c in columns if c not in roles.values() and (is_told or not _is_remark(c, keys))]
+        if _ends_with_common_names(columns[1:]):
+            return list(columns[1:-1]), {"id": columns[0], "display_name": columns[-1]}
+        return list(columns[1:]), {"id": columns[0]}
+    roles: dict[str, Column] = {}
+    if display := next((column for column in columns if column.kind == "display_name"), None):
+        roles["display_name"] = display
+    if "species" in keys and (name := with_heading(columns, "name", "scientificname")):
+        roles["name"] = name  # It cannot be a rank below the species.
+    ranks = [c for c in columns if c not in roles.values() and (keep_all or not _is_note(c, keys))]
 
-    named = [c.cells for c in ranks if c.kind == "rank"]
-    if named[1:] and not is_told and {"text", "sentence", "utterance"} & {*keys}:
-        # The rows are examples, so what differs between those of one class describes them.
-        classes = list(zip(*named, strict=True))
+    headed = [c.cells for c in ranks if c.kind == "rank"]
+    if headed[1:] and not keep_all and {"text", "sentence", "utterance"} & {*keys}:
+        # The rows are examples, and a column that varies within a class describes those.
+        classes = list(zip(*headed, strict=True))
         ranks = [c for c in ranks if determines(classes, c.cells)]
 
-    texts = [c for c in ranks if c.kind != "id" and not c.has_numbers]
-    numbers = [c for c in ranks if c.has_numbers and (c.key or all(c.cells))]
-    if len(texts) < 2:  # Beside one rank, numbers are the other, unless each name has its own.
-        numbers = [c for c in numbers if c.key and texts and are_twins(c, texts[0])]
-    ids = [c for c in ranks if c.kind == "id" or c in numbers]
-    ids += [c for c in ranks[:1] if any(keys) and not c.key and c not in ids and c.has_numbers]
+    ids = _id_columns(ranks, has_headings=any(keys))
     others = [c for c in ranks if c not in ids]
     rows = list(zip(*(c.cells for c in (*others, *roles.values()) if ids), strict=True))
-    for column in sorted(ids, key=lambda c: (not c.key, (*CLASS_IDS, c.key).index(c.key))):
-        role = _role_of_ids(column, others, rows, is_headed=any(keys))
-        if role == "rank" or (is_told and (column.kind != "id" or not role)):
+    for column in ids:
+        role = _role_of_ids(column, others, rows, is_index=any(keys) and not column.key)
+        if role == "rank" or (keep_all and (column.kind != "id" or not role)):
             continue
         ranks.remove(column)
         if role:
             roles.setdefault(role, column)
 
     # Where only their common names tell the classes apart, those are the last rank.
-    shown = roles.get("display_name")
     is_named = "name" in roles or ("id" in roles and not roles["id"].has_numbers)
-    if shown and not is_named and not {"species", "scientificname"} & {*keys}:
+    if display and not is_named and not {"species", "scientificname"} & {*keys}:
         rows = list(zip(*(rank.cells for rank in ranks), strict=True))
-        if not rows or not determines(rows, shown.cells):
+        if not rows or not determines(rows, display.cells):
             ranks.append(roles.pop("display_name"))
     return ranks, roles
 
 
-def _role_of_ids(column: Column, others: Ranks, rows: Sequence[object], *, is_headed: bool) -> str:
-    """Whether ids or numbers are the classes' "id" or "alias", a "rank", or "" for neither."""
-    is_index = is_headed and not column.key
+def _id_columns(columns: Ranks, *, has_headings: bool) -> list[Column]:
+    """The columns of ids or numbers, with the likeliest ids of the classes first."""
+    words = [c for c in columns if c.kind != "id" and not c.has_numbers]
+    numbers = [c for c in columns if c.has_numbers and (c.key or all(c.cells))]
+    if len(words) < 2:  # Beside one rank, numbers are the other, unless each name has its own.
+        numbers = [c for c in numbers if c.key and words and are_one_to_one(c, words[0])]
+    numbers += [c for c in columns[:1] if has_headings and not c.key and c.has_numbers]  # An index.
+    ids = [c for c in columns if c.kind == "id" or c in numbers]
+    return sorted(ids, key=lambda c: (not c.key, (*CLASS_IDS, c.key).index(c.key)))
+
+
+def _role_of_ids(column: Column, others: Ranks, rows: Sequence[object], *, is_index: bool) -> str:
+    """Whether ids or numbers are the classes' "id" or "alias", a "rank", or "" for none of them."""
     if not others:
         return "id" if rows and column.key != "mid" and not is_index else "rank"
-    is_fixed, is_unique = determines(rows, column.cells), determines(column.cells, rows)
-    if column.key == "mid" and not is_unique:  # Freebase's id, or else the middle rank.
+    one_per_class, names_one_class = determines(rows, column.cells), determines(column.cells, rows)
+    if column.key == "mid" and not names_one_class:  # The middle rank, and not Freebase's id.
         return "rank"
-    if is_unique and (column.key in CLASS_IDS or is_index):
+    if names_one_class and (column.key in CLASS_IDS or is_index):
         return "id"
-    if is_unique and is_fixed and all(column.cells):
+    if names_one_class and one_per_class and all(column.cells):
         return "id" if column.has_numbers and counts_up(column.values) else "alias"
-    is_between = all(column.cells) and all(
-        _is_finer(column, c) or _is_finer(c, column) for c in others
-    )
-    is_named = number_of(column.title) is not None
-    return "rank" if is_between or is_named or (not is_fixed and column.kind != "id") else ""
+    nests = all(column.cells) and all(_is_finer(column, c) or _is_finer(c, column) for c in others)
+    is_numbered = number_of(column.title) is not None
+    return "rank" if nests or is_numbered or (not one_per_class and column.kind != "id") else ""
 
 
-def _is_remark(column: Column, keys: Sequence[str]) -> bool:
-    """Notes, file names, measurements, yes or no, and each row's own rank are no ranks."""
+def _is_note(column: Column, keys: Sequence[str]) -> bool:
+    """Notes, file names, measurements, yes or no, and each row's own rank are not ranks."""
     values = column.values
-    if column.kind in ("remark", "own rank") or all(map(is_file_name, values)):
+    if column.kind in ("note", "taxon_rank") or all(map(is_file_name, values)):
         return True
-    if column.key == "supercategory" and "kingdom" in keys:  # iNaturalist's is no rank.
+    if column.key == "supercategory" and "kingdom" in keys:  # As in iNaturalist.
         return True
-    if column.key == "category" and "species" in values and "family" in keys:  # eBird's own rank.
+    if column.key == "category" and "species" in values and "family" in keys:  # As in eBird.
         return True
-    is_measure = len(values) == 1 or ("." in "".join(values) and not column.has_numbers)
-    are_numbers = all(as_number(value) is not None for value in values)
-    are_answers = bool(column.key) and {*map(str.lower, values)} <= {"true", "false", "yes", "no"}
-    return ((is_measure and are_numbers) or are_answers) and not column.kind and len(keys) > 2
+    if column.kind or len(keys) <= 2:
+        return False
+    if column.key and {*map(str.lower, values)} <= {"true", "false", "yes", "no"}:
+        return True
+    is_measured = len(values) == 1 or ("." in "".join(values) and not column.has_numbers)
+    return is_measured and all(as_number(value) is not None for value in values)
 
 
 def _starts_with_ids(columns: Sequence[Column]) -> bool:
@@ -128,94 +133,94 @@ def _ends_with_common_names(columns: Sequence[Column]) -> bool:
 
 
 def rank_orders(ranks: Ranks, *, is_top_first: bool) -> tuple[list[Ranks], str]:
-    """The ways to choose and order the ranks, and why they need the user's word, if they do."""
-    named = [rank for rank in ranks if rank.kind in ("rank", "display", "parent", "child", "id")]
-    order = _named_order(named, is_top_first) if len(named) > 1 else None
-    if order:
-        return _with_unknown(order, ranks), ""
+    """The ways to choose and order the ranks, and why the user must confirm them, if so."""
+    headed = [x for x in ranks if x.kind in ("rank", "display_name", "parent", "child", "id")]
+    if len(headed) > 1 and (order := _order_by_headings(headed, is_top_first)):
+        return _with_unknown_columns(order, ranks), ""
     if is_top_first or len(ranks) < 2:
         return [ranks], ""
-    ways = [ranks, ranks[::-1]]
-    nested = [way for way in ways if _nests(way)]
-    if grouping := [way for way in nested if _groups(way)]:
+    both = [ranks, ranks[::-1]]
+    nested = [order for order in both if _nests(order)]
+    if grouping := [order for order in nested if _groups(order)]:
         # A last column that only renames the classes may be a rank or their ids.
-        may_be_ids = [w for w in grouping if w[-1].key or all(map(is_code, w[-1].values))]
-        renamed = [way[:-1] for way in may_be_ids if way[2:] and are_twins(*way[-2:])]
-        return grouping + renamed, ""
+        may_end_in_ids = [x for x in grouping if x[-1].key or all(map(is_code, x[-1].values))]
+        return grouping + [x[:-1] for x in may_end_in_ids if x[2:] and are_one_to_one(*x[-2:])], ""
     if nested:
         return nested, ""
-    # Only the classes repeat their names, or else the last column is no rank or a higher one.
     chains = [_chain_above(column, ranks) for column in ranks[:20]]
     chains = [chain for chain in chains if len(chain) > 1]
-    upper = [way for way in ways if _nests(way[:-1]) and (len(way) == 2 or _groups(way[:-1]))]
-    if upper:
-        moved = [chain for chain in chains if any(way[-1] in chain[:-1] for way in upper)]
-        return upper + [way[:-1] for way in upper if len(way) > 2] + moved, ""
-    ways.sort(key=_widens, reverse=True)
-    return [ways[0], *sorted(chains, key=len, reverse=True)[:5], ways[1]], _clash(ways[0])
+    if almost := [x for x in both if _nests(x[:-1]) and (len(x) == 2 or _groups(x[:-1]))]:
+        # The last column may be classes that share names, no rank at all, or a higher rank.
+        moved = [chain for chain in chains if any(order[-1] in chain[:-1] for order in almost)]
+        return almost + [order[:-1] for order in almost if len(order) > 2] + moved, ""
+    likelier, other = sorted(both, key=_widens, reverse=True)
+    return [likelier, *sorted(chains, key=len, reverse=True)[:5], other], _clash(likelier)
 
 
-def _named_order(ranks: Ranks, is_top_first: bool) -> Ranks | None:
-    """The order of ranks that the header names. Such ranks may repeat a name."""
-    keys = [rank.key.removesuffix("name") or rank.key for rank in ranks]
-    usual = (*LINNAEAN_RANKS, "scientific", "name", "common")
-    if {*keys} <= {*usual} and {"order", "family", "genus", "species"} & {*keys}:
-        order = sorted(ranks, key=lambda rank: usual.index(keys[ranks.index(rank)]))
+def _order_by_headings(ranks: Ranks, is_top_first: bool) -> Ranks | None:
+    """The order that known headings give, if they give one. Such ranks may repeat a name."""
+    keys = {rank: rank.key.removesuffix("name") or rank.key for rank in ranks}
+    used = set(keys.values())
+    if used <= {*_BIOLOGICAL} and used & {"order", "family", "genus", "species"}:
+        order = sorted(ranks, key=lambda rank: _BIOLOGICAL.index(keys[rank]))
         # To a biologist a class is a high rank, and to everyone else it is the lowest.
-        if "class" in keys and {*keys}.isdisjoint(usual[usual.index("species") :]):
-            own = ranks[keys.index("class")]
-            most = max(len(rank.values) for rank in ranks if rank is not own)
-            if len(own.values) > most or (len(own.values) == most and own is ranks[-1]):
-                order = [*(rank for rank in order if rank is not own), own]
+        if "class" in used and used.isdisjoint(_BIOLOGICAL[_BIOLOGICAL.index("species") :]):
+            classes = next(rank for rank in ranks if keys[rank] == "class")
+            others = [rank for rank in order if rank is not classes]
+            count, most = len(classes.values), max(len(rank.values) for rank in others)
+            if count > most or (count == most and classes is ranks[-1]):
+                return [*others, classes]
         return order
+
     numbered = [rank for rank in ranks if number_of(rank.title) is not None]
-    if len(numbered) > 1:  # Level 0 may be the top or the classes.
-        numbered.sort(key=lambda rank: number_of(rank.title) or 0)
+    if len(numbered) > 1:
+        order = sorted(numbered, key=lambda rank: number_of(rank.title) or 0)
+        if ranks.index(order[0]) > ranks.index(order[-1]):
+            order.reverse()
+        if not is_top_first and _widens(order[::-1]):  # Level 0 may be the top or the classes.
+            order.reverse()
         others = [rank for rank in ranks if rank not in numbered]
-        is_turned = ranks.index(numbered[0]) > ranks.index(numbered[-1])
-        ways = [numbered[::-1], numbered] if is_turned else [numbered, numbered[::-1]]
-        way = ways[not is_top_first and _widens(ways[1])]
-        return way + others if all(breadth_of(rank.title) < 0 for rank in others) else way
+        return order + others if all(breadth_of(rank.title) < 0 for rank in others) else order
+
     breadths = [breadth_of(rank.title) for rank in ranks]
-    facing = ranks[::-1] if breadths[0] < breadths[-1] else ranks
-    stated = sorted(facing, key=lambda rank: -breadth_of(rank.title))
-    by_size = sorted(facing, key=lambda rank: len(rank.values))
-    for way in [stated, facing] if is_top_first else [stated, facing, facing[::-1], by_size]:
-        if _nests(way):
-            return way
-    is_stated = len(set(breadths)) == len(ranks) or _nests(stated[:-1])
-    return stated if is_stated and (is_top_first or not _widens(stated[::-1])) else None
+    as_written = ranks[::-1] if breadths[0] < breadths[-1] else ranks
+    by_breadth = sorted(as_written, key=lambda rank: -breadth_of(rank.title))
+    orders = [by_breadth, as_written]
+    if not is_top_first:
+        orders += [as_written[::-1], sorted(as_written, key=lambda rank: len(rank.values))]
+    if nested := next(filter(_nests, orders), None):
+        return nested
+    is_clear = len(set(breadths)) == len(ranks) or _nests(by_breadth[:-1])
+    return by_breadth if is_clear and (is_top_first or not _widens(by_breadth[::-1])) else None
 
 
-def _with_unknown(order: Ranks, columns: Ranks) -> list[Ranks]:
-    """The named ranks, with each choice of the other columns that may be ranks too."""
+def _with_unknown_columns(order: Ranks, columns: Ranks) -> list[Ranks]:
+    """The ranks with known headings, with each choice of the other columns that may be ranks."""
     rows = list(zip(*(rank.cells for rank in order), strict=True))
-    is_checklist = sum(rank.key in LINNAEAN_RANKS for rank in order) > 1 and any(
-        rank.key in ("species", "scientificname") for rank in columns
-    )
-    full = list(order)
-    finer: Ranks = []
-    beside: Ranks = []
+    has_species = with_heading(columns, "species", "scientificname")
+    is_checklist = has_species and sum(rank.key in LINNAEAN_RANKS for rank in order) > 1
+    full = list(order)  # With every column that nests between the ranks.
+    finer: Ranks = []  # The columns that split the classes further.
+    coarser: Ranks = []  # Those that have one value for each class.
     for column in (column for column in columns if column not in order):
         if not determines(rows, column.cells):
             finer += [] if is_checklist or (column.has_numbers and finer) else [column]
         elif len(column.values) > 1 and all(column.cells):
             if not column.key.startswith(tuple(rank.key for rank in order)):  # As family_common.
-                beside.append(column)
+                coarser.append(column)
             above = [rank for rank in full if _is_finer(column, rank)]
-            if above == full[: len(above)] and all(
-                _is_finer(r, column) for r in full[len(above) :]
-            ):
+            below = full[len(above) :]
+            if above + below == full and all(_is_finer(rank, column) for rank in below):
                 full.insert(len(above), column)
-    places = [columns.index(rank) for rank in full]
-    is_in_place = places in (sorted(places), sorted(places, reverse=True))
-    ways = [full] if is_in_place else [order] if is_checklist else [full, order]
-    # A column among the ranks may be one although it repeats a name, or merges nothing.
-    facing = columns if places[0] <= places[-1] else columns[::-1]
-    among = [c for c in facing[: facing.index(order[-1]) + 1] if c in order or c in beside]
+    positions = [columns.index(rank) for rank in full]
+    is_in_place = positions in (sorted(positions), sorted(positions, reverse=True))
+    orders = [full] if is_in_place else [order] if is_checklist else [full, order]
+    # A column that stands among the ranks may be one, although it repeats a name or merges nothing.
+    top_first = columns if positions[0] <= positions[-1] else columns[::-1]
+    among = [c for c in top_first[: top_first.index(order[-1]) + 1] if c in order or c in coarser]
     if not is_checklist and not {*among} <= {*full}:
-        ways.append(among)
-    return ways + [[*ways[0], column] for column in finer]
+        orders.append(among)
+    return orders + [[*orders[0], column] for column in finer]
 
 
 def _chain_above(column: Column, columns: Ranks) -> Ranks:
@@ -237,7 +242,7 @@ def _is_finer(one: Column, other: Column) -> bool:
     return determines(one.cells, other.cells) and not determines(other.cells, one.cells)
 
 
-def are_twins(one: Column, other: Column) -> bool:
+def are_one_to_one(one: Column, other: Column) -> bool:
     return determines(one.cells, other.cells) and determines(other.cells, one.cells)
 
 
@@ -268,7 +273,7 @@ def is_upside_down(ranks: Ranks) -> bool:
 
 
 def _groups(ranks: Ranks) -> bool:
-    """Whether any two classes share their top."""
+    """Whether any two classes share their top rank."""
     lineages = _lineages(ranks)
     return len({lineage[0] for lineage in lineages}) < len(lineages)
 

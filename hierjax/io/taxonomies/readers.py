@@ -5,12 +5,14 @@ import pathlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hierjax.hierarchy.taxonomy import Taxonomy
+from hierjax.errors import InputError
+from hierjax.hierarchy.taxonomy import Taxonomy, as_name
 from hierjax.io.table import Grid
-from hierjax.io.taxonomies import edges, json_yaml, lineages, notations
-from hierjax.io.taxonomies.proposals import propose_for_table
-from hierjax.io.taxonomies.source import Source
-from hierjax.io.taxonomies.spec import Proposals, Reading, TaxonomySpec
+from hierjax.io.taxonomies import edges, json_readers, lineages, node_tables, notations, outlines
+from hierjax.io.taxonomies.json_proposals import propose_for_document
+from hierjax.io.taxonomies.proposals import DIRECTIONS, edge_directions, propose_for_table
+from hierjax.io.taxonomies.source import NetworkXGraph, Source
+from hierjax.io.taxonomies.spec import Proposal, Reading, TaxonomySpec
 
 # Each with its cut. By depth, the low levels of the ragged COCO tree would merge almost nothing.
 BUILTINS = {"cifar100": "depth", "coco": "steps", "fashion_mnist": "depth", "imagenet": "depth"}
@@ -43,20 +45,20 @@ FORMATS = {
     ),
     "parent-id": Format(
         "A node to a row, with a column for its parent (Darwin Core, IAB, iNaturalist)",
-        edges.read_parent_table,
+        node_tables.read_parent_table,
     ),
     "codes": Format(
         "A node to a row, whose code starts with its parent's (ICD-10, NAICS, MeSH)",
-        edges.read_codes,
+        node_tables.read_codes,
     ),
     "memberships": Format(
         "A class to a row, and a column of 0 and 1 for each group", edges.read_memberships
     ),
     "darknet": Format("A name and the number of its parent's row, or -1", edges.read_darknet),
-    "ncbi": Format("NCBI's nodes.dmp", edges.read_ncbi),
+    "ncbi": Format("NCBI's nodes.dmp", notations.read_ncbi),
     "outline": Format(
         "A name to a line, set in by spaces, tabs, dashes, bullets, numbers or tree lines",
-        notations.read_outline,
+        outlines.read_outline,
     ),
     "newick": Format("One tree in brackets", notations.read_newick),
     "arff": Format(
@@ -66,37 +68,48 @@ FORMATS = {
     "obo": Format("[Term] stanzas with is_a links", notations.read_obo),
     "categories": Format(
         "JSON records with a name and a supercategory (COCO) or ranks (iNaturalist)",
-        json_yaml.read_categories,
+        json_readers.read_categories,
     ),
-    "audioset": Format("JSON records with an id, a name and child_ids", json_yaml.read_child_ids),
+    "audioset": Format(
+        "JSON records with an id, a name and child_ids", json_readers.read_child_ids
+    ),
     "mapping": Format(
         "JSON or YAML that gives each name its children, its parents or its ancestors"
     ),
     "nested": Format(
         "JSON or YAML of mappings and lists within each other, or records with children",
-        json_yaml.read_tree,
+        json_readers.read_tree,
     ),
 }
 
 
-def propose(source: Source, given: TaxonomySpec) -> Proposals:
+def propose(source: Source, given: TaxonomySpec) -> list[Proposal]:
     """Every complete spec that fits the source and agrees with what the user gave."""
-    if given.format in _NOTATIONS:
-        return {given: ""}
+    if source.format or given.format in _NOTATIONS:
+        return [Proposal(source.format or given.format, given.columns, given.header)]
+    if isinstance(graph := source.document, NetworkXGraph):
+        if given.format in DIRECTIONS:
+            return [Proposal(given.format)]
+        if given.format not in ("", "edges"):
+            raise InputError("The format of a graph is 'parent-child' or 'child-parent'.")
+        doubts = edge_directions((as_name(a), as_name(b)) for a, b in graph.edges())
+        return [Proposal(format, doubt=doubt) for format, doubt in doubts.items()]
     if source.document is not None:
-        return json_yaml.propose_for_document(source, given)
-    found = {} if given.format or given.columns else notations.propose_notations(source)
-    if given.header != "auto":
-        found = {dataclasses.replace(spec, header=given.header): "" for spec in found}
-    return found or propose_for_table(source, given)
+        return propose_for_document(source, given)
+    if not (given.format or given.columns):
+        if formats := notations.notations_of(source):
+            return [Proposal(format, header=given.header) for format in formats]
+        if titles := outlines.outline_titles(source):
+            headers = titles if given.header == "auto" else [given.header]
+            return [Proposal("outline", header=header) for header in headers]
+    return propose_for_table(source, given)
 
 
 def read(source: Source, spec: TaxonomySpec) -> Reading:
     reader = FORMATS[spec.format].read
     assert reader, "Only a complete spec can be read."
-    if spec.header == "auto" and source.grid:
-        spec = dataclasses.replace(spec, header=None)
-    return reader(source, spec)
+    reading = reader(source, spec)
+    return dataclasses.replace(reading, left_out=[*source.left_out, *reading.left_out])
 
 
 def read_builtin(name: str) -> Taxonomy:
@@ -104,9 +117,9 @@ def read_builtin(name: str) -> Taxonomy:
     if name == "imagenet":
         # Many models name a class by all of its words, as in "tench, Tinca tinca".
         roles = ("child=wnid", "parent=parent", "display_name=name", "alias=synonyms")
-        spec = TaxonomySpec(format="parent-id", columns=(*roles, "class_index=class_index"))
+        spec = Proposal("parent-id", (*roles, "class_index=class_index"), header=0).spec
     else:
-        spec = TaxonomySpec(format="lineage", columns=("id=index", *grid.top[0].cells[1:]))
-    taxonomy = read(Source(name, grid=grid), dataclasses.replace(spec, header=0)).taxonomy
+        spec = Proposal("lineage", ("id=index", *grid.top[0].cells[1:]), header=0).spec
+    taxonomy = read(Source(name, grid=grid), spec).taxonomy
     taxonomy.cut = BUILTINS[name]
     return taxonomy

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,10 @@ class Revision:
 
 
 def revise(
-    old: Hierarchy, taxonomy: Any, renamed: Mapping[str, str] | None = None, cut: str | None = None
+    old: Hierarchy,
+    taxonomy: object,
+    renamed: Mapping[str, str] | None = None,
+    cut: str | None = None,
 ) -> Revision:
     """Finds the classes by name in anything that `load_hierarchy` reads, or a `TaxonomySource`.
 
@@ -57,7 +59,7 @@ def revise(
     if missing := [k for k, name in enumerate(names) if not source.knows(name)]:
         raise InputError(_explain(old, missing, others))
     new = source.load(names, cut=cut or old.cut)
-    nodes = _smallest_holders(old, new)
+    nodes = _smallest_containing(old, new)
     sentences = list(_changes(old, new, nodes)) or ["The taxonomy groups the classes as before."]
     if others:
         sentences.append(
@@ -78,16 +80,16 @@ def _explain(old: Hierarchy, missing: list[int], others: list[str]) -> str:
     )
 
 
-def _smallest_holders(old: Hierarchy, new: Hierarchy) -> np.ndarray:
+def _smallest_containing(old: Hierarchy, new: Hierarchy) -> np.ndarray:
     """A group stays a group. Among those of one size, the same name wins, and then the deepest."""
     shared = (sets.classes_under(old) @ sets.classes_under(new).T).tocoo()
     holds_all = shared.data == old.class_counts[shared.row]
-    held, holders = shared.row[holds_all], shared.col[holds_all]
-    is_other_kind = (held < old.root) != (holders < new.root)
-    is_renamed = np.array(old.names, object)[held] != np.array(new.names, object)[holders]
-    sizes, depths = new.class_counts[holders], new.depths[holders]
-    order = np.lexsort((-depths, is_renamed, sizes, is_other_kind, held))
-    return holders[order[np.unique(held[order], return_index=True)[1]]].astype(np.int32)
+    contained, containing = shared.row[holds_all], shared.col[holds_all]
+    is_other_kind = (contained < old.root) != (containing < new.root)
+    is_renamed = np.array(old.names, object)[contained] != np.array(new.names, object)[containing]
+    sizes, depths = new.class_counts[containing], new.depths[containing]
+    order = np.lexsort((-depths, is_renamed, sizes, is_other_kind, contained))
+    return containing[order[np.unique(contained[order], return_index=True)[1]]].astype(np.int32)
 
 
 def _changes(old: Hierarchy, new: Hierarchy, nodes: np.ndarray) -> Iterator[str]:

@@ -1,7 +1,8 @@
-"""What a reader of taxonomies is told, and what it gives back."""
+"""What passes between the proposers, the readers and the loader of taxonomies."""
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.specs import Spec, option
@@ -14,7 +15,7 @@ class TaxonomySpec(Spec):
 
     Attributes:
       format: A name in `FORMATS`.
-      header: The row of the header or title, None if there is none, or "auto" if it is not said.
+      header: The row of the header or title, None if there is none, or "auto" if it is not given.
       columns: The ranks from the top down, and other columns as `ROLE=COLUMN`.
     """
 
@@ -32,8 +33,23 @@ class TaxonomySpec(Spec):
         return {} if field.name == "header" and self.header == "auto" else super().spellings(field)
 
 
-Proposals = dict[TaxonomySpec, str]
-"""The specs that fit a file. Each comes with the reason why it needs the user's word, or ""."""
+class Proposal(NamedTuple):
+    """The fields of a spec that may fit a file, and how far it can be trusted.
+
+    Attributes:
+      doubt: Why the user must confirm this reading, if so.
+      is_weak: Whether its signature may be a coincidence, so that other formats are tried too.
+    """
+
+    format: str
+    columns: tuple[str, ...] = ()
+    header: GivenHeader = None
+    doubt: str = ""
+    is_weak: bool = False
+
+    @property
+    def spec(self) -> TaxonomySpec:
+        return TaxonomySpec(format=self.format, header=self.header, columns=self.columns)
 
 
 @dataclasses.dataclass
@@ -43,8 +59,8 @@ class Reading:
     Attributes:
       how: The format and the roles of the columns, in a few words.
       left_out: What the file holds beyond the taxonomy.
-      fault: What looks like a mistake in the file. Naming the format says that it is none.
-      stray: A line that may be a note rather than a class. Known classes make it harmless.
+      fault: What looks like a mistake in the file. It is accepted if the user names the format.
+      stray: A line that may be a note rather than a class. It is harmless if the classes are known.
     """
 
     taxonomy: Taxonomy

@@ -1,7 +1,6 @@
-"""Labels that the taxonomy has and training lacks: where they belong, and which to withhold."""
+"""Labels that are in the taxonomy but not in training: where they belong, and which to withhold."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def place_labels(
     labels: Sequence[Label],
     hierarchy: Hierarchy,
     taxonomy: Callable[[], TaxonomySource | None],
-    placed: dict[Any, int] | None = None,
+    placed: dict[Label, int] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each label's node in a model's hierarchy, and whether it is of a class that training lacks.
 
@@ -38,9 +37,9 @@ def place_labels(
     nodes[~is_unseen] = index.nodes(labels[i] for i in np.flatnonzero(~is_unseen).tolist())
     placed = {} if placed is None else placed
     rows = [i for i in np.flatnonzero(is_unseen).tolist() if not is_foreign(labels[i])]
-    if lacking := [labels[i] for i in rows if labels[i] not in placed]:
+    if new := [labels[i] for i in rows if labels[i] not in placed]:
         source = taxonomy()
-        for label in (x for x in lacking if source is None or not source.knows(x)):
+        for label in (x for x in new if source is None or not source.knows(x)):
             shown = " > ".join(label) if isinstance(label, tuple) else str(label)
             hint = suggest(shown, hierarchy.names)
             raise InputError(
@@ -48,9 +47,9 @@ def place_labels(
                 f"taxonomy, or label an input that belongs nowhere in it {FOREIGN!r}."
             )
         assert source is not None
-        selection = source.select([*filter(source.knows, hierarchy.classes), *lacking])
-        found = lowest_known(selection, selection.labels.nodes(lacking), hierarchy)
-        placed.update(zip(lacking, found.tolist(), strict=True))
+        selection = source.select([*filter(source.knows, hierarchy.classes), *new])
+        found = lowest_known(selection, selection.labels.nodes(new), hierarchy)
+        placed.update(zip(new, found.tolist(), strict=True))
     nodes[rows] = [placed[labels[i]] for i in rows]
     return nodes, is_unseen & (nodes >= hierarchy.root)  # A label below a class is that class.
 
@@ -85,8 +84,8 @@ def withheld_labels(
         by_name = np.argsort(hierarchy.classes)
         count = max(round(withhold * len(by_name)), 1)
         chosen = np.random.default_rng(seed).permutation(by_name)[:count]
-    is_left = np.ones(hierarchy.num_classes, bool)
-    is_left[np.concatenate([*map(hierarchy.classes_under, chosen)])] = False
-    if is_left.sum() < 2:
+    is_kept = np.ones(hierarchy.num_classes, bool)
+    is_kept[np.concatenate([*map(hierarchy.classes_under, chosen)])] = False
+    if is_kept.sum() < 2:
         raise InputError("config.hierarchy.withhold must leave two classes or more to train on.")
-    return np.array([not is_left[hierarchy.classes_under(node)].any() for node in nodes])
+    return np.array([not is_kept[hierarchy.classes_under(node)].any() for node in nodes])
