@@ -126,7 +126,7 @@ def calibrated_threshold(
     elif threshold == 1:
         warn(calibration.why_only_the_root(groups, accuracy, wrong, hidden))
     _log.info(
-        "To be right %g%% of the time, the threshold is %.9g, by %s held-out examples.",
-        *(100 * accuracy, threshold, f"{count:,}"),
+        "Calibrated on %s held-out examples: to be right %g%% of the time, the threshold is %.9g.",
+        *(f"{count:,}", 100 * accuracy, threshold),
     )
     return threshold

@@ -5,10 +5,12 @@ import logging
 import os
 from typing import Any
 
-from hierjax.cli import predictions
+from hierjax.calibration import check_accuracy
 from hierjax.decoding import MAX_NODES
 from hierjax.errors import InputError, listing
+from hierjax.evaluation.temperature import check_temperature
 from hierjax.hierarchy import Hierarchy, index_of
+from hierjax.io.cells import as_number
 from hierjax.io.class_lists import read_names
 
 _OPTIONS = ("threshold", "accuracy", "unseen", "balanced", "max_nodes", "temperature")
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="the probability that the most specific node must exceed (default: 0.5)",
     )
-    predictions.add_calibration(
+    add_calibration(
         parser, "calibrate the threshold on held-out examples, for this share of right answers"
     )
     parser.add_argument(
@@ -54,9 +56,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_calibration(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--accuracy", type=float, metavar="SHARE", help=purpose)
+    parser.add_argument(
+        "--temperature",
+        type=lambda text: text if (number := as_number(text)) is None else number,
+        default=1.0,
+        metavar="T",
+        help="divide the logits by this; 'fit' sets some held-out examples aside to fit it",
+    )
+
+
+def check_calibration(args: argparse.Namespace) -> None:
+    check_temperature(args.temperature, "--temperature")
+    if args.accuracy is not None:
+        check_accuracy(args.accuracy, "--accuracy")
+
+
 def check(args: argparse.Namespace) -> None:
     """Refuses what can be refused before a model is loaded."""
-    predictions.check_calibration(args)
+    check_calibration(args)
     if args.threshold is not None and args.accuracy is not None:
         raise InputError("Give --threshold or --accuracy, not both.")
     if args.threshold is not None and not 0 <= args.threshold <= 1:

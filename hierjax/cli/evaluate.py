@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from hierjax import devices
-from hierjax.cli import hardware, predictions
+from hierjax.cli import answer_flags, given_flags, hardware, predictions, run_flags
 from hierjax.cli.messages import add_verbose
 from hierjax.errors import InputError
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY
@@ -22,12 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a run folder; give several to compare each with the first",
     )
-    runs.add_argument(
-        "--checkpoint",
-        choices=("latest", "best"),
-        default="latest",
-        help="best is the one that was evaluated best during training (default: latest)",
-    )
+    run_flags.add_checkpoint(runs)
     runs.add_argument(
         "--config",
         action="append",
@@ -35,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for runs with parts of their own: one for all, or one for each --workdir; "
         "or a pretrained detector, such as detr, which a new --workdir then keeps as a run",
     )
-    predictions.add_rename(runs)
+    run_flags.add_rename(runs)
     runs.add_argument(
         "--unseen",
         type=float,
@@ -47,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-pictures", action="store_true", help="leave the examples' pictures out of the report"
     )
     add_verbose(parser)
-    predictions.add_calibration(
+    answer_flags.add_calibration(
         parser, "the share of right answers whose cost in detail to show (default: 0.95)"
     )
     predictions.add_arguments(parser)
@@ -60,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     has_one_config = len(args.config or ()) == 1 and not args.predictions
     if bool(args.workdir) == bool(args.predictions) and not has_one_config:
         raise InputError("Give either --workdir DIR or --predictions FILE.")
-    predictions.check_calibration(args)
+    answer_flags.check_calibration(args)
     if (args.rename or args.unseen is not None) and not args.workdir:
         raise InputError(f"{'--rename' if args.rename else '--unseen'} goes with --workdir.")
     if args.predictions:
@@ -71,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
         predictions.run(args)
         return
     why = "goes with --predictions. A run folder describes itself."
-    predictions.refuse_given(args, predictions.add_arguments, why)
+    given_flags.refuse(args, predictions.add_arguments, why)
     hardware.set_up(args)
     is_pretrained = has_one_config and not _names_trained_runs(args.workdir or [])
     (_evaluate_pretrained if is_pretrained else _evaluate_runs)(args)
@@ -132,7 +127,7 @@ def _evaluate_runs(args: argparse.Namespace) -> None:
         if len(configs) < len(workdirs) and not RunFolder(workdir).read_run().parts:
             config = None
         restored = load_run(workdir, config, checkpoint=args.checkpoint, overrides=args.overrides)
-        restored = predictions.revised(restored, args)
+        restored = run_flags.revised(restored, args)
         named[name] = restored.evaluate(
             accuracy=args.accuracy, temperature=args.temperature, unseen=args.unseen
         )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from hierjax.cli import answer_flags, predictions, taxonomy_flags
+from hierjax.cli import answer_flags, given_flags, run_flags, taxonomy_flags
 from hierjax.errors import InputError
 
 _WEIGHTS = "safetensors"
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=_WEIGHTS,
         help="one file that answers as `predict` does, or only the weights (default: safetensors)",
     )
-    parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
+    run_flags.add_checkpoint(parser)
     parser.add_argument("--config", metavar="FILE", help="for a run with parts of its own")
     _add_answer_arguments(parser)
     parser.epilog = "Weights that have moved are named as in --config.model.weights=FILE."
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_answer_arguments(parser: argparse.ArgumentParser) -> None:
     answer_flags.add_arguments(parser)
     parser.add_argument("--hierarchy", metavar="FILE", help="a revised taxonomy to answer in")
-    predictions.add_rename(parser)
+    run_flags.add_rename(parser)
     taxonomy_flags.add_arguments(parser, short_format=False)
 
 
@@ -41,14 +41,14 @@ def run(args: argparse.Namespace) -> None:
         why = "is about answers, which weights do not hold. Add --format onnx or stablehlo."
         if args.hierarchy:
             raise InputError(f"--hierarchy {why}")
-        predictions.refuse_given(args, _add_answer_arguments, why)
+        given_flags.refuse(args, _add_answer_arguments, why)
     trained = load_run(
         args.workdir, args.config, checkpoint=args.checkpoint, overrides=args.overrides
     )
     if args.format == _WEIGHTS:
         files = export_run(trained, args.output)
     else:
-        trained = predictions.revised(trained, args)
+        trained = run_flags.revised(trained, args)
         options = answer_flags.keywords(args, trained.hierarchy)
         files = export_answers(trained, args.output, args.format, **options)
     print(f"{args.output}: {', '.join(files)}")

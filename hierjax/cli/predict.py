@@ -11,7 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hierjax.answering import DEFAULT_THRESHOLD
-from hierjax.cli import answer_flags, overwrite_guard, predictions, score_answers
+from hierjax.cli import (
+    answer_flags,
+    given_flags,
+    overwrite_guard,
+    run_flags,
+    score_answers,
+)
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
@@ -58,13 +64,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draw", metavar="DIR", help="write each image here, with its boxes drawn")
-    parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
+    run_flags.add_checkpoint(parser)
     parser.add_argument(
         "--config",
         metavar="FILE",
         help="for a run with parts of its own; alone, a pretrained detector",
     )
-    predictions.add_rename(parser)
+    run_flags.add_rename(parser)
 
 
 @contextlib.contextmanager
@@ -128,11 +134,11 @@ def _check(args: argparse.Namespace) -> None:
     overwrite_guard.check_files(filter(None, [args.output]), given, "--output")
     if args.workdir or args.config:
         why = "is for another model's scores. A run folder describes itself."
-        predictions.refuse_given(args, score_answers.add_arguments, why)
+        given_flags.refuse(args, score_answers.add_arguments, why)
     elif args.overrides or not (args.hierarchy or holds_boxes(args.files, args.labels or "")):
         raise InputError("Give a run as --workdir DIR or, for a file of scores, --hierarchy FILE.")
     else:
-        predictions.refuse_given(args, _add_run_arguments, "goes with --workdir.")
+        given_flags.refuse(args, _add_run_arguments, "goes with --workdir.")
 
 
 def _of_run(
@@ -156,7 +162,7 @@ def _of_run(
     used = overwrite_guard.paths_in(trained.config)
     overwrite_guard.check_files(filter(None, [args.output]), used, "--output")
     overwrite_guard.check_files(drawings.values(), used, "--draw")
-    trained = predictions.revised(trained, args)
+    trained = run_flags.revised(trained, args)
     choices = answer_flags.keywords(args, trained.hierarchy)
     # A run on texts would take the names of the files for texts.
     files = list(map(Path, args.files)) if trained.config.task == "text" else args.files

@@ -4,18 +4,13 @@ import argparse
 import itertools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
-from hierjax.calibration import check_accuracy
-from hierjax.cli import boxes, taxonomy_flags
+from hierjax.cli import answer_flags, boxes, given_flags, taxonomy_flags
 from hierjax.errors import InputError
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
-from hierjax.evaluation.temperature import check_temperature
-from hierjax.hierarchy import index_of
-from hierjax.io.cells import as_number
 from hierjax.io.predictions.options import (
     HEADERS,
     LABEL_FORMATS,
@@ -26,14 +21,9 @@ from hierjax.io.predictions.options import (
 )
 from hierjax.io.predictions.scores import KINDS
 from hierjax.io.specs import split_names
-from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import file_of
 
-if TYPE_CHECKING:
-    from hierjax.training.run import Run
-
 _HIERARCHY_HELP = "the taxonomy, or a built-in name; with --workdir, a revised one"
-_TAXONOMY_FLAGS = ("hierarchy", "hierarchy_format", "cut", "columns", "header")
 
 _log = logging.getLogger("hierjax")
 
@@ -120,73 +110,6 @@ def add_reading(flags: argparse._ArgumentGroup, *, short_format: bool) -> None:
     taxonomy_flags.add_arguments(flags, short_format=short_format)
 
 
-def add_calibration(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument("--accuracy", type=float, metavar="SHARE", help=purpose)
-    parser.add_argument(
-        "--temperature",
-        type=lambda text: text if (number := as_number(text)) is None else number,
-        default=1.0,
-        metavar="T",
-        help="divide the logits by this; 'fit' sets some held-out examples aside to fit it",
-    )
-
-
-def check_calibration(args: argparse.Namespace) -> None:
-    check_temperature(args.temperature, "--temperature")
-    if args.accuracy is not None:
-        check_accuracy(args.accuracy, "--accuracy")
-
-
-def add_rename(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--rename",
-        action="append",
-        default=[],
-        metavar="OLD=NEW",
-        help="a class of the run that --hierarchy calls otherwise; may be repeated",
-    )
-
-
-def revised(run: "Run", args: argparse.Namespace) -> "Run":
-    """The run under the taxonomy in --hierarchy, if there is one."""
-    if args.hierarchy is None:
-        if args.rename:
-            raise InputError("--rename goes with a revised taxonomy, as --hierarchy FILE.")
-        return run
-    renamed = {}
-    for pair in args.rename:
-        # A name may hold an equals sign, so the longest start that is a class counts.
-        ends = [end for end, sign in enumerate(pair) if sign == "="]
-        if not (ends := [end for end in ends if index_of(run.hierarchy).knows(pair[:end])]):
-            raise InputError(f"--rename takes OLD=NEW, for a class OLD of the run, not {pair!r}.")
-        renamed[pair[: ends[-1]]] = pair[ends[-1] + 1 :]
-    source = TaxonomySource(args.hierarchy, **taxonomy_flags.given(args))
-    return run.revised(source, renamed, cut=args.cut)
-
-
-def refuse_given(
-    args: argparse.Namespace, add: Callable[[argparse.ArgumentParser], None], why: str
-) -> None:
-    """Refuses any of the flags that `add` makes, but those of a run's revised taxonomy."""
-    allowed = _TAXONOMY_FLAGS if args.workdir and args.hierarchy else ()
-    for name in _given(args, add):
-        if name not in allowed:
-            raise InputError(f"{_flag(name)} {why}")
-
-
-def _given(
-    args: argparse.Namespace, add: Callable[[argparse.ArgumentParser], None]
-) -> dict[str, object]:
-    """The flags that `add` makes and that do not have their default value."""
-    add(parser := argparse.ArgumentParser())
-    defaults = vars(parser.parse_args([]))
-    return {k: getattr(args, k) for k, default in defaults.items() if getattr(args, k) != default}
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def run(args: argparse.Namespace) -> None:
     if args.labels is None:
         raise InputError(
@@ -213,9 +136,10 @@ def _record_origin(results: Results, path: str, classes: str, args: argparse.Nam
         for name, file in files.items()
         if file
     }
-    given = _given(args, lambda parser: add_calibration(parser, "")) | _given(args, add_arguments)
+    given = given_flags.find(args, lambda parser: answer_flags.add_calibration(parser, ""))
+    given |= given_flags.find(args, add_arguments)
     settings = {
-        _flag(name): ",".join(value) if isinstance(value, list) else str(value)
+        given_flags.spelling(name): ",".join(value) if isinstance(value, list) else str(value)
         for name, value in given.items()
         if name not in files
     }

@@ -50,7 +50,7 @@ def _of_classifier(results: Results) -> Iterator[str]:
         of_mistakes = np.where(is_wrong, arrays["distance@1"], np.nan)
         interval = interval_of_mean(of_mistakes, results.groups)
         mean = _with_interval(distances.mean(), interval, scale=1, unit="")
-        text += f", and a mistake is on average {mean} levels from the truth, of at most {top}"
+        text += f", and its mistakes are on average {mean} of {top} levels from the truth"
     yield f"{text}."
 
     promise = f"Asked to be right {100 * results.details.get('accuracy', 0):g}% of the time"
@@ -63,7 +63,7 @@ def _of_classifier(results: Results) -> Iterator[str]:
         level, at_level = _coarse_level(results)
         yield (
             f"Of the mistakes, {np.mean(distances <= level):.0%} are still right {at_level}, and "
-            f"{np.mean(distances == top):.0%} are as far off as can be."
+            f"{np.mean(distances == top):.0%} are at the greatest possible distance."
         )
 
     def interval_of_error(node: int, error: float, count: float) -> Interval:
@@ -85,7 +85,7 @@ def _guarantee(results: Results, promise: str, counted: str) -> Iterator[str]:
         yield "No accuracy can be guaranteed from examples that were trained on."
     elif "guarantee/accuracy" not in results.metrics:
         yield (
-            f"To test a guarantee of {100 * accuracy:g}% takes at least "
+            f"Testing a guarantee of {100 * accuracy:g}% takes at least "
             f"{2 * examples_needed(accuracy):,} unrelated {counted}, and this evaluation has "
             f"{sample.size:,}."
         )
@@ -124,17 +124,17 @@ def _against_flat(results: Results) -> Iterator[str]:
         return [_percent(results.metrics[f"guarantee/{rule}{kind}"]) for rule in ("flat/", "")]
 
     if guarantee.is_clearly_less_silent(results):
-        text = "The hierarchy cuts “no answer” from {} to {}".format(*change("root"))
+        text = "“no answer” falls from {} to {}".format(*change("root"))
     else:
-        text = "The hierarchy does not clearly cut “no answer” here"
+        text = "“no answer” is not clearly rarer"
     if results.metrics["guarantee/exact"] < results.metrics["guarantee/flat/exact"]:
-        text += ", while exact answers fall from {} to {}".format(*change("exact"))
+        text += ", and exact answers fall from {} to {}".format(*change("exact"))
     sizes, widest = np.sort(sizes[is_group]), answers[is_group][sizes[is_group].argmax()]
     width = f"{sizes[-1]:,} classes"
     if sizes[0] < sizes[-1]:
         name = hierarchy.display_names[widest]
         width = f"a median of {sizes[len(sizes) // 2]:,} classes and up to {sizes[-1]:,} (“{name}”)"
-    yield f"{text}; a group that it answers has {width}."
+    yield f"Compared with a flat model, {text}. The groups in its answers have {width}."
 
 
 def _unseen_classes(results: Results, promise: str) -> Iterator[str]:
@@ -181,8 +181,8 @@ def _of_detector(results: Results) -> Iterator[str]:
         kinds = labels == answers, (labels != answers) & (answers >= 0), answers < 0
         found, confused, missed = (_percent(rows[labels >= 0].mean()) for rows in kinds)
         yield (
-            f"Allowed as many boxes as there are objects, {np.sum(labels >= 0):,}, it finds "
-            f"{found} of them, gives {confused} a wrong class and misses {missed}."
+            f"With as many boxes as there are objects ({np.sum(labels >= 0):,}), it finds "
+            f"{found} of the objects, gives {confused} a wrong class and misses {missed}."
         )
     if "accuracy" in results.details:
         promise = (
@@ -256,7 +256,7 @@ def _costliest_branch(
         f"The costliest {noun} is “{hierarchy.display_names[node]}”, with an error of "
         f"{_with_interval(error, interval)}: it has {_percent(examples)} of the "
         f"{registry.KINDS[results.kind].counted} and {_percent(cost)} of the mistakes"
-        f"{', weighed by distance' if is_weighted else ''}."
+        f"{', weighted by distance' if is_weighted else ''}."
     )
 
 
