@@ -21,7 +21,7 @@ import numpy as np
 import hierjax as hj
 from benchmarks.harness import describe_machine, side_by_side
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 from hierjax.kernels import sets
 
 ACCURACY, DRAWS, RAREST = 0.95, 10, 5

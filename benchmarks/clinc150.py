@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 import hierjax as hj
 from benchmarks.harness import describe_machine
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 
 STRENGTHS = (3, 10, 30, 100)
 

@@ -21,8 +21,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import describe_machine
 from hierjax.hcoc import HCOCClassifier
-from hierjax.io.data_specs import read_labelled
-from hierjax.io.labelled_rows import LabelledRows
+from hierjax.io.data_tables.labelled_rows import LabelledRows
+from hierjax.io.data_tables.training_table import read_labelled
 from hierjax.settings.estimators import HCOC_RULES
 
 

@@ -27,7 +27,7 @@ import hierjax as hj
 from configs.baselines import prohoc
 from hierjax.answering import AnswerOptions, AnswerRule, HeldOut
 from hierjax.evaluation.open_world import detection_metrics, outcomes
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.io.taxonomies.unseen import FOREIGN, place_labels, withheld_labels
 from hierjax.unknown import GivenUnknown, fit_unknown

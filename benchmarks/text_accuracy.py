@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 
 from hierjax.data.text_features import shared_text_extractor
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.io import write_csv
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.rows import write_csv
 from hierjax.training import load_config, train
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

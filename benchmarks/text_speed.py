@@ -13,7 +13,7 @@ from functools import partial
 
 from benchmarks.harness import describe_machine, side_by_side
 from hierjax.data.text_features import TextExtractor
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH_SIZES = (8, 32, 128)  # PyTorch gets whichever suits it best.

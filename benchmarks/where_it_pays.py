@@ -29,8 +29,8 @@ from hierjax import label_sets
 from hierjax.calibration import conformal_quantile
 from hierjax.estimators import HierarchicalClassifier
 from hierjax.evaluation.guarantee import Steps
-from hierjax.io.data_specs import read_labelled
-from hierjax.io.labelled_rows import read_like
+from hierjax.io.data_tables.labelled_rows import read_like
+from hierjax.io.data_tables.training_table import read_labelled
 from hierjax.outcomes import possible_answers
 from hierjax.training import load_config
 from hierjax.training.tasks.classification import ClassificationTask

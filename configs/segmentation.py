@@ -20,7 +20,7 @@ from PIL import Image, ImageOps
 import hierjax as hj
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.variants import choose_variant
-from hierjax.io import read_names
+from hierjax.io.class_lists import read_names
 from hierjax.io.images.image_files import load_image
 
 NO_LABEL = 255

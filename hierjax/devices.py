@@ -14,7 +14,7 @@ from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
 
 from hierjax.errors import InputError
-from hierjax.io import cache_directory
+from hierjax.paths import cache_directory
 
 AXIS = "devices"
 

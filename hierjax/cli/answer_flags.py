@@ -10,8 +10,8 @@ from hierjax.decoding import MAX_NODES
 from hierjax.errors import InputError, listing
 from hierjax.evaluation.temperature import check_temperature
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.cells import as_number
 from hierjax.io.class_lists import read_names
+from hierjax.io.tabular.cells import as_number
 
 _OPTIONS = ("threshold", "accuracy", "unseen", "balanced", "max_nodes", "temperature")
 

@@ -16,9 +16,11 @@ from PIL import Image, ImageDraw, ImageFont
 from rich.console import Console
 
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import printable, write_bytes, write_csv, write_xlsx
 from hierjax.io.images.image_files import BRIGHTEST, load_image
-from hierjax.paths import writing
+from hierjax.io.tabular.rows import write_csv
+from hierjax.io.tabular.workbooks import write_xlsx
+from hierjax.io.text_files import printable
+from hierjax.paths import write_bytes, writing
 from hierjax.report.blocks import TextTable
 from hierjax.report.terminal import print_table
 from hierjax.training.answers import Answer, Answers, Named, Ranked

@@ -11,7 +11,7 @@ from hierjax.cli import answer_flags, given_flags, hardware, predictions, run_fl
 from hierjax.cli.messages import add_verbose
 from hierjax.errors import InputError
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY
-from hierjax.io import absolute
+from hierjax.paths import absolute
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

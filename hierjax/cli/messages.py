@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hierjax.errors import InputWarning
-from hierjax.io import printable
+from hierjax.io.text_files import printable
 
 
 def add_verbose(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable
 
 from hierjax.errors import InputError
-from hierjax.io import PathLike, is_remote
-from hierjax.paths import file_of
+from hierjax.paths import PathLike, file_of, is_remote
 from hierjax.settings.schema import settings
 from hierjax.storage.formats import owner_of
 

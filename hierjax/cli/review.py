@@ -6,7 +6,7 @@ import os
 from hierjax import devices
 from hierjax.cli import overwrite_guard
 from hierjax.errors import InputError
-from hierjax.io import as_path
+from hierjax.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

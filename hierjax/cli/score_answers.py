@@ -16,7 +16,7 @@ from hierjax.evaluation.registry import TEMPERATURE
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.temperature import FIT
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import read_arrays
+from hierjax.io.arrays import read_arrays
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader
 from hierjax.io.predictions.options import Options

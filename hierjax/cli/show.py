@@ -6,10 +6,10 @@ import warnings
 from hierjax.cli import taxonomy_flags
 from hierjax.errors import InputError, InputWarning
 from hierjax.hierarchy.inspection import oddities
-from hierjax.io import printable
 from hierjax.io.taxonomies.column_roles import ROLES
 from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.io.taxonomies.readers import BUILTINS, FORMATS
+from hierjax.io.text_files import printable
 
 _MIN_LINES = 5
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from hierjax.errors import InputError, as_flag
-from hierjax.io.cells import column_key
-from hierjax.io.labelled_rows import LabelledRows
+from hierjax.io.data_tables.labelled_rows import LabelledRows
+from hierjax.io.tabular.cells import column_key
 from hierjax.settings.data import HCOCDataConfig
 
 _ENOUGH_ROWS = 30

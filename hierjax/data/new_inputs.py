@@ -14,12 +14,17 @@ from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.input_specs import Arrays, InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
-from hierjax.io.column_kinds import as_cells
+from hierjax.io.data_tables.column_kinds import as_cells
 from hierjax.io.data_tables.columns import Spelling
+from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_features
+from hierjax.io.data_tables.text_columns import (
+    TEXT_SUFFIXES,
+    read_unlabelled,
+    text_columns,
+    texts_in,
+)
 from hierjax.io.images.image_files import ImageLike, files_under, is_companion, load_image
-from hierjax.io.labelled_rows import LabelledRows, Layout, read_features
 from hierjax.io.resolve import report_reading
-from hierjax.io.texts import TEXT_SUFFIXES, read_unlabelled, text_columns, texts_in
 from hierjax.paths import suffix_of
 from hierjax.settings.data import ImageDataSettings
 

@@ -10,11 +10,11 @@ from hierjax.data.holdout import identities
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.errors import InputError, as_flag
-from hierjax.io.cells import column_key
+from hierjax.io.data_tables.labelled_rows import LabelledRows
 from hierjax.io.data_tables.split_files import SplitFiles
-from hierjax.io.labelled_rows import LabelledRows
 from hierjax.io.resolve import report_reading
 from hierjax.io.splits import ROLES, split_column
+from hierjax.io.tabular.cells import column_key
 from hierjax.paths import PathLike
 from hierjax.settings.data import HCOCDataConfig, TableDataConfig, TextDataSettings
 

@@ -13,11 +13,11 @@ from hierjax.data.leaks import check_features
 from hierjax.data.table_splits import Tables, as_split, as_table_config, read_tables
 from hierjax.data.taxonomy_setting import open_taxonomy, withheld_classes
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.arff import HIERARCHICAL
-from hierjax.io.data_specs import read_labelled
 from hierjax.io.data_tables.columns import Spelling, open_grid
+from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_like
 from hierjax.io.data_tables.split_files import TABLE_FILES, SplitFiles, find_splits
-from hierjax.io.labelled_rows import LabelledRows, Layout, read_like
+from hierjax.io.data_tables.training_table import read_labelled
+from hierjax.io.tabular.arff import HIERARCHICAL
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import PathLike, suffix_of
 from hierjax.settings.data import (

@@ -8,15 +8,20 @@ import numpy as np
 from hierjax.data.table_splits import Tables, read_tables
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
-from hierjax.io.cells import column_key
-from hierjax.io.data_specs import read_labelled
+from hierjax.io.data_tables.labelled_rows import LabelledRows, read_like
 from hierjax.io.data_tables.split_files import find_splits
-from hierjax.io.labelled_rows import LabelledRows, read_like
+from hierjax.io.data_tables.text_columns import (
+    has_one_column,
+    read_unlabelled,
+    text_columns,
+    texts_in,
+)
+from hierjax.io.data_tables.training_table import read_labelled
 from hierjax.io.resolve import report_reading
 from hierjax.io.splits import could_be_split
-from hierjax.io.table import as_header
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import as_header
 from hierjax.io.taxonomies.loading import TaxonomySource
-from hierjax.io.texts import has_one_column, read_unlabelled, text_columns, texts_in
 from hierjax.paths import PathLike
 from hierjax.settings.data import TableDataConfig
 

@@ -23,10 +23,10 @@ from hierjax.data.text_features import shared_text_extractor
 from hierjax.data.text_tables import TextTables
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
+from hierjax.io.data_tables.labelled_rows import LabelledRows
+from hierjax.io.data_tables.text_columns import text_columns, texts_in
 from hierjax.io.descriptions import read_descriptions
-from hierjax.io.labelled_rows import LabelledRows
 from hierjax.io.taxonomies.loading import TaxonomySource
-from hierjax.io.texts import text_columns, texts_in
 from hierjax.models.text_encoder import Tokenizer, padded, padded_length
 
 _NOISE_STREAM = 4  # Distinct from the random streams of `batches` and `balance`.

@@ -14,8 +14,9 @@ from hierjax.estimators.calibrated import CalibratedModel, Calibration
 from hierjax.estimators.column_encoder import Encoding
 from hierjax.estimators.related import TrainedRows
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import PathLike, as_path, write_json
+from hierjax.io.documents import write_json
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.paths import PathLike, as_path
 from hierjax.storage.formats import FolderFormat
 from hierjax.unknown.model import as_arrays, from_arrays
 

@@ -15,7 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from hierjax.errors import InputError
 from hierjax.estimators.column_reader import ColumnReader, Matrix
-from hierjax.io.column_kinds import as_categories, as_cells
+from hierjax.io.data_tables.column_kinds import as_categories, as_cells
 
 _NORMAL_RANGE = 3.29  # From the 5th to the 95th percentile of a standard normal.
 _SAMPLE_ROWS = 100_000

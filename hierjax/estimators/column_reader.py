@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_array, validate_data
 
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.errors import InputError, check_choice, suggest
-from hierjax.io.column_kinds import KINDS, as_categories, as_cells, kind_of
-from hierjax.io.column_numbers import NOTATIONS, choose_notations, differences, readings
+from hierjax.io.data_tables.column_kinds import KINDS, as_categories, as_cells, kind_of
+from hierjax.io.data_tables.column_numbers import NOTATIONS, choose_notations, differences, readings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,9 +16,9 @@ from hierjax.estimators.column_encoder import Encoding
 from hierjax.hierarchy.label_index import Label
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.selection import Selection
-from hierjax.io import PathLike
+from hierjax.io.data_tables.text_columns import joined_texts
 from hierjax.io.taxonomies.loading import TaxonomySource
-from hierjax.io.texts import joined_texts
+from hierjax.paths import PathLike
 from hierjax.settings.estimators import ClassifierParameters
 
 if TYPE_CHECKING:

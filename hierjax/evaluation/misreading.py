@@ -11,7 +11,6 @@ from hierjax.errors import InputError
 from hierjax.evaluation import examples
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
-from hierjax.io.cells import is_file_name
 from hierjax.io.predictions.cell_values import NO_LABELS, folder_of, integer
 from hierjax.io.predictions.columns import as_texts, best_columns
 from hierjax.io.predictions.headings import role_of
@@ -21,6 +20,7 @@ from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.scores import ScoreKind, which_kind
 from hierjax.io.predictions.vocabulary import NONE, Vocabulary
 from hierjax.io.resolve import ambiguous
+from hierjax.io.tabular.cells import is_file_name
 
 _STANDARD_ERRORS, _SIGNIFICANCE = 2.5, 0.001
 _REVERSED_RATIO = 3

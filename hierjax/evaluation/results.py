@@ -14,16 +14,10 @@ import hierjax
 from hierjax.errors import InputError, check_choice
 from hierjax.evaluation.registry import KINDS, Metric, built_in_metrics
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import (
-    PathLike,
-    as_path,
-    read_arrays,
-    read_json,
-    write_bytes,
-    write_json,
-    write_text,
-)
+from hierjax.io.arrays import read_arrays
+from hierjax.io.documents import read_json, write_json
 from hierjax.io.taxonomies.loading import load_hierarchy
+from hierjax.paths import PathLike, as_path, write_bytes, write_text
 from hierjax.storage.atomic import replacing
 from hierjax.storage.formats import EVALUATION, RUN
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
 from hierjax.io.arrays import read_arrays
-from hierjax.io.cells import column_key, counts_up, match_all, unquoted
 from hierjax.io.documents import read_json, read_yaml
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import Spec
-from hierjax.io.table import TABLE_SUFFIXES, Grid, Header, Table, is_comment
+from hierjax.io.tabular.cells import column_key, counts_up, match_all, unquoted
+from hierjax.io.tabular.grid import TABLE_SUFFIXES, Grid, Header, Table, is_comment
 from hierjax.io.taxonomies.headings import is_code, kind_of
-from hierjax.io.text import read_text
+from hierjax.io.text_files import read_text
 from hierjax.paths import PathLike, suffix_of
 
 IsValue = Callable[[str], bool]

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.nested import Record, containers
-from hierjax.io.cells import column_key
 from hierjax.io.documents import read_json, read_yaml
 from hierjax.io.resolve import report_reading
-from hierjax.io.table import TABLE_SUFFIXES, Grid
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import TABLE_SUFFIXES, Grid
 from hierjax.paths import suffix_of
 
 _HEADINGS = ("description", "definition")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.text import open_lines, read_text
+from hierjax.io.text_files import open_lines, read_text
 from hierjax.paths import PathLike, suffix_of, write_text
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
-from hierjax.io.cells import column_key
+from hierjax.io.tabular.cells import column_key
 
 ROLES = dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train")
 ROLES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")

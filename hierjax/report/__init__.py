@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from hierjax.errors import InputError
 from hierjax.evaluation.results import DETAILS, Results
-from hierjax.io import PathLike, as_path, is_remote, write_text
+from hierjax.paths import PathLike, as_path, is_remote, write_text
 from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.csv_files import as_csv, csv_columns
 from hierjax.report.named import Log, NamedResults

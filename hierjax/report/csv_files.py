@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hierjax.evaluation import nodes
 from hierjax.evaluation.confusions import wrong_answers
 from hierjax.evaluation.results import Results
-from hierjax.io import write_csv
+from hierjax.io.tabular.rows import write_csv
 from hierjax.report import guarantee
 from hierjax.report.blocks import Downloads
 

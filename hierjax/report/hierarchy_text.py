@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import printable
+from hierjax.io.text_files import printable
 from hierjax.report.formatting import count_of
 
 _MAX_LABEL = 60

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hierjax import __version__
-from hierjax.io import printable
+from hierjax.io.text_files import printable
 from hierjax.report.blocks import Plot, Row, Sentences, TextTable, nonempty_rows
 from hierjax.report.named import NamedResults, describe
 from hierjax.report.sections import sections_of

@@ -16,7 +16,10 @@ from hierjax.evaluation import registry
 from hierjax.evaluation.registry import Metric
 from hierjax.evaluation.results import Results
 from hierjax.evaluation.seeds import mean_and_error
-from hierjax.io import printable, write_bytes, write_csv, write_json, write_text
+from hierjax.io.documents import write_json
+from hierjax.io.tabular.rows import write_csv
+from hierjax.io.text_files import printable
+from hierjax.paths import write_bytes, write_text
 from hierjax.report import write_report
 from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.formatting import ABSENT, count_of, format_number, format_value

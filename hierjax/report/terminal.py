@@ -14,8 +14,8 @@ from rich.text import Text
 
 from hierjax.evaluation import registry
 from hierjax.evaluation.results import Results
-from hierjax.io import printable
 from hierjax.io.specs import argument
+from hierjax.io.text_files import printable
 from hierjax.report import sentences
 from hierjax.report.blocks import Listing, Sentences, TextTable
 from hierjax.report.formatting import format_value

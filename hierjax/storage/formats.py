@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hierjax.errors import InputError, check_version
-from hierjax.io import PathLike, as_path, read_json
+from hierjax.io.documents import read_json
+from hierjax.paths import PathLike, as_path
 from hierjax.storage import migrations
 from hierjax.storage.atomic import finish_interrupted, replacing
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hierjax.io import read_json
+from hierjax.io.documents import read_json
 
 Document = dict[str, Any]
 

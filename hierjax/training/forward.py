@@ -19,8 +19,8 @@ from hierjax.estimators import network
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import Inference
 from hierjax.hcoc.dense import tree_probabilities
-from hierjax.io.column_numbers import DATES
-from hierjax.io.labelled_rows import Layout
+from hierjax.io.data_tables.column_numbers import DATES
+from hierjax.io.data_tables.labelled_rows import Layout
 from hierjax.models.text_encoder import Tokenizer, padded
 from hierjax.settings.data import ImageDataSettings
 from hierjax.training.predictors import Predictor

@@ -13,7 +13,7 @@ from etils import epath
 
 from hierjax import devices
 from hierjax.evaluation.registry import Metric
-from hierjax.io import is_remote, write_bytes, write_text
+from hierjax.paths import is_remote, write_bytes, write_text
 
 Row = dict[str, Any]
 Callback = Callable[[int, dict[str, float]], object]

@@ -12,8 +12,8 @@ from hierjax import devices
 from hierjax.config.common import GradientConfig
 from hierjax.errors import InputError, warn
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import write_bytes
 from hierjax.models.weights import ModelDef, Weights, check_shapes, initial_weights
+from hierjax.paths import write_bytes
 from hierjax.storage.checkpoints import Tree
 from hierjax.storage.formats import SCAN
 from hierjax.storage.migrations import with_schedule_state

@@ -22,10 +22,11 @@ from hierjax.data.holdout.record import SplitRecord
 from hierjax.data.taxonomy_setting import open_taxonomy
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.io import absolute, is_remote, read_arrays, read_json, write_bytes, write_json
+from hierjax.io.arrays import read_arrays
+from hierjax.io.documents import read_json, write_json
 from hierjax.io.resolve import quietly
 from hierjax.io.taxonomies.loading import load_hierarchy
-from hierjax.paths import file_of
+from hierjax.paths import absolute, file_of, is_remote, write_bytes
 from hierjax.storage.atomic import has_locks, lock_file
 from hierjax.storage.checkpoints import Checkpoints
 from hierjax.storage.formats import RUN

@@ -12,7 +12,8 @@ from hierjax import devices
 from hierjax.answering import AnswerOptions, AnswerRule, Decoded, HeldOut
 from hierjax.data.new_inputs import NewInputs
 from hierjax.errors import InputError, check_choice
-from hierjax.io import PathLike, write_bytes, write_json, write_text
+from hierjax.io.documents import write_json
+from hierjax.paths import PathLike, write_bytes, write_text
 from hierjax.settings.parts import is_from_custom_code
 from hierjax.storage.formats import EXPORT
 from hierjax.training.answers import Decision

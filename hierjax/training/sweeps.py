@@ -18,7 +18,8 @@ from hierjax.data.classification import TestSource
 from hierjax.errors import InputError, suggest
 from hierjax.evaluation.registry import FREQUENCY_BANDS, KINDS, Metric
 from hierjax.evaluation.results import Results
-from hierjax.io import absolute, write_json, write_text
+from hierjax.io.documents import write_json
+from hierjax.paths import absolute, write_text
 from hierjax.report.formatting import heading
 from hierjax.report.sweep_summary import Column, Summary, save_summary
 from hierjax.storage.formats import RUN, SWEEP, SWEEP_PLOT

@@ -15,7 +15,7 @@ from hierjax.cli.main import main
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.detection import DetectionConfig
 from hierjax.data.new_inputs import named_images
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 from hierjax.training.answers import Answer, Answers
 from hierjax.training.run_folder import RunFolder
 from hierjax.training.stored_run import StoredRun

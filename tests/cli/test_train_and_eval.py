@@ -4,7 +4,7 @@ import jax
 import pytest
 
 from hierjax.cli import main
-from hierjax.io import cache_directory
+from hierjax.paths import cache_directory
 
 
 @pytest.fixture(autouse=True)

@@ -17,11 +17,12 @@ from pycocotools import mask
 import hierjax as hj
 from hierjax.cli import main
 from hierjax.evaluation import evaluate_detections
-from hierjax.io import write_csv, write_xlsx
 from hierjax.io.boxes.detections import RESULT_FORMATS, holds_boxes
 from hierjax.io.boxes.find_splits import TRUTH_FORMATS
 from hierjax.io.images.readers import LAYOUTS
 from hierjax.io.resolve import Ambiguous
+from hierjax.io.tabular.rows import write_csv
+from hierjax.io.tabular.workbooks import write_xlsx
 from tests.boxes import detection_results
 from tests.evaluation.test_detection import CAT, DOG, HERE, THERE, VAN, aps, box, truth
 

@@ -6,7 +6,7 @@ import pathlib
 import pytest
 
 import hierjax as hj
-from hierjax.io import read_names
+from hierjax.io.class_lists import read_names
 
 TAXONOMY = {"a": ["wine glass", "name", "k01"], "b": ["top", "k02"]}
 

@@ -16,13 +16,13 @@ import pytest
 
 from hierjax import InputError
 from hierjax.data.tables import TableData
-from hierjax.io import labelled_rows
-from hierjax.io.column_kinds import kind_of
+from hierjax.io.data_tables import labelled_rows
+from hierjax.io.data_tables.column_kinds import kind_of
+from hierjax.io.data_tables.labelled_rows import read_like
 from hierjax.io.data_tables.split_files import find_splits
-from hierjax.io.labelled_rows import read_like
 from hierjax.io.resolve import Ambiguous
 from hierjax.io.specs import called_by
-from hierjax.io.workbooks import write_xlsx
+from hierjax.io.tabular.workbooks import write_xlsx
 from hierjax.training import load_config
 from tests.splits import open_tables
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from hierjax import InputError
-from hierjax import io as files
+from hierjax.io.arrays import read_arrays
+from hierjax.io.class_lists import read_names
+from hierjax.io.documents import read_yaml, write_json
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ from hierjax import io as files
 )
 def test_class_lists(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    assert files.read_names(tmp_path / name) == ["crow", "pike, northern", "007"]
+    assert read_names(tmp_path / name) == ["crow", "pike, northern", "007"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_class_lists(tmp_path, name, content):
 def test_bad_documents(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
-        files.read_names(tmp_path / name)
+        read_names(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -64,12 +66,12 @@ def test_bad_documents(tmp_path, name, content, message):
 )
 def test_digits_that_belong_to_a_name(tmp_path, content, names):
     (tmp_path / "a.txt").write_text(content)
-    assert files.read_names(tmp_path / "a.txt") == names
+    assert read_names(tmp_path / "a.txt") == names
 
 
 def test_yaml_keeps_text_and_constructs_nothing(tmp_path):
     (tmp_path / "a.yaml").write_text("no: [007, null]\nempty:\ntag: !!python/name:os.getcwd x")
-    assert files.read_yaml(tmp_path / "a.yaml") == {
+    assert read_yaml(tmp_path / "a.yaml") == {
         "no": ["007", "null"],
         "empty": None,
         "tag": "x",
@@ -78,9 +80,9 @@ def test_yaml_keeps_text_and_constructs_nothing(tmp_path):
 
 def test_json_is_standard_and_never_half_written(tmp_path):
     path = tmp_path / "new" / "a.json"
-    files.write_json(path, {"a": np.array([1, np.nan]), "b": (np.int32(2), float("inf"))})
+    write_json(path, {"a": np.array([1, np.nan]), "b": (np.int32(2), float("inf"))})
     with pytest.raises(TypeError):
-        files.write_json(path, {"a": object()})
+        write_json(path, {"a": object()})
     assert json.loads(path.read_text()) == {"a": [1, None], "b": [2, None]}
     assert list(path.parent.iterdir()) == [path]
 
@@ -88,9 +90,9 @@ def test_json_is_standard_and_never_half_written(tmp_path):
 def test_arrays_are_mapped_and_never_unpickled(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(3))
     np.savez(tmp_path / "a.npz", names=["crow"])
-    assert isinstance(files.read_arrays(tmp_path / "a.npy")["array"], np.memmap)
-    assert files.read_names(tmp_path / "a.npy") == ["0", "1", "2"]
-    assert files.read_arrays(tmp_path / "a.npz")["names"].tolist() == ["crow"]
+    assert isinstance(read_arrays(tmp_path / "a.npy")["array"], np.memmap)
+    assert read_names(tmp_path / "a.npy") == ["0", "1", "2"]
+    assert read_arrays(tmp_path / "a.npz")["names"].tolist() == ["crow"]
 
     np.save(tmp_path / "objects.npy", np.array([{}]))
     np.savez(tmp_path / "objects.npz", np.array([{}]))
@@ -103,4 +105,4 @@ def test_arrays_are_mapped_and_never_unpickled(tmp_path):
         ("text.npy", "not an .npy"),
     ]:
         with pytest.raises(InputError, match=message):
-            files.read_arrays(tmp_path / name)
+            read_arrays(tmp_path / name)

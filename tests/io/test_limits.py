@@ -12,8 +12,8 @@ import pytest
 
 from hierjax import InputError
 from hierjax.io.arrays import read_arrays
-from hierjax.io.table import Grid
-from hierjax.io.workbooks import MAX_ROWS, write_xlsx
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.workbooks import MAX_ROWS, write_xlsx
 
 
 def workbook_with(path, old, new):

@@ -7,10 +7,10 @@ import pandas
 import pytest
 
 from hierjax import InputError, InputWarning
-from hierjax.io.cells import parse_numbers
-from hierjax.io.rows import write_csv
-from hierjax.io.table import Grid
-from hierjax.io.workbooks import write_xlsx
+from hierjax.io.tabular.cells import parse_numbers
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.rows import write_csv
+from hierjax.io.tabular.workbooks import write_xlsx
 
 ODD = ["<script>", "=1+1", "$a_b$", "[red]", "NA", "007", "no", "-x", "@a", "'tis"]
 

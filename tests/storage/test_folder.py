@@ -12,7 +12,7 @@ import pytest
 from hierjax import InputError
 from hierjax.cli import main
 from hierjax.estimators import HierarchicalClassifier
-from hierjax.io import write_text
+from hierjax.paths import write_text
 from hierjax.storage.atomic import finish_interrupted, replacing
 from tests.vectors import tiny_flags
 

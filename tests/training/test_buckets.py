@@ -8,7 +8,7 @@ from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
 from hierjax import Hierarchy, InputError
-from hierjax.io import write_text
+from hierjax.paths import write_text
 from hierjax.storage.atomic import replacing
 from hierjax.training import load_config
 from hierjax.training.logs import Log, read_log

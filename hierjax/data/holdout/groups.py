@@ -16,8 +16,8 @@ from hierjax.data.holdout.identities import CONTENT, LABEL, hash_of
 from hierjax.data.holdout.pictures import Pictures
 from hierjax.errors import InputError, listing
 from hierjax.hierarchy.matching import whole
-from hierjax.io.cells import column_key
-from hierjax.io.column_kinds import as_cells
+from hierjax.io.data_tables.column_kinds import as_cells
+from hierjax.io.tabular.cells import column_key
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

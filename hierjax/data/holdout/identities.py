@@ -14,6 +14,7 @@ import numpy as np
 from hierjax.data.cache import cached
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.io.boxes.annotations import Annotations
+from hierjax.io.data_tables.labelled_rows import LabelledRows
 from hierjax.io.images.labelled_images import (
     ArrayImages,
     FileImages,
@@ -22,7 +23,6 @@ from hierjax.io.images.labelled_images import (
     digest,
     stamp,
 )
-from hierjax.io.labelled_rows import LabelledRows
 from hierjax.io.progress import in_threads
 from hierjax.paths import PathLike, open_bytes
 

@@ -21,8 +21,8 @@ from hierjax.evaluation.detection.results_reader import (
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.boxes.detection_files import DetectionTable
 from hierjax.io.boxes.detections import RESULT_FORMATS
-from hierjax.io.cells import as_number
 from hierjax.io.resolve import resolve
+from hierjax.io.tabular.cells import as_number
 
 _SHIFTED_IDS = ("ids-1", "ids+1")
 

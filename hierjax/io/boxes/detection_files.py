@@ -14,9 +14,9 @@ from hierjax.io.boxes.box_folder import BoxFolder
 from hierjax.io.boxes.coco import Record, box_of, field
 from hierjax.io.boxes.conventions import box_around
 from hierjax.io.boxes.yolo import text_rows
-from hierjax.io.cells import as_cell, as_number, column_key, parse_numbers
 from hierjax.io.images.image_folder import is_class_list
-from hierjax.io.table import Grid
+from hierjax.io.tabular.cells import as_cell, as_number, column_key, parse_numbers
+from hierjax.io.tabular.grid import Grid
 
 _COLUMNS = ("input", "label", "probability", "x0", "y0", "x1", "y1")
 

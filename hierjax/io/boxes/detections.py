@@ -17,9 +17,9 @@ from hierjax.io.boxes.box_folder import BoxFolder
 from hierjax.io.boxes.coco import has_box
 from hierjax.io.boxes.detection_files import DetectionTable, records_of, section
 from hierjax.io.boxes.yolo import text_rows
-from hierjax.io.cells import as_number
 from hierjax.io.documents import read_json
-from hierjax.io.table import TABLE_SUFFIXES, Grid
+from hierjax.io.tabular.cells import as_number
+from hierjax.io.tabular.grid import TABLE_SUFFIXES, Grid
 from hierjax.paths import PathLike, as_path, open_bytes, suffix_of
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -15,7 +15,7 @@ from hierjax.io.boxes.annotations import AnnotationBuilder, Annotations, finite_
 from hierjax.io.boxes.box_folder import BoxFolder, Parts, all_best, common_folders
 from hierjax.io.images.image_files import grouped, upright_size
 from hierjax.io.images.image_folder import as_written
-from hierjax.io.text import filled_lines
+from hierjax.io.text_files import filled_lines
 from hierjax.paths import open_bytes
 
 

@@ -26,7 +26,7 @@ from hierjax.io.documents import read_yaml
 from hierjax.io.images.image_files import files_under, is_image, upright_size
 from hierjax.io.images.image_folder import as_written, is_class_list
 from hierjax.io.splits import split_of
-from hierjax.io.text import read_text
+from hierjax.io.text_files import read_text
 
 _YAML = (".yaml", ".yml")
 

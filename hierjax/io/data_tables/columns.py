@@ -9,9 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hierjax.errors import InputError, as_flag
-from hierjax.io.arff import read_arff
-from hierjax.io.column_kinds import as_categories, as_cells, kind_of
-from hierjax.io.column_numbers import (
+from hierjax.io.data_tables.column_kinds import as_categories, as_cells, kind_of
+from hierjax.io.data_tables.column_numbers import (
     DATE_ORDERS,
     DATES,
     Readings,
@@ -22,9 +21,10 @@ from hierjax.io.column_numbers import (
     readings,
 )
 from hierjax.io.resolve import ambiguous
-from hierjax.io.rows import Row
 from hierjax.io.specs import Spec, option
-from hierjax.io.table import Grid, Table
+from hierjax.io.tabular.arff import read_arff
+from hierjax.io.tabular.grid import Grid, Table
+from hierjax.io.tabular.rows import Row
 from hierjax.paths import PathLike, suffix_of
 from hierjax.settings.data import HCOCDataConfig
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hierjax.errors import suggest
-from hierjax.io.cells import MISSING, as_number
-from hierjax.io.column_numbers import is_numeric
+from hierjax.io.data_tables.column_numbers import is_numeric
 from hierjax.io.data_tables.label_columns import (
     CLASS_NUMBERS,
     LabelColumns,
@@ -14,8 +13,9 @@ from hierjax.io.data_tables.label_columns import (
     is_label_heading,
 )
 from hierjax.io.data_tables.labels import DataSpec
-from hierjax.io.rows import Row
-from hierjax.io.table import Header
+from hierjax.io.tabular.cells import MISSING, as_number
+from hierjax.io.tabular.grid import Header
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.headings import kind_of
 
 

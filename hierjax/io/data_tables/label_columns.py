@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
-from hierjax.io.arff import HIERARCHICAL
-from hierjax.io.cells import MISSING, as_number, column_key
-from hierjax.io.column_numbers import is_numeric
+from hierjax.io.data_tables.column_numbers import is_numeric
 from hierjax.io.data_tables.columns import WEIGHT, Cells
+from hierjax.io.data_tables.label_lists import separators, split_labels
 from hierjax.io.data_tables.labels import NO_CLASS_LIST, DataSpec, LabelReader
-from hierjax.io.label_lists import separators, split_labels
 from hierjax.io.specs import split_names
 from hierjax.io.splits import could_be_split
-from hierjax.io.table import Header
+from hierjax.io.tabular.arff import HIERARCHICAL
+from hierjax.io.tabular.cells import MISSING, as_number, column_key
+from hierjax.io.tabular.grid import Header
 from hierjax.paths import as_path, file_of
 from hierjax.settings.data import TableDataConfig
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hierjax.errors import InputError, as_flag, listing
 from hierjax.io.resolve import report_reading
 from hierjax.io.splits import ROLES, names_of_split, split_of
-from hierjax.io.table import TABLE_SUFFIXES
+from hierjax.io.tabular.grid import TABLE_SUFFIXES
 from hierjax.paths import PathLike, as_path, file_of, stem_of, suffix_of
 
 TABLE_FILES = tuple(x + zipped for x in (*TABLE_SUFFIXES, ".arff") for zipped in ("", ".gz"))

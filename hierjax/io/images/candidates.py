@@ -9,14 +9,14 @@ from pathlib import Path
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
-from hierjax.io.cells import column_key
 from hierjax.io.images.image_files import is_companion, is_image
 from hierjax.io.images.image_folder import ImageFolder, as_written, is_class_list
 from hierjax.io.images.readers import ImageSpec, as_label, class_path, grid_of, table_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import split_names
 from hierjax.io.splits import ROLES, could_be_split, split_of
-from hierjax.io.table import TABLE_SUFFIXES, Table, is_comment
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import TABLE_SUFFIXES, Table, is_comment
 from hierjax.paths import file_of, sheet_of, stem_of, suffix_of
 from hierjax.settings.data import ImageDataSettings
 

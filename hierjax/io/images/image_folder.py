@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import loose
-from hierjax.io.cells import column_key
 from hierjax.io.class_lists import read_names
 from hierjax.io.images.image_files import files_under, grouped, is_hidden
-from hierjax.io.table import Grid
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import Grid
 from hierjax.io.taxonomies.loading import TaxonomySource
 
 _CLASS_LISTS = ("classes", "labels", "names", "classnames", "labelnames", "classlist", "labellist")

@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from hierjax.errors import InputError
-from hierjax.io import absolute, is_remote
 from hierjax.io.images.image_files import load_image
 from hierjax.io.tfds import open_split
+from hierjax.paths import absolute, is_remote
 
 
 class ImageSource(Protocol):

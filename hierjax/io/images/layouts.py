@@ -11,7 +11,6 @@ import numpy as np
 
 from hierjax.errors import InputError, check_choice, listing
 from hierjax.io import tfds
-from hierjax.io.cells import column_key
 from hierjax.io.images import candidates
 from hierjax.io.images.image_folder import ImageFolder
 from hierjax.io.images.labelled_images import (
@@ -27,6 +26,7 @@ from hierjax.io.images.shard_layout import is_sharded
 from hierjax.io.resolve import Ambiguous, report_reading, resolve
 from hierjax.io.specs import argument, called_by
 from hierjax.io.splits import ROLES, names_of_split, split_column
+from hierjax.io.tabular.cells import column_key
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import file_of, stem_of
 from hierjax.settings.data import ImageDataSettings

@@ -18,10 +18,10 @@ from hierjax.io.documents import fields_of, read_json
 from hierjax.io.images.image_files import check_pixels, is_companion, is_image
 from hierjax.io.images.image_folder import ImageFolder
 from hierjax.io.images.labelled_images import ArrayImages, FileImages
-from hierjax.io.rows import Row
 from hierjax.io.specs import Caller, Spec, argument, option, split_names
-from hierjax.io.table import Grid, Header, Table
-from hierjax.io.text import filled_lines
+from hierjax.io.tabular.grid import Grid, Header, Table
+from hierjax.io.tabular.rows import Row
+from hierjax.io.text_files import filled_lines
 from hierjax.paths import stem_of
 
 _FILE_THEN_CLASS = re.compile(r"(.+?\.\w+)\s+(.+)")

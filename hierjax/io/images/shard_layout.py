@@ -11,7 +11,6 @@ from PIL import Image
 
 from hierjax.errors import InputError, check_choice, listing
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
-from hierjax.io.cells import column_key
 from hierjax.io.class_lists import read_names
 from hierjax.io.images.candidates import LABEL_HEADINGS
 from hierjax.io.images.image_files import is_hidden, is_image
@@ -19,6 +18,7 @@ from hierjax.io.images.shard_files import FORMATS, Shard, find_shards, format_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import Spec, option
 from hierjax.io.splits import could_be_split, names_of_split, split_of
+from hierjax.io.tabular.cells import column_key
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.io.tfds import is_prepared
 from hierjax.paths import absolute, is_remote

@@ -11,7 +11,7 @@ from hierjax.io.predictions.columns import Columns, as_texts, blocks
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.readers import MAX_RANKS
 from hierjax.io.predictions.vocabulary import Vocabulary
-from hierjax.io.rows import SAMPLE_ROWS
+from hierjax.io.tabular.rows import SAMPLE_ROWS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hierjax.hierarchy.matching import whole
-from hierjax.io.cells import as_number, parse_numbers
+from hierjax.io.tabular.cells import as_number, parse_numbers
 
 NO_LABELS = (-1, -100)
 """The numbers that mark an unlabelled example, or the padding of a list."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hierjax.errors import InputError, suggest
-from hierjax.io.cells import as_cell, column_key
 from hierjax.io.predictions.cell_values import read_numbers
 from hierjax.io.predictions.headings import role_of, series
+from hierjax.io.tabular.cells import as_cell, column_key
 
 UNNAMED = "array"
 """The key of a field that the file does not name."""

@@ -10,9 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.arff import HIERARCHICAL, read_arff
 from hierjax.io.arrays import read_arrays
-from hierjax.io.cells import as_cell, column_key
 from hierjax.io.documents import json_lines, read_json
 from hierjax.io.images.image_files import files_under
 from hierjax.io.images.labelled_images import FileImages
@@ -21,9 +19,11 @@ from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, is_score_
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.sniffing import Sniffer
 from hierjax.io.predictions.table_columns import from_grid, from_parquet, from_text
-from hierjax.io.rows import SAMPLE_ROWS, Row
-from hierjax.io.table import Grid
-from hierjax.io.text import read_text
+from hierjax.io.tabular.arff import HIERARCHICAL, read_arff
+from hierjax.io.tabular.cells import as_cell, column_key
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.rows import SAMPLE_ROWS, Row
+from hierjax.io.text_files import read_text
 from hierjax.paths import as_path, suffix_of
 
 _CLASS_LISTS = re.compile("classes|columns|vocab|(class|label|target|category)names")

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-from hierjax.io.cells import column_key
+from hierjax.io.tabular.cells import column_key
 
 _ENDING = "(e?s|ids?|idx|index|names?)?"
 _NOUN = f"((label|class|category|species|classification){_ENDING})"

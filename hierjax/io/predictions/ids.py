@@ -10,7 +10,7 @@ from hierjax.hierarchy.matching import as_labels
 from hierjax.io.predictions.columns import Columns
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.vocabulary import Vocabulary
-from hierjax.io.rows import SAMPLE_ROWS
+from hierjax.io.tabular.rows import SAMPLE_ROWS
 
 
 class Ids(NamedTuple):

@@ -23,7 +23,7 @@ from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.sniffing import Sniffer
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import report_reading, resolve
-from hierjax.io.rows import SAMPLE_ROWS
+from hierjax.io.tabular.rows import SAMPLE_ROWS
 
 _PREVIEWED = 4
 

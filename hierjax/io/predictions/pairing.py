@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.io.cells import column_key, counts_up
 from hierjax.io.predictions.columns import Columns
 from hierjax.io.predictions.headings import is_unnamed, role_of
 from hierjax.io.predictions.ids import Ids, file_stem, join, named_ids, path_tail
@@ -16,7 +15,8 @@ from hierjax.io.predictions.options import FlagSpec
 from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import resolve
-from hierjax.io.rows import SAMPLE_ROWS
+from hierjax.io.tabular.cells import column_key, counts_up
+from hierjax.io.tabular.rows import SAMPLE_ROWS
 
 POSITION = "position"
 _ADVICE = f"Give --pair-by with the column of ids, or --pair-by {POSITION}."

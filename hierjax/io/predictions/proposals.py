@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection, Sequence
 
 from hierjax.errors import InputError
-from hierjax.io.cells import column_key, is_file_name
 from hierjax.io.predictions.candidates import Candidate
 from hierjax.io.predictions.cell_values import integer
 from hierjax.io.predictions.columns import Columns, as_texts, blocks
@@ -18,6 +17,7 @@ from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.readers import MAX_RANKS, rank_columns, scores_beside
 from hierjax.io.predictions.speciesnet import is_taxon
 from hierjax.io.predictions.vocabulary import Vocabulary
+from hierjax.io.tabular.cells import column_key, is_file_name
 
 _PREDICT_COLUMNS = {"input", "label", "probability", "node", "node_probability"}
 _MATRIX_FORMATS = ("scores", "one-hot", "multi-hot")

@@ -11,14 +11,14 @@ import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.affixes import without_affixes
-from hierjax.io.cells import as_cell, as_number, column_key
 from hierjax.io.predictions.cell_values import number_kind, parse_cell, read_numbers
 from hierjax.io.predictions.columns import UNNAMED, Columns
 from hierjax.io.predictions.headings import role_of, series
 from hierjax.io.predictions.sniffing import Sniffer
-from hierjax.io.records import open_parquet, parquet_header
-from hierjax.io.rows import SAMPLE_ROWS, Row
-from hierjax.io.table import Grid, Header, Table
+from hierjax.io.tabular.cells import as_cell, as_number, column_key
+from hierjax.io.tabular.grid import Grid, Header, Table
+from hierjax.io.tabular.records import open_parquet, parquet_header
+from hierjax.io.tabular.rows import SAMPLE_ROWS, Row
 
 _WIDE = 20  # Columns of whole numbers that are too many to keep as text.
 _VALUES_AT_ONCE = 1 << 22

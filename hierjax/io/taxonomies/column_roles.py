@@ -9,9 +9,9 @@ from typing import NamedTuple
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import tidy
-from hierjax.io.cells import MISSING, as_number
-from hierjax.io.rows import Row
-from hierjax.io.table import Grid, Header, Table, is_comment
+from hierjax.io.tabular.cells import MISSING, as_number
+from hierjax.io.tabular.grid import Grid, Header, Table, is_comment
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, key_of, kind_of
 from hierjax.io.taxonomies.path_cells import is_name
 from hierjax.io.taxonomies.spec import counted

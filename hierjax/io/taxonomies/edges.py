@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 
 from hierjax.errors import InputError, listing
 from hierjax.hierarchy.taxonomy import Taxonomy, as_name
-from hierjax.io.rows import Row
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.column_roles import Body, Layout, with_heading
 from hierjax.io.taxonomies.headings import as_flag, is_flag
 from hierjax.io.taxonomies.source import NetworkXGraph, Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec
-from hierjax.io.text import filled_lines
+from hierjax.io.text_files import filled_lines
 from hierjax.paths import as_path
 
 

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from hierjax.io.cells import as_number
-from hierjax.io.rows import Row
-from hierjax.io.table import MAX_TITLE_ROWS, Grid, Header, is_comment
+from hierjax.io.tabular.cells import as_number
+from hierjax.io.tabular.grid import MAX_TITLE_ROWS, Grid, Header, is_comment
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.headings import is_code, is_everyday_word, is_flag, kind_of
 
 _SAMPLE_ROWS = 200

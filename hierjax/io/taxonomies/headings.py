@@ -6,7 +6,7 @@ A heading is known only as a whole. It is a word from these lists, perhaps after
 
 import re
 
-from hierjax.io.cells import as_number, column_key
+from hierjax.io.tabular.cells import as_number, column_key
 
 LINNAEAN_RANKS = (
     *("domain", "superkingdom", "kingdom", "phylum", "subphylum", "division", "superclass"),

@@ -8,7 +8,7 @@ from typing import TypeGuard
 from hierjax.errors import InputError
 from hierjax.hierarchy.nested import Record, is_record_tree
 from hierjax.hierarchy.taxonomy import as_name
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, kind_of
 from hierjax.io.taxonomies.path_cells import find_separator
 

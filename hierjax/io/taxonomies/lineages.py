@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.cells import MISSING, counts_up
-from hierjax.io.rows import Row
+from hierjax.io.tabular.cells import MISSING, counts_up
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.column_roles import Layout
 from hierjax.io.taxonomies.edges import stray_line
 from hierjax.io.taxonomies.path_cells import SEPARATORS, any_separator, split_path

@@ -17,7 +17,7 @@ from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.class_lists import read_classes
 from hierjax.io.resolve import ambiguous, report_reading, resolve, unreadable
 from hierjax.io.specs import split_names
-from hierjax.io.table import as_header
+from hierjax.io.tabular.grid import as_header
 from hierjax.io.taxonomies import readers
 from hierjax.io.taxonomies.source import open_source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hierjax.errors import InputError, listing, warn
 from hierjax.hierarchy.matching import as_labels, whole
 from hierjax.hierarchy.taxonomy import Taxonomy
-from hierjax.io.cells import MISSING, as_number
+from hierjax.io.tabular.cells import MISSING, as_number
 from hierjax.io.taxonomies.column_roles import Body, Column
 from hierjax.io.taxonomies.edges import linked, mixed_relations, stray_line
 from hierjax.io.taxonomies.source import Source

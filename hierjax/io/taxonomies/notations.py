@@ -6,12 +6,12 @@ import re
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
-from hierjax.io.arff import without_comment
-from hierjax.io.rows import SAMPLE_ROWS, Row
+from hierjax.io.tabular.arff import without_comment
+from hierjax.io.tabular.rows import SAMPLE_ROWS, Row
 from hierjax.io.taxonomies.edges import linked
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted
-from hierjax.io.text import open_text
+from hierjax.io.text_files import open_text
 from hierjax.paths import as_path, suffix_of
 
 _NEWICK = re.compile(r"\[[^]]*]|'(?:[^']|'')*'|\"[^\"]*\"|:[^(),;[]*|[(),;]|[^(),;:[]+|.", re.S)

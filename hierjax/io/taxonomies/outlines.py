@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import MAX_DEPTH, Taxonomy, tidy, too_deep
-from hierjax.io.cells import unquoted
-from hierjax.io.rows import SAMPLE_ROWS, Row
-from hierjax.io.table import Header
+from hierjax.io.tabular.cells import unquoted
+from hierjax.io.tabular.grid import Header
+from hierjax.io.tabular.rows import SAMPLE_ROWS, Row
 from hierjax.io.taxonomies.edges import stray_line
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted

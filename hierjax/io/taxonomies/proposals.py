@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from hierjax.errors import InputError, suggest, warn
-from hierjax.io.cells import column_key, counts_up
-from hierjax.io.table import Header
+from hierjax.io.tabular.cells import column_key, counts_up
+from hierjax.io.tabular.grid import Header
 from hierjax.io.taxonomies import signatures
 from hierjax.io.taxonomies.column_roles import SKIP, Body, Column, entries
 from hierjax.io.taxonomies.header_rows import header_rows

@@ -6,7 +6,7 @@ Known headings give roles. Other columns are ranks if they *nest*: each name has
 import itertools
 from collections.abc import Sequence
 
-from hierjax.io.cells import as_number, counts_up, is_file_name
+from hierjax.io.tabular.cells import as_number, counts_up, is_file_name
 from hierjax.io.taxonomies.column_roles import Column, with_heading
 from hierjax.io.taxonomies.headings import (
     CLASS_IDS,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hierjax.errors import InputError
 from hierjax.hierarchy.taxonomy import Taxonomy, as_name
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
 from hierjax.io.taxonomies import edges, json_readers, lineages, node_tables, notations, outlines
 from hierjax.io.taxonomies.json_proposals import propose_for_document
 from hierjax.io.taxonomies.proposals import DIRECTIONS, edge_directions, propose_for_table

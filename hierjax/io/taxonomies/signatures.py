@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from hierjax.hierarchy.matching import as_labels, whole
-from hierjax.io.cells import counts_up, is_file_name
-from hierjax.io.rows import Row
+from hierjax.io.tabular.cells import counts_up, is_file_name
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.column_roles import Column, entries, with_heading
 from hierjax.io.taxonomies.headings import is_code, is_flag
 from hierjax.io.taxonomies.node_tables import code_parents, parent_cells

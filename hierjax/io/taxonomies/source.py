@@ -11,14 +11,14 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import saved
 from hierjax.hierarchy.taxonomy import MAX_ROWS, as_name
 from hierjax.io.documents import read_json, read_yaml
-from hierjax.io.rows import UNREAD_SUFFIXES
-from hierjax.io.table import Grid
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.rows import UNREAD_SUFFIXES
+from hierjax.io.tabular.workbooks import WORKBOOK_SUFFIXES
 from hierjax.io.taxonomies import json_tables
 from hierjax.io.taxonomies.column_roles import Body, Layout
 from hierjax.io.taxonomies.spec import TaxonomySpec
 from hierjax.io.taxonomies.text_tables import Lines, split_lines
-from hierjax.io.text import filled_lines, open_text
-from hierjax.io.workbooks import WORKBOOK_SUFFIXES
+from hierjax.io.text_files import filled_lines, open_text
 from hierjax.paths import suffix_of
 
 # A table may start with a name such as [red], so a bracket alone is no sign of JSON.

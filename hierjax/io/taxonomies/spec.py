@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hierjax.hierarchy.taxonomy import Taxonomy
 from hierjax.io.specs import Spec, option
-from hierjax.io.table import GivenHeader
+from hierjax.io.tabular.grid import GivenHeader
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from hierjax.io.cells import match_all, unquoted
-from hierjax.io.rows import Row
-from hierjax.io.table import Grid
+from hierjax.io.tabular.cells import match_all, unquoted
+from hierjax.io.tabular.grid import Grid
+from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.path_cells import find_separator
 
 Lines = Sequence[tuple[int, str]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from hierjax.io import printable
+from hierjax.io.text_files import printable
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -17,9 +17,9 @@ from hierjax.data.tables import TableData
 from hierjax.errors import InputError
 from hierjax.estimators.column_encoder import Encoding
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.column_kinds import as_cells
+from hierjax.io.data_tables.column_kinds import as_cells
+from hierjax.io.data_tables.labelled_rows import LabelledRows
 from hierjax.io.documents import read_json
-from hierjax.io.labelled_rows import LabelledRows
 from hierjax.settings.schema import copy_config
 from hierjax.training.review.folds import NO_HINTS, Hints
 from hierjax.training.run_folder import RunFolder

@@ -7,9 +7,10 @@ import os
 
 import numpy as np
 
-from hierjax.io import PathLike, write_csv, write_text, write_xlsx
 from hierjax.io.images.image_files import load_image
-from hierjax.paths import suffix_of
+from hierjax.io.tabular.rows import write_csv
+from hierjax.io.tabular.workbooks import write_xlsx
+from hierjax.paths import PathLike, suffix_of, write_text
 from hierjax.report.blocks import Gallery, Listing, Row, Sentences, TextTable
 from hierjax.report.formatting import capitalised, count_of
 from hierjax.report.html import render_sections

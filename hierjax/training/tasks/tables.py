@@ -28,9 +28,9 @@ from hierjax.evaluation.results import Results
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hierarchy import Hierarchy, index_of
 from hierjax.hierarchy.taxonomy import Taxonomy
+from hierjax.io.data_tables.text_columns import joined_texts
 from hierjax.io.taxonomies.revision import Revision
 from hierjax.io.taxonomies.unseen import FOREIGN, is_foreign, place_labels
-from hierjax.io.texts import joined_texts
 from hierjax.training.provenance import add_partition
 
 _SCORED = "The evaluation data"

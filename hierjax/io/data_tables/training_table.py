@@ -4,16 +4,16 @@ import functools
 from collections.abc import Sequence
 
 from hierjax.errors import InputError
-from hierjax.io.arff import HIERARCHICAL
-from hierjax.io.cells import column_key
-from hierjax.io.column_numbers import is_numeric
+from hierjax.io.data_tables.column_numbers import is_numeric
 from hierjax.io.data_tables.columns import Cells, Spelling, open_grid
 from hierjax.io.data_tables.first_row import inspect_first_row
 from hierjax.io.data_tables.label_columns import LabelColumns
+from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_rows
 from hierjax.io.data_tables.labels import DataSpec, LabelReader, LabelReading
-from hierjax.io.labelled_rows import LabelledRows, Layout, read_rows
 from hierjax.io.resolve import Ambiguous, Fault, resolve
-from hierjax.io.table import Header, as_header
+from hierjax.io.tabular.arff import HIERARCHICAL
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import Header, as_header
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.paths import PathLike
 from hierjax.settings.data import TableDataConfig

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from hierjax.hierarchy.matching import whole
 from hierjax.hierarchy.taxonomy import tidy
-from hierjax.io.cells import MISSING, is_vector
-from hierjax.io.column_numbers import FLAGS, is_numeric, plain_readings
+from hierjax.io.data_tables.column_numbers import FLAGS, is_numeric, plain_readings
+from hierjax.io.tabular.cells import MISSING, is_vector
 
 KINDS = ("number", "category", "text")
 

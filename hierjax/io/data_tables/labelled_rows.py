@@ -9,12 +9,12 @@ import numpy as np
 
 from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
-from hierjax.io.cells import MISSING, column_key
-from hierjax.io.column_numbers import DATE_ORDERS, DECIMALS
+from hierjax.io.data_tables.column_numbers import DATE_ORDERS, DECIMALS
 from hierjax.io.data_tables.columns import WEIGHT, Cells, Spelling, open_grid
-from hierjax.io.label_lists import Knows, split_labels
+from hierjax.io.data_tables.label_lists import Knows, split_labels
 from hierjax.io.resolve import report_reading
-from hierjax.io.table import Table
+from hierjax.io.tabular.cells import MISSING, column_key
+from hierjax.io.tabular.grid import Table
 from hierjax.paths import PathLike
 
 Labels = list[str] | list[tuple[str, ...]]

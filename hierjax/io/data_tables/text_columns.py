@@ -7,14 +7,14 @@ import numpy as np
 
 from hierjax.errors import InputError, as_flag, listing, suggest
 from hierjax.hierarchy.matching import NO_LABEL
-from hierjax.io.cells import column_key
-from hierjax.io.column_kinds import kind_of
-from hierjax.io.column_numbers import is_numeric
+from hierjax.io.data_tables.column_kinds import kind_of
+from hierjax.io.data_tables.column_numbers import is_numeric
 from hierjax.io.data_tables.columns import Cells
-from hierjax.io.labelled_rows import LabelledRows, Layout
-from hierjax.io.rows import Row
-from hierjax.io.table import TABLE_SUFFIXES, GivenHeader, Grid
-from hierjax.io.text import filled_lines, open_lines
+from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout
+from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.grid import TABLE_SUFFIXES, GivenHeader, Grid
+from hierjax.io.tabular.rows import Row
+from hierjax.io.text_files import filled_lines, open_lines
 from hierjax.paths import PathLike, suffix_of
 
 TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".txt")

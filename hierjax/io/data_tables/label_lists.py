@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from hierjax.hierarchy.matching import whole
-from hierjax.io.cells import MISSING
+from hierjax.io.tabular.cells import MISSING
 
 Knows = Callable[[str], bool]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hierjax.errors import InputError, suggest, warn
 from hierjax.io.compressed import check_unpacked, size_of
-from hierjax.io.text import printable
+from hierjax.io.text_files import printable
 from hierjax.paths import PathLike, file_of, open_bytes, sheet_of, write_bytes
 
 if TYPE_CHECKING:  # It is slow to import, and most files do without.

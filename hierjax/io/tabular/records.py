@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from hierjax.errors import InputError
-from hierjax.io.cells import as_cell
 from hierjax.io.compressed import check_unpacked, size_of
 from hierjax.io.documents import json_lines, read_json
-from hierjax.io.rows import Row
+from hierjax.io.tabular.cells import as_cell
+from hierjax.io.tabular.rows import Row
 from hierjax.paths import PathLike, open_bytes, suffix_of
 
 if TYPE_CHECKING:  # It is slow to import, and most files do without.

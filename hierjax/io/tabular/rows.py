@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
 from hierjax.errors import InputError
-from hierjax.io.cells import unquoted
-from hierjax.io.text import not_utf8, open_lines, printable
-from hierjax.io.workbooks import WORKBOOK_SUFFIXES, sheet_rows
+from hierjax.io.tabular.cells import unquoted
+from hierjax.io.tabular.workbooks import WORKBOOK_SUFFIXES, sheet_rows
+from hierjax.io.text_files import not_utf8, open_lines, printable
 from hierjax.paths import PathLike, suffix_of
 
 SAMPLE_ROWS = 50

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from hierjax.errors import InputError, suggest
-from hierjax.io.cells import as_cell, column_key
-from hierjax.io.records import RECORD_SUFFIXES, record_rows
-from hierjax.io.rows import SAMPLE_ROWS, Row, iter_rows, line_rows, spaced_rows
-from hierjax.io.workbooks import WORKBOOK_SUFFIXES
+from hierjax.io.tabular.cells import as_cell, column_key
+from hierjax.io.tabular.records import RECORD_SUFFIXES, record_rows
+from hierjax.io.tabular.rows import SAMPLE_ROWS, Row, iter_rows, line_rows, spaced_rows
+from hierjax.io.tabular.workbooks import WORKBOOK_SUFFIXES
 from hierjax.paths import PathLike, suffix_of
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hierjax.errors import InputError
-from hierjax.io.rows import Row
-from hierjax.io.text import open_lines
+from hierjax.io.tabular.rows import Row
+from hierjax.io.text_files import open_lines
 from hierjax.paths import PathLike
 
 HIERARCHICAL = "hierarchical"
