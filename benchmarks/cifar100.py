@@ -18,7 +18,8 @@ from benchmarks.harness import describe_machine
 from hierjax.cli.messages import plain_messages
 from hierjax.config.variants import classification_methods
 from hierjax.data.features import FeatureExtractor
-from hierjax.report.sweep_summary import Summary, mean_and_error, print_summary
+from hierjax.report.seeds import mean_and_error
+from hierjax.report.sweep_summary import Summary, print_summary
 from hierjax.training import load_config, sweep
 
 MODELS = ("mlp", "cnn")

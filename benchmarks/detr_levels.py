@@ -19,7 +19,7 @@ from hierjax.evaluation.detection.coco_metrics import COCO_CAP, tide_errors
 from hierjax.evaluation.detection.evaluator import as_results
 from hierjax.evaluation.detection.level_map import LevelMap, merge_and_suppress
 from hierjax.evaluation.detection.scoring import BoxOptions, Scoring
-from hierjax.evaluation.guarantee import Answers, CalibrationSet
+from hierjax.evaluation.guarantee import AnswerCurve, CalibrationSet
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 
@@ -80,7 +80,7 @@ def print_names(results: Results) -> None:
         for key in (prefix + kind for kind in ("exact", "vague", "root", "wrong")):
             low, high = 100 * np.array(results.details["intervals"][key])
             print(f"  {key}: {100 * results.metrics[key]:.1f} ({low:.1f} to {high:.1f})")
-    safe, random = Answers.of(results, sample.counted).safe_thresholds, np.random.default_rng(0)
+    safe, random = AnswerCurve.of(results, sample.counted).safe_thresholds, np.random.default_rng(0)
     print(f"Right names in the other images, over {SPLITS:,} random splits")
     for count in (20, 50, 100):
         shares = []

@@ -11,7 +11,8 @@ from hierjax.cli import answer_flags, boxes, given_flags, taxonomy_flags
 from hierjax.errors import InputError
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.evaluation.results import Results
-from hierjax.io.predictions.options import (
+from hierjax.io.predictions.scores import KINDS
+from hierjax.io.predictions.spec import (
     HEADERS,
     LABEL_FORMATS,
     NUMBER_FORMS,
@@ -19,7 +20,6 @@ from hierjax.io.predictions.options import (
     RANK_ORDERS,
     Options,
 )
-from hierjax.io.predictions.scores import KINDS
 from hierjax.io.specs import split_names
 from hierjax.paths import file_of
 

@@ -19,9 +19,9 @@ from hierjax.hierarchy import Hierarchy
 from hierjax.io.arrays import read_arrays
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader
-from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.scores import ORDERS_ONLY, ScoreKind, kind_of
+from hierjax.io.predictions.spec import Options
 from hierjax.label_sets import has_inner_classes
 from hierjax.training.answers import Answer, Decision, check_fit_for, failure
 from hierjax.unknown import UnknownModel, fit_unknown

@@ -14,8 +14,8 @@ from hierjax.data.holdout.partition import Partition, Past, Rules, partition
 from hierjax.errors import InputError
 from hierjax.io.boxes.annotations import Annotations
 from hierjax.io.boxes.conventions import centres
+from hierjax.io.digests import digest
 from hierjax.io.images.image_files import load_image
-from hierjax.io.images.labelled_images import digest
 from hierjax.settings.data import BoxDataConfig
 
 _SHAPE_STEPS = {"ignored": 16, "background": 32}  # By `config.padding`.

@@ -18,7 +18,7 @@ import numpy.typing as npt
 from hierjax import devices
 from hierjax.data import cache
 from hierjax.errors import InputError
-from hierjax.io.images.labelled_images import digest
+from hierjax.io.digests import digest
 from hierjax.io.progress import progress
 from hierjax.paths import cache_directory
 

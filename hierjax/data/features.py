@@ -19,12 +19,13 @@ from hierjax.data.holdout import identities
 from hierjax.data.images import ImageExamples
 from hierjax.data.sources import SourceExamples
 from hierjax.errors import InputError
+from hierjax.io.digests import digest, stamp
 from hierjax.io.hub import find_model_file
-from hierjax.io.images.labelled_images import ArrayImages, digest, stamp
+from hierjax.io.images.labelled_images import ArrayImages
 from hierjax.io.progress import progress
 from hierjax.models.backbones import create_backbone, create_transformer, transformer_spec
 from hierjax.models.classifier import pooled_features
-from hierjax.models.pretrained import weights_source
+from hierjax.models.pretrained_weights import weights_source
 from hierjax.models.weights import ModelDef, Weights, initial_weights
 from hierjax.settings.models import IMAGENET_STATISTICS, PixelStatistics
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from hierjax import devices
-from hierjax.io.images.labelled_images import digest
+from hierjax.io.digests import digest
 from hierjax.models.weights import Weights
 
 

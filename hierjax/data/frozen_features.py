@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from hierjax.data.batches import Batch
-from hierjax.io.images.labelled_images import digest
+from hierjax.io.digests import digest
 from hierjax.models.weights import ModelDef, Weights
 
 _MAX_BYTES = 2**31  # The images beyond this are computed each time.

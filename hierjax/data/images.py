@@ -17,7 +17,8 @@ from hierjax.data.input_specs import InputSpec, spec_of
 from hierjax.data.rand_augment import rand_augment
 from hierjax.data.sharded import ShardedImages, read_sharded
 from hierjax.errors import InputError
-from hierjax.io.images.labelled_images import ArrayImages, ImageSource, digest
+from hierjax.io.digests import digest
+from hierjax.io.images.labelled_images import ArrayImages, ImageSource
 from hierjax.io.images.layouts import read_image_splits
 from hierjax.io.images.shard_layout import is_sharded
 from hierjax.io.specs import called_by

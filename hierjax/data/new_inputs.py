@@ -15,7 +15,7 @@ from hierjax.data.input_specs import Arrays, InputSpec, as_arrays, shapes_of, sp
 from hierjax.errors import InputError, suggest
 from hierjax.io.arrays import read_arrays
 from hierjax.io.data_tables.column_kinds import as_cells
-from hierjax.io.data_tables.columns import Spelling
+from hierjax.io.data_tables.feature_columns import Spelling
 from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_features
 from hierjax.io.data_tables.text_columns import (
     TEXT_SUFFIXES,

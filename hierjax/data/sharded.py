@@ -25,8 +25,8 @@ from hierjax.data.holdout import pictures
 from hierjax.data.holdout.identities import hash_of
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL
+from hierjax.io.digests import digest
 from hierjax.io.images.image_files import load_image
-from hierjax.io.images.labelled_images import digest
 from hierjax.io.images.shard_files import Record, Shard, decode_member
 from hierjax.io.images.shard_layout import (
     ShardSpec,

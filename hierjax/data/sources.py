@@ -16,7 +16,7 @@ from hierjax.data.holdout.groups import Split, group_keys
 from hierjax.data.holdout.identities import CONTENT, LABEL, hash_of, identities
 from hierjax.data.input_specs import Arrays, InputSpec, as_arrays, shapes_of, spec_of
 from hierjax.errors import InputError
-from hierjax.io.images.labelled_images import digest
+from hierjax.io.digests import digest
 from hierjax.io.progress import progress
 from hierjax.settings.parts import running
 

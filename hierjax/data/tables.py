@@ -13,7 +13,7 @@ from hierjax.data.leaks import check_features
 from hierjax.data.table_splits import Tables, as_split, as_table_config, read_tables
 from hierjax.data.taxonomy_setting import open_taxonomy, withheld_classes
 from hierjax.hierarchy import Hierarchy, index_of
-from hierjax.io.data_tables.columns import Spelling, open_grid
+from hierjax.io.data_tables.feature_columns import Spelling, open_grid
 from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_like
 from hierjax.io.data_tables.split_files import TABLE_FILES, SplitFiles, find_splits
 from hierjax.io.data_tables.training_table import read_labelled

@@ -11,8 +11,8 @@ from hierjax.data.feature_cache import ShardedRows, cached_features
 from hierjax.data.frozen_encoder import FrozenEncoder
 from hierjax.data.holdout.identities import hash_of
 from hierjax.io.bert import read_encoder_spec
+from hierjax.io.digests import digest, stamp
 from hierjax.io.hub import find_model_file
-from hierjax.io.images.labelled_images import digest, stamp
 from hierjax.models.text_encoder import Tokenizer, create_text_encoder, in_padded_batches
 from hierjax.models.weights import ModelDef, Weights
 

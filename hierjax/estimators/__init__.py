@@ -2,7 +2,7 @@
 
 from hierjax import devices
 from hierjax.estimators.hierarchical_classifier import HierarchicalClassifier
-from hierjax.estimators.scoring import hierarchical_scorer
+from hierjax.estimators.scorers import hierarchical_scorer
 
 devices.allocate_on_demand()  # The workers of a `GridSearchCV` share one GPU.
 

@@ -16,9 +16,9 @@ from hierjax.errors import InputError, warn
 from hierjax.estimators import related
 from hierjax.estimators.column_reader import Matrix, TableLike
 from hierjax.estimators.embeddings import fit_on_rows
-from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.related import GroupsLike, TrainedRows
 from hierjax.estimators.table_model import TableModel
+from hierjax.estimators.vmapped_training import WeightedRows
 from hierjax.hierarchy import Hierarchy
 from hierjax.hierarchy.label_index import Label
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from hierjax.estimators.network import Layers
+from hierjax.estimators.mlp import Layers
 from hierjax.kernels import sets
 
 _SHRINKAGE = 0.1  # Of the covariance, towards a multiple of the identity.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from hierjax.estimators.column_reader import Matrix
-from hierjax.estimators.fitting import WeightedRows
+from hierjax.estimators.vmapped_training import WeightedRows
 from hierjax.hierarchy import Hierarchy
 from hierjax.unknown import UnknownModel, fit_unknown
 from hierjax.unknown.fitting import examples_to_fit_on, unseen_share

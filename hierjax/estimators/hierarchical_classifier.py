@@ -15,18 +15,18 @@ from hierjax.answering import DEFAULT_THRESHOLD, AnswerRule
 from hierjax.data.class_names import NOISE, Evidence, embed_names, gather_evidence, wordings
 from hierjax.decoding import RANKINGS
 from hierjax.errors import InputError
-from hierjax.estimators import labels, network, scoring, texts
+from hierjax.estimators import labels, mlp, scorers, texts
 from hierjax.estimators.base import TableClassifier
 from hierjax.estimators.calibrated import DividedTable
 from hierjax.estimators.column_reader import Matrix, TableLike
 from hierjax.estimators.embeddings import fit_on_rows
-from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.labels import Targets
 from hierjax.estimators.objectives import objective_for
 from hierjax.estimators.related import GroupsLike
 from hierjax.estimators.row_weights import checked_weights, label_weights
 from hierjax.estimators.texts import TextEncoding
 from hierjax.estimators.tuning import train_networks
+from hierjax.estimators.vmapped_training import WeightedRows
 from hierjax.io.descriptions import read_descriptions
 from hierjax.io.taxonomies.loading import TaxonomySource
 from hierjax.settings.estimators import ClassifierParameters
@@ -261,7 +261,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
     def _probabilities(self, features: Matrix) -> np.ndarray:
         probs = np.zeros((features.shape[0], len(self.classes_)))
         for layers in self._networks:
-            logits = network.logits_of(layers, features).astype(np.float64)
+            logits = mlp.logits_of(layers, features).astype(np.float64)
             member = special.expit(logits) if self.multilabel_ else special.softmax(logits, axis=1)
             probs[:, self._trained_classes] += member / len(self._networks)
         return probs
@@ -284,7 +284,7 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
             probs = rule.adjusted(self._probabilities(features))
             return np.asarray(rule.best_classes(probs, 1, self.rank_by))[:, 0]
         if rule.factors is None and len(self._networks) == 1:  # This saves the softmax.
-            return network.logits_of(self._networks[0], features).argmax(1)
+            return mlp.logits_of(self._networks[0], features).argmax(1)
         return super()._best_classes(features, rule)
 
     def _metrics(
@@ -296,11 +296,11 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
                 raise InputError("The metrics for several labels per row take no sample_weight.")
             probs = np.concatenate([self._node_probabilities(part) for part in self._encoded(X)])
             has_taxonomy = self.hierarchy is not None
-            return scoring.multilabel_scores(probs, y, self.hierarchy_, has_taxonomy=has_taxonomy)
+            return scorers.multilabel_scores(probs, y, self.hierarchy_, has_taxonomy=has_taxonomy)
         rule = AnswerRule(self.hierarchy_)
         best = np.concatenate([self._best_classes(part, rule) for part in self._encoded(X)])
         nodes = self._codec.in_taxonomy(best, y, self._taxonomy, self.inner_labels)
-        return scoring.one_label_scores(*nodes, checked_weights(sample_weight, len(best)))
+        return scorers.one_label_scores(*nodes, checked_weights(sample_weight, len(best)))
 
     # Saving and loading
 
@@ -310,11 +310,11 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
             "settings": self.settings_,
             "trained_classes": self._trained_classes,
             "paths": self._paths,
-            "sizes": list(map(network.layer_sizes, self._networks)),
+            "sizes": list(map(mlp.layer_sizes, self._networks)),
         }
         if isinstance(encoding := self._encoding, TextEncoding):
             document["encoder"] = {"source": encoding.source, "checksum": encoding.checksum}
-        return document, network.packed(self._networks)
+        return document, mlp.packed(self._networks)
 
     def _restore(self, document: dict[str, Any], weights: np.ndarray) -> None:
         self.multilabel_, self.settings_ = document["multilabel"], document["settings"]
@@ -326,5 +326,5 @@ class HierarchicalClassifier(TableClassifier, ClassifierParameters):
             self._encoding = TextEncoding.of(self._encoding, **encoder)
         self._trained_classes = np.array(document["trained_classes"])
         self._paths = document["paths"] and np.array(document["paths"])
-        self._networks = list(network.unpacked(weights, document["sizes"]))
+        self._networks = list(mlp.unpacked(weights, document["sizes"]))
         self.nodes_ = np.array(label_sets.named_nodes(self.hierarchy_)[0])

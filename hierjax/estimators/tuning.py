@@ -12,10 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from hierjax.errors import InputError
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.estimators.column_reader import Matrix
 from hierjax.estimators.discriminant import discriminant
-from hierjax.estimators.fitting import (
+from hierjax.estimators.mlp import Layers
+from hierjax.estimators.objectives import Objective, OneLabel
+from hierjax.estimators.vmapped_training import (
     Fitter,
     Job,
     Optimization,
@@ -24,8 +26,6 @@ from hierjax.estimators.fitting import (
     cross_entropy,
     typical_gap,
 )
-from hierjax.estimators.network import Layers
-from hierjax.estimators.objectives import Objective, OneLabel
 from hierjax.settings.estimators import ClassifierParameters
 
 _HIDDEN, _WIDE, _MOSTLY_ZERO = (256, 256), 128, 0.25
@@ -173,14 +173,14 @@ class _Model:
         features, labels, weights, _ = self.examples
         rng = np.random.default_rng([self.seed, 2, number])
         sizes = [features.shape[1], *self.hidden, len(self.bias)]
-        layers = network.initial_layers(sizes, rng)
+        layers = mlp.initial_layers(sizes, rng)
         layers[-1] = np.zeros(sizes[-2:], np.float32), self.bias.astype(np.float32)
         steps = math.ceil(share * self.optimization.steps)
         jobs = [Job(layers, x, labels[x], weights[x], regularisation, rng) for x in folds]
         for job in jobs if self.is_warm else ():
             job.layers = discriminant(features[job.rows], job.labels, job.weights, len(self.bias))
         networks = self.fitter.train(jobs, dataclasses.replace(self.optimization, steps=steps))
-        if not np.isfinite(network.packed(networks)).all():
+        if not np.isfinite(mlp.packed(networks)).all():
             raise InputError("Training diverged. Lower learning_rate.")
         return networks
 
@@ -198,7 +198,7 @@ class _Model:
             assert self.split is not None
             share = 1 if self.is_warm else _TRIAL_SHARE
             (layers,) = self.train([self.split[0]], regularisation, share)
-            logits = network.logits_of(layers, self.examples.features[self.split[1]])
+            logits = mlp.logits_of(layers, self.examples.features[self.split[1]])
             scaled = ((self.loss.probabilities(x * logits), x) for x in self.loss.scales)
             is_kept = not sparse.issparse(self.examples.features) or bool(self.row_norm != 1)
             found = (_Trial(self.risks(p), p if is_kept else None, scale) for p, scale in scaled)
@@ -250,7 +250,7 @@ def _optimization(
 ) -> Optimization:
     count, width = features.shape
     if sparse.issparse(features):  # A step updates every word's weights, so steps are few.
-        size = int(np.clip(network.padded_size(count * _SPARSE_EPOCHS // _SPARSE_STEPS), 256, 4096))
+        size = int(np.clip(mlp.padded_size(count * _SPARSE_EPOCHS // _SPARSE_STEPS), 256, 4096))
         steps = max(_SPARSE_STEPS, _SPARSE_EPOCHS * count // size) * (3 if hidden else 1)
         rate = 0.01 if hidden else 0.4
     else:

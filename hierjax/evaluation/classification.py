@@ -11,12 +11,12 @@ from hierjax.aggregation import REDUCTIONS
 from hierjax.calibration import check_accuracy
 from hierjax.checks import as_numpy, check_hierarchy
 from hierjax.errors import InputError, check_choice
-from hierjax.evaluation import examples
+from hierjax.evaluation import per_example
 from hierjax.evaluation.batch_checks import SCORE_KEYS, check_scores, labelled_batch
 from hierjax.evaluation.class_means import add_class_means
 from hierjax.evaluation.confusions import add_pictures
-from hierjax.evaluation.examples import ChunkDecoder, Outcomes
 from hierjax.evaluation.guarantee import DEFAULT_ACCURACY, Steps, add_curves, add_guarantee
+from hierjax.evaluation.per_example import ChunkDecoder, Outcomes
 from hierjax.evaluation.registry import built_in_metrics
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
@@ -144,7 +144,7 @@ class ClassificationEvaluator:
             outcomes, *steps = self._decoder.result()
         else:
             rankings = np.concatenate(self._rankings)
-            outcomes, steps = examples.of_rankings(rankings, labels, self._hierarchy), []
+            outcomes, steps = per_example.of_rankings(rankings, labels, self._hierarchy), []
         outcomes |= {"indices": indices, "labels": labels}
         outcomes = {key: values[order] for key, values in outcomes.items()}
         if indices.dtype.kind == "U":
@@ -157,7 +157,7 @@ def _add_example_means(results: Results) -> None:
     arrays, hierarchy, labels = results.arrays, results.hierarchy, results.arrays["labels"]
     for prefix in ("", "expected_distance/"):
         if f"{prefix}predicted" in arrays:
-            lca = examples.lca_distances(arrays[f"{prefix}predicted"], labels, hierarchy)
+            lca = per_example.lca_distances(arrays[f"{prefix}predicted"], labels, hierarchy)
             arrays[f"{prefix}lca_distance"] = np.where(arrays[f"{prefix}top1_error"], lca, np.nan)
     for key in arrays:
         if key in built_in_metrics(results.kind, results.num_levels):
@@ -169,7 +169,7 @@ def _add_level_metrics(results: Results) -> None:
     """Adds each level's accuracy and, if there are scores, its calibration error."""
     arrays, metrics = results.arrays, results.metrics
     correct = arrays.pop("correct")
-    true_groups = examples.first_groups(arrays["labels"], results.hierarchy)
+    true_groups = per_example.first_groups(arrays["labels"], results.hierarchy)
     # Where groups overlap, a right answer names the label's group.
     arrays["true_group"] = np.where(
         correct & (true_groups >= 0), arrays["predicted_group"], true_groups

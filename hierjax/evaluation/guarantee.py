@@ -105,7 +105,7 @@ class CalibrationSet(NamedTuple):
         return int(self.groups.max(initial=-1)) + 1
 
 
-class Answers:
+class AnswerCurve:
     """A rule's answers at every threshold, judged against the labels.
 
     Only the `counted` examples are kept. By default, those are the ones whose label is a class.
@@ -125,13 +125,13 @@ class Answers:
         self._kinds = np.eye(4, dtype=bool)[np.where(self.holds, kind, 3)]
 
     @classmethod
-    def of(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
+    def of(cls, results: Results, counted: np.ndarray | None = None) -> "AnswerCurve":
         """The confident nodes that `add_curves` stored."""
         steps = Steps(*(results.arrays[f"steps/{field}"] for field in Steps._fields))
         return cls(steps, results.arrays["labels"], results.hierarchy, counted)
 
     @classmethod
-    def flat(cls, results: Results, counted: np.ndarray | None = None) -> "Answers":
+    def flat(cls, results: Results, counted: np.ndarray | None = None) -> "AnswerCurve":
         """The baseline without a hierarchy, which answers the best class or nothing."""
         arrays, hierarchy = results.arrays, results.hierarchy
         best, probs = (arrays[key][:, None] for key in ("predicted", "confidence"))
@@ -234,11 +234,11 @@ def add_curves(results: Results, confident: Steps, climbing: Steps) -> None:
     arrays, metrics = results.arrays, results.metrics
     arrays |= {f"steps/{field}": array for field, array in confident._asdict().items()}
     arrays["confident_node"] = confident.nodes[confident.at(0.5)]
-    answers, flat = Answers.of(results), Answers.flat(results)
+    answers, flat = AnswerCurve.of(results), AnswerCurve.flat(results)
     arrays["curve/thresholds"] = _CURVE_THRESHOLDS
     for prefix, rule in [("curve/", answers), ("flat/curve/", flat)]:
         arrays |= {prefix + key: values for key, values in rule.curve(_CURVE_THRESHOLDS).items()}
-    metrics["haurc"] = Answers(climbing, arrays["labels"], results.hierarchy, None).haurc()
+    metrics["haurc"] = AnswerCurve(climbing, arrays["labels"], results.hierarchy, None).haurc()
     metrics["flat/haurc"], metrics["confident_node/haurc"] = flat.haurc(), answers.haurc()
     metrics |= {f"confident_node/{kind}": share for kind, share in answers.shares(0.5).items()}
 
@@ -255,7 +255,10 @@ def add_guarantee(results: Results, accuracy: float) -> None:
     results.details["accuracy"] = accuracy
     if sample.size < 2 * calibration.examples_needed(accuracy):
         return
-    answers, flat = Answers.of(results, sample.counted), Answers.flat(results, sample.counted)
+    answers, flat = (
+        AnswerCurve.of(results, sample.counted),
+        AnswerCurve.flat(results, sample.counted),
+    )
     results.metrics["guarantee/accuracy"] = accuracy
     for prefix, rule in [("guarantee/flat/", flat), ("guarantee/", answers)]:
         thresholds = rule.held_out_thresholds(accuracy, sample)

@@ -8,16 +8,16 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from hierjax.errors import InputError
-from hierjax.evaluation import examples
+from hierjax.evaluation import per_example
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.predictions.cell_values import NO_LABELS, folder_of, integer
 from hierjax.io.predictions.columns import as_texts, best_columns
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.loading import Paired
-from hierjax.io.predictions.options import FileSpec, FlagSpec
 from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.scores import ScoreKind, which_kind
+from hierjax.io.predictions.spec import FileSpec, FlagSpec
 from hierjax.io.predictions.vocabulary import NONE, Vocabulary
 from hierjax.io.resolve import ambiguous
 from hierjax.io.tabular.cells import is_file_name
@@ -153,7 +153,7 @@ def check_kind(path: str, kind: ScoreKind, lowest: np.ndarray, results: Results)
     if not (kind.may_be_cosines and _hits_above_chance(predicted, labels)[1]):
         return
     # Cosines are far from 0 for every class, so their union favours the largest group.
-    hits = examples.of_rankings(predicted[:, None], labels, results.hierarchy)["correct"]
+    hits = per_example.of_rankings(predicted[:, None], labels, results.hierarchy)["correct"]
     for level, by_class in enumerate(hits.T):
         gains = by_class - results.arrays[f"level{level}/accuracy"]
         if _is_clearly_positive(gains[~np.isnan(gains)]):

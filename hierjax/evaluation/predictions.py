@@ -22,9 +22,9 @@ from hierjax.evaluation.temperature import TemperatureScaling, rescaled
 from hierjax.io.images.image_files import BRIGHTEST, SUFFIXES, load_image
 from hierjax.io.predictions.columns import blocks
 from hierjax.io.predictions.loading import Loader, Paired
-from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.readers import MAX_RANKS, Reading
 from hierjax.io.predictions.scores import ORDERS_ONLY, ScoreKind, kind_of
+from hierjax.io.predictions.spec import Options
 from hierjax.io.predictions.vocabulary import NONE, ROOT, Vocabulary
 from hierjax.io.taxonomies.unseen import lowest_known
 from hierjax.label_sets import has_inner_classes

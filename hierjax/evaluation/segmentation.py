@@ -8,7 +8,7 @@ from scipy import sparse
 from hierjax.decoding import level_predictions
 from hierjax.errors import InputError
 from hierjax.evaluation.bootstrap import Interval, percentile_interval, resample
-from hierjax.evaluation.examples import first_groups
+from hierjax.evaluation.per_example import first_groups
 from hierjax.evaluation.results import Results
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets

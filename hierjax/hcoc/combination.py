@@ -8,7 +8,7 @@ import chex
 import jax
 import numpy as np
 
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.hcoc.tree import Node
 
 Array = TypeVar("Array", np.ndarray, jax.Array)  # JAX's while a tree is exported.
@@ -35,7 +35,7 @@ class Output(NamedTuple):
 
 def network_activations(features: np.ndarray) -> LogActivations:
     """Runs each node's network on rows of the scaled `features`."""
-    return lambda nodes, rows: network.outputs([node.layers for node in nodes], features, rows)
+    return lambda nodes, rows: mlp.outputs([node.layers for node in nodes], features, rows)
 
 
 def run_tree(

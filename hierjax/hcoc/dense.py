@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.hcoc.combination import LOG_FLOOR, Inference, competence_of, evaluated_clusters
 from hierjax.hcoc.tree import Node
 
@@ -17,7 +17,7 @@ def tree_probabilities(
     """Probabilities [rows, K] of the `top` node's classes."""
     node, geometric = nodes[top], inference.combination == "geometric"
     tile = jax.tree.map(lambda x: x[None], (node.layers, features))
-    activations = jnp.exp(network.prediction_step(*tile, normalised=True)[0])
+    activations = jnp.exp(mlp.prediction_step(*tile, normalised=True)[0])
     if not node.children:
         return activations
     competence = competence_of(node, activations, inference.competence)

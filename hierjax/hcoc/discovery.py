@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierjax.errors import InputError
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.estimators.row_weights import checked_weights
 from hierjax.hcoc.clustering import Confusion, check_class_count
 from hierjax.hcoc.splitting import DEFAULT_DEPTH, ConfusionSplitter, Split, no_split, untrained_tree
@@ -137,7 +137,7 @@ def _confusion(
     if gas:
         gas.feed(restricted(rng.choice(rows, _GAS_ROWS, p=weights[rows] / total)))
     confusion = Confusion(len(node.classes), gas)
-    for block in network.blocks(rows, _BLOCK_ROWS):
+    for block in mlp.blocks(rows, _BLOCK_ROWS):
         node_labels = np.searchsorted(node.classes, labels[block])
         confusion.add(restricted(block), node_labels, weights[block] / total)
     return confusion

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from hierjax.errors import InputError
-from hierjax.estimators import labels, network
+from hierjax.estimators import labels, mlp
 from hierjax.estimators.base import TableClassifier
 from hierjax.estimators.column_reader import TableLike
-from hierjax.estimators.fitting import WeightedRows
 from hierjax.estimators.related import GroupsLike
 from hierjax.estimators.row_weights import checked_weights, class_weights
+from hierjax.estimators.vmapped_training import WeightedRows
 from hierjax.hcoc.clustering import check_class_count
 from hierjax.hcoc.combination import Inference, Output, network_activations, run_tree
 from hierjax.hcoc.discovery import as_hierarchy
@@ -210,19 +210,19 @@ class HCOCClassifier(TableClassifier, HCOCParameters):
         return ConfusionSplitter(self.clustering, self.max_clusters, self.overlap, depth)
 
     def _stored(self) -> tuple[dict[str, object], np.ndarray]:
-        inputs, *hidden, _ = network.layer_sizes(self.nodes_[0].layers)
+        inputs, *hidden, _ = mlp.layer_sizes(self.nodes_[0].layers)
         document: dict[str, object] = {
             "inputs": inputs,
             "hidden": hidden,
             "nodes": [*map(_stored_node, self.nodes_)],
         }
-        return document, network.packed(node.layers for node in self.nodes_)
+        return document, mlp.packed(node.layers for node in self.nodes_)
 
     def _restore(self, document: dict[str, Any], weights: np.ndarray) -> None:
         self.nodes_ = list(map(_restored_node, document["nodes"]))
         inputs = document.get("inputs") or self._encoding.width
         sizes = ([inputs, *document["hidden"], len(node.classes)] for node in self.nodes_)
-        for node, layers in zip(self.nodes_, network.unpacked(weights, sizes), strict=True):
+        for node, layers in zip(self.nodes_, mlp.unpacked(weights, sizes), strict=True):
             node.layers = layers
 
 

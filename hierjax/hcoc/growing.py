@@ -8,8 +8,9 @@ import chex
 import numpy as np
 
 from hierjax.errors import InputError
-from hierjax.estimators import network
-from hierjax.estimators.fitting import (
+from hierjax.estimators import mlp
+from hierjax.estimators.mlp import Layers
+from hierjax.estimators.vmapped_training import (
     Fitter,
     Job,
     Optimization,
@@ -17,7 +18,6 @@ from hierjax.estimators.fitting import (
     WeightedRows,
     typical_gap,
 )
-from hierjax.estimators.network import Layers
 from hierjax.hcoc.clustering import Confusion, NeuralGas
 from hierjax.hcoc.combination import Inference, network_activations, run_tree
 from hierjax.hcoc.splitting import Splitter, no_split
@@ -65,8 +65,8 @@ def measure(
     labels = np.searchsorted(node.classes, examples.labels[rows])
     weights = examples.weights[rows] / examples.weights[rows].sum()
     confusion, true_activations = Confusion(len(node.classes), gas), np.zeros(len(rows))
-    for block in network.blocks(np.arange(len(rows)), _BLOCK_ROWS):
-        probs = np.exp(network.outputs([node.layers], examples.features, [rows[block]])[0])
+    for block in mlp.blocks(np.arange(len(rows)), _BLOCK_ROWS):
+        probs = np.exp(mlp.outputs([node.layers], examples.features, [rows[block]])[0])
         confusion.add(probs, labels[block], weights[block])
         true_activations[block] = probs[np.arange(len(block)), labels[block]]
     return confusion, true_activations
@@ -186,7 +186,7 @@ class _Grower:
         candidates = [self.regularisation._replace(weight_decay=_TRIAL_SHARE * x) for x in _DECAYS]
         jobs = [Job(*start, choice, np.random.default_rng(self.seed)) for choice in candidates]
         trained = self.fitter.train(jobs, self._optimization(len(labels), _TRIAL_SHARE))
-        log_probs = (network.outputs([layers], features, [held])[0] for layers in trained)
+        log_probs = (mlp.outputs([layers], features, [held])[0] for layers in trained)
         best = np.argmax([x[np.arange(len(held)), labels[held]] @ weights[held] for x in log_probs])
         self.regularisation = self.regularisation._replace(weight_decay=_DECAYS[best])
         return trained[best]
@@ -201,7 +201,7 @@ class _Grower:
 
     def _initial_layers(self, classes: np.ndarray, rng: np.random.Generator) -> Layers:
         hidden = self.parameters.hidden_layer_sizes
-        return network.initial_layers([self.examples.features.shape[1], *hidden, len(classes)], rng)
+        return mlp.initial_layers([self.examples.features.shape[1], *hidden, len(classes)], rng)
 
     def _add_node(
         self, name: str, parent_state: _NodeState | None, classes: np.ndarray, rows: np.ndarray

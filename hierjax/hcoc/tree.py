@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from hierjax.errors import InputError
-from hierjax.estimators.network import Layers
+from hierjax.estimators.mlp import Layers
 
 MAX_NODES = 10_000
 # Inside the bracket searched below, term i is under (log K)^i / i!, so later ones vanish.

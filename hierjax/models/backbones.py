@@ -13,7 +13,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.io.vit import ViTSpec, read_vit_spec, read_vit_tensors
 from hierjax.models.convnets import ConvNorm, ResNet, SmallCNN
-from hierjax.models.pretrained import load_timm_weights, load_weights, weights_source
+from hierjax.models.pretrained_weights import load_timm_weights, load_weights, weights_source
 from hierjax.models.vision_transformer import VisionTransformer
 from hierjax.models.weights import ModelDef, freeze, weights_of
 from hierjax.settings.models import IMAGENET_STATISTICS, PixelStatistics

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from hierjax.errors import InputError
 from hierjax.io.bert import EncoderSpec, read_encoder_spec, read_encoder_tensors, read_tokenizer
-from hierjax.models.pretrained import load_weights
+from hierjax.models.pretrained_weights import load_weights
 from hierjax.models.transformer import Block, layer_norm
 
 _TEXTS_PER_CALL = 4096

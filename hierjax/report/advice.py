@@ -7,7 +7,7 @@ import numpy as np
 from hierjax.evaluation.intervals import design_effect
 from hierjax.evaluation.registry import TEMPERATURE
 from hierjax.evaluation.results import Results
-from hierjax.report import guarantee
+from hierjax.report import guaranteed
 
 _STANDARD_ERRORS = 3
 _NOTABLE_GAP = 0.05
@@ -26,7 +26,7 @@ def _is_clear(results: Results, gap: float, standard_error: float) -> bool:
 
 
 def _balanced_answers(results: Results) -> Iterator[str]:
-    labels, outcomes = results.arrays["labels"], guarantee.outcomes(results)
+    labels, outcomes = results.arrays["labels"], guaranteed.outcomes(results)
     is_counted = outcomes.is_scored & (labels < results.hierarchy.num_classes)
     if not is_counted.any():
         return

@@ -12,7 +12,7 @@ from hierjax.evaluation import nodes
 from hierjax.evaluation.confusions import wrong_answers
 from hierjax.evaluation.results import Results
 from hierjax.io.tabular.rows import write_csv
-from hierjax.report import guarantee
+from hierjax.report import guaranteed
 from hierjax.report.blocks import Downloads
 
 Columns = dict[str, ArrayLike]
@@ -102,7 +102,7 @@ def _example_columns(results: Results) -> Columns:
     if "confidence" in arrays:
         columns["probability"] = arrays["confidence"]
     if "guarantee/node" in arrays:
-        is_scored, is_exact, is_vague, _ = guarantee.outcomes(results)
+        is_scored, is_exact, is_vague, _ = guaranteed.outcomes(results)
         masks = [~(is_class & is_scored), is_exact, is_vague]
         columns["guaranteed_answer"] = names[arrays["guarantee/node"]]
         columns["guaranteed_outcome"] = np.select(masks, kinds, "wrong")

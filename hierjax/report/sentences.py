@@ -14,7 +14,7 @@ from hierjax.evaluation.confusions import wrong_answers
 from hierjax.evaluation.guarantee import CalibrationSet
 from hierjax.evaluation.intervals import design_effect, interval_of, wilson_interval
 from hierjax.evaluation.results import Results
-from hierjax.report import advice, guarantee
+from hierjax.report import advice, guaranteed
 from hierjax.report.formatting import capitalised, count_of, level_name
 
 _FEW = 10
@@ -116,14 +116,14 @@ def _against_flat(results: Results) -> Iterator[str]:
         return
     hierarchy = results.hierarchy
     sizes = hierarchy.class_counts[answers]
-    is_group = guarantee.outcomes(results).is_vague & (sizes < hierarchy.num_classes)
+    is_group = guaranteed.outcomes(results).is_vague & (sizes < hierarchy.num_classes)
     if not is_group.any():
         return
 
     def change(kind: str) -> list[str]:
         return [_percent(results.metrics[f"guarantee/{rule}{kind}"]) for rule in ("flat/", "")]
 
-    if guarantee.is_clearly_less_silent(results):
+    if guaranteed.is_clearly_less_silent(results):
         text = "“no answer” falls from {} to {}".format(*change("root"))
     else:
         text = "“no answer” is not clearly rarer"

@@ -15,7 +15,6 @@ from rich.text import Text
 from hierjax.evaluation import registry
 from hierjax.evaluation.registry import Metric
 from hierjax.evaluation.results import Results
-from hierjax.evaluation.seeds import mean_and_error
 from hierjax.io.documents import write_json
 from hierjax.io.tabular.rows import write_csv
 from hierjax.io.text_files import printable
@@ -25,7 +24,8 @@ from hierjax.report.blocks import Plot, TextTable
 from hierjax.report.formatting import ABSENT, count_of, format_number, format_value
 from hierjax.report.metric_tables import BANDS_CAPTION, headings
 from hierjax.report.named import Log, NamedResults
-from hierjax.report.plots.metrics import MIN_POINTS, plot_error_severity
+from hierjax.report.plots.metric_plots import MIN_POINTS, plot_error_severity
+from hierjax.report.seeds import mean_and_error
 from hierjax.report.terminal import print_table
 from hierjax.storage.formats import REPORT, SWEEP_PLOT
 

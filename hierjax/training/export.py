@@ -14,7 +14,7 @@ from hierjax.errors import InputError
 from hierjax.hcoc import HCOCClassifier
 from hierjax.io.documents import write_json
 from hierjax.models.backbones import transformer_spec
-from hierjax.models.pretrained import as_timm_tensors
+from hierjax.models.pretrained_weights import as_timm_tensors
 from hierjax.models.weights import Weights
 from hierjax.paths import PathLike, write_bytes, write_text
 from hierjax.settings.parts import custom_parts, is_custom

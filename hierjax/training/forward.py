@@ -15,7 +15,7 @@ from hierjax.data.features import FeatureExtractor
 from hierjax.data.images import centre_crop, needed_size
 from hierjax.data.text_features import TextExtractor
 from hierjax.errors import InputError, listing
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.hcoc import HCOCClassifier
 from hierjax.hcoc.combination import Inference
 from hierjax.hcoc.dense import tree_probabilities
@@ -124,7 +124,7 @@ def _class_probabilities(model: Any, features: jax.Array) -> jax.Array:
         columns = np.full(len(model.classes_), probs.shape[1])
         columns[model.nodes_[0].classes] = range(probs.shape[1])
         return jnp.pad(probs, ((0, 0), (0, 1)))[:, columns] / probs.sum(1, keepdims=True)
-    members = [jax.nn.softmax(network.forward(layers, features)) for layers in model._networks]
+    members = [jax.nn.softmax(mlp.forward(layers, features)) for layers in model._networks]
     return jnp.stack(members).mean(0)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import Centres
+from hierjax.unknown.similarity import Centres
 
 _MAX_CENTRES, _NUMBERS_IN_ALL = 32, 2**18
 _EXAMPLES_PER_CENTRE = 4

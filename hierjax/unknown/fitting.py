@@ -8,8 +8,8 @@ from hierjax import checks
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.unknown.centres import fit_centres, ranks_within
-from hierjax.unknown.evidence import cosines
 from hierjax.unknown.model import UnknownModel
+from hierjax.unknown.similarity import cosines
 from hierjax.unknown.trials import fit_weights
 
 _EXAMPLES_IN_ALL, _EXAMPLES_PER_CLASS = 20_000, (4, 256)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
-from hierjax.unknown.evidence import Centres, cosines, kinds_of_nodes, node_features
+from hierjax.unknown.similarity import Centres, cosines, kinds_of_nodes, node_features
 
 _PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.

@@ -9,15 +9,15 @@ import numpy as np
 
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import (
+from hierjax.unknown.model import FITTED_SHARE
+from hierjax.unknown.similarity import (
     NUM_FEATURES,
     NUM_KINDS,
     as_if_unseen,
     kinds_of_nodes,
     node_features,
 )
-from hierjax.unknown.examples import known_ancestors
-from hierjax.unknown.model import FITTED_SHARE
+from hierjax.unknown.simulation import known_ancestors
 
 # The trials with the class, without it, without a larger group, without the whole branch of the
 # root, and with each coordinate taken from another example. Last, without weight, as they are.

@@ -9,7 +9,7 @@ from scipy.special import softmax
 import hierjax as hj
 from hierjax.cli.main import main
 from hierjax.evaluation import Results
-from hierjax.io.predictions.options import LABEL_FORMATS, PREDICTION_FORMATS
+from hierjax.io.predictions.spec import LABEL_FORMATS, PREDICTION_FORMATS
 from tests.evaluation.samples import CLASSES, LINEAGES, TREE, boxes, plain_metrics, sample
 
 FLAGS = ["--labels", "labels.npy", "--hierarchy", "tree.csv", "--classes", "classes.txt"]

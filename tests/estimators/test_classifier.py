@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hierjax as hj
 from hierjax.estimators import HierarchicalClassifier, hierarchical_scorer, tuning
-from hierjax.estimators.fitting import Regularisation
+from hierjax.estimators.vmapped_training import Regularisation
 from tests.estimators.problems import GROUP_OF, NAMES, TAXONOMY, animals, closed, linear, tagged
 from tests.hcoc.problems import EXCEPTIONS
 

@@ -14,7 +14,7 @@ from hierjax import InputError
 from hierjax.estimators import HierarchicalClassifier, tuning
 from hierjax.estimators.column_encoder import Encoding
 from hierjax.estimators.discriminant import discriminant
-from hierjax.estimators.network import SparseRows
+from hierjax.estimators.mlp import SparseRows
 
 
 def gaussians(rows, columns, classes, seed):

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 import hierjax as hj
-from hierjax.evaluation import ClassificationEvaluator, Results, compare, examples
+from hierjax.evaluation import ClassificationEvaluator, Results, compare, per_example
 from hierjax.evaluation.confusions import costliest_confusions, group_confusion, readable_level
 from tests.evaluation.samples import (
     CLASSES,
@@ -147,7 +147,7 @@ def test_the_curve_and_the_hierarchical_scores_equal_the_array_functions():
 def test_batches_of_any_size_and_order_give_the_same_result_without_compiling():
     logits, labels = sample(2500)
     whole = evaluate(logits, labels)
-    compiled = examples.decode._cache_size()
+    compiled = per_example.decode._cache_size()
     evaluator = ClassificationEvaluator(TREE)
     for rows in np.split(np.random.default_rng(0).permutation(2500), [1, 1, 8, 1500]):
         evaluator.add(rows, {"logits": logits[rows], "labels": labels[rows]})
@@ -156,7 +156,7 @@ def test_batches_of_any_size_and_order_give_the_same_result_without_compiling():
     assert pieces.metrics == whole.metrics
     for key, array in whole.arrays.items():
         np.testing.assert_allclose(pieces.arrays[key], array)
-    assert examples.decode._cache_size() == compiled
+    assert per_example.decode._cache_size() == compiled
 
 
 def test_logits_are_ranked_even_where_their_probabilities_underflow():

@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_fscore_support
 import hierjax as hj
 from hierjax.calibration import conformal_quantile
 from hierjax.evaluation import ClassificationEvaluator, compare
-from hierjax.evaluation.guarantee import Answers, add_guarantee
+from hierjax.evaluation.guarantee import AnswerCurve, add_guarantee
 from hierjax.evaluation.intervals import interval_of
 from hierjax.evaluation.nodes import costliest_branch, node_metrics
 from hierjax.evaluation.segmentation import SegmentationEvaluator
@@ -57,7 +57,7 @@ def test_too_few_examples_give_no_guaranteed_metric():
 @pytest.mark.parametrize("count", [20, 200])
 def test_over_random_splits_an_overconfident_model_keeps_its_promise(count):
     logits, labels = sample(2500)
-    answers, random = Answers.of(evaluate(3 * logits, labels)), np.random.default_rng(0)
+    answers, random = AnswerCurve.of(evaluate(3 * logits, labels)), np.random.default_rng(0)
     safe, shares = answers.safe_thresholds, []
     for _ in range(300):
         held, new = np.split(random.permutation(2500), [count])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.hcoc import weakness_threshold
 from hierjax.hcoc.combination import Inference, network_activations, run_tree
 from hierjax.hcoc.dense import tree_probabilities
@@ -91,13 +91,13 @@ def test_probabilities_sum_to_one_even_far_from_the_data(fitted, rule, competenc
 
 def test_restricted_rules_really_skip_nodes(fitted, monkeypatch):
     model, features, _ = fitted
-    forward, rows_run, totals = network.outputs, [], []
+    forward, rows_run, totals = mlp.outputs, [], []
 
     def count(networks, features, rows):
         rows_run.append(sum(map(len, rows)))
         return forward(networks, features, rows)
 
-    monkeypatch.setattr(network, "outputs", count)
+    monkeypatch.setattr(mlp, "outputs", count)
     for rule in HCOC_RULES:
         rows_run.clear()
         nodes_run = copy.copy(model).set_params(evaluation=rule).run(features).nodes_run

@@ -11,25 +11,30 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from hierjax.estimators import fitting, network
+from hierjax.estimators import mlp, vmapped_training
 from tests.hcoc.problems import planted, small_model
 
-OPTIMIZATION = fitting.Optimization(steps=60, batch_size=32, learning_rate=0.01)
+OPTIMIZATION = vmapped_training.Optimization(steps=60, batch_size=32, learning_rate=0.01)
 
 
 def job(labels, classes, seed):
     rng = np.random.default_rng(seed)
     rows = np.flatnonzero(np.isin(labels, classes))
-    layers = network.initial_layers([13, 16, len(classes)], rng)
+    layers = mlp.initial_layers([13, 16, len(classes)], rng)
     ids = np.searchsorted(classes, labels[rows])
-    return fitting.Job(
-        layers, rows, ids, rng.random(len(rows)), fitting.Regularisation(0.5 * seed, 0.1), rng
+    return vmapped_training.Job(
+        layers,
+        rows,
+        ids,
+        rng.random(len(rows)),
+        vmapped_training.Regularisation(0.5 * seed, 0.1),
+        rng,
     )
 
 
 def test_the_ensemble_equals_its_nodes_trained_one_at_a_time():
     features, labels, _, _ = planted(4, 5)
-    fitter = fitting.Fitter(features[:, :13].astype(np.float32), np.random.default_rng(0))
+    fitter = vmapped_training.Fitter(features[:, :13].astype(np.float32), np.random.default_rng(0))
     # Alone, the small nodes are padded to 16 outputs; together, to the largest one's 20.
     problems = [np.arange(20), np.array([1, 7]), np.arange(3, 12)]
 
@@ -46,21 +51,21 @@ def test_the_ensemble_equals_its_nodes_trained_one_at_a_time():
 def test_batches_follow_the_weights():
     chosen = job(np.arange(4), np.arange(4), 0)
     chosen.weights = np.array([1.0, 2, 0.001, 5])
-    fitter = fitting.Fitter(np.eye(4, dtype=np.float32), chosen.rng)
+    fitter = vmapped_training.Fitter(np.eye(4, dtype=np.float32), chosen.rng)
     segment = fitter._draw(chosen, np.ones(10, np.float32), OPTIMIZATION, 10)
     np.testing.assert_allclose(np.bincount(segment.rows[:10].ravel()), [40, 80, 0, 200], atol=1)
 
 
 def test_padded_networks_that_share_a_call_equal_plain_ones(monkeypatch):
-    rng, step, calls = np.random.default_rng(0), network.prediction_step, []
-    monkeypatch.setattr(network, "prediction_step", lambda *x: calls.append(1) or step(*x))
+    rng, step, calls = np.random.default_rng(0), mlp.prediction_step, []
+    monkeypatch.setattr(mlp, "prediction_step", lambda *x: calls.append(1) or step(*x))
     features = rng.standard_normal((1500, 5), np.float32)
     networks = [
-        [(kernel, bias + 1) for kernel, bias in network.initial_layers([5, 16, count], rng)]
+        [(kernel, bias + 1) for kernel, bias in mlp.initial_layers([5, 16, count], rng)]
         for count in (3, 16, 2, 7)
     ]
     rows = [rng.permutation(1500)[:count] for count in (300, 1, 1500, 256)]
-    found = network.outputs(networks, features, rows)
+    found = mlp.outputs(networks, features, rows)
     assert len(calls) == 1
     for (first, second), ids, log_probs in zip(networks, rows, found, strict=True):
         hidden = features[ids].astype(np.float64) @ first[0] + first[1]
@@ -96,21 +101,21 @@ def test_three_devices_give_the_tree_of_one(tmp_path):
 @pytest.fixture(scope="module")
 def steps():
     """The two device programs, with the arguments that a real fit gives them."""
-    on_devices, calls = fitting._on_devices(fitting.cross_entropy, False), []
+    on_devices, calls = vmapped_training._on_devices(vmapped_training.cross_entropy, False), []
 
     def record(*args):
         calls.append(jax.tree.map(lambda x: np.array(x)[0], args))
         return on_devices(*args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_on_devices", lambda *_: record)
+        patch.setattr(vmapped_training, "_on_devices", lambda *_: record)
         model = small_model(max_depth=2).fit(*planted()[:2])
-    layers = jax.tree.map(lambda x: x[None], network.pad_layers(model.nodes_[0].layers, 12))
+    layers = jax.tree.map(lambda x: x[None], mlp.pad_layers(model.nodes_[0].layers, 12))
     inputs = np.zeros((1, 256, 16), np.float32)
-    one = functools.partial(fitting.training_steps, fitting.cross_entropy, False)
+    one = functools.partial(vmapped_training.training_steps, vmapped_training.cross_entropy, False)
     return [
         (jax.jit(jax.vmap(one, in_axes=(0, 0, None, None))), calls[-1]),
-        (jax.jit(functools.partial(network.prediction_step, normalised=True)), (layers, inputs)),
+        (jax.jit(functools.partial(mlp.prediction_step, normalised=True)), (layers, inputs)),
     ]
 
 

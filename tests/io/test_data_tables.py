@@ -389,7 +389,7 @@ def test_instance_weights_are_kept():
 def test_a_workbook_and_a_table_in_several_blocks(monkeypatch):
     rows = [[*row, label] for row, label in zip(FEATURES, LABELS, strict=True)]
     write_xlsx("t.xlsx", ["mass", "width", "kind"], rows)
-    monkeypatch.setattr("hierjax.io.data_tables.columns._CELLS_PER_BLOCK", 3)
+    monkeypatch.setattr("hierjax.io.data_tables.feature_columns._CELLS_PER_BLOCK", 3)
     assert content(read("t.xlsx")) == CLEANED
     assert content(read(saved(column("1/2/1970", "1/2/1970", "13/2/1970")))) == one(31, 31, 43)
 

@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_image
 import hierjax as hj
 from hierjax import devices
 from hierjax.io.detr import read_detr_spec
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_config
 from hierjax.training.tasks.detection import DetectionTask

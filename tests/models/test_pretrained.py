@@ -8,7 +8,7 @@ import safetensors.numpy
 from hierjax import InputError
 from hierjax.models.backbones import create_backbone
 from hierjax.models.classifier import pooled_features
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import ModelDef, initial_weights
 
 

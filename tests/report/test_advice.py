@@ -5,7 +5,7 @@ from scipy import special
 import hierjax as hj
 from hierjax.evaluation import ClassificationEvaluator
 from hierjax.report.advice import sentences
-from hierjax.report.sections.answers import branch_table
+from hierjax.report.sections.vague_answers import branch_table
 
 TREE = hj.Hierarchy.from_dict({"common": ["a", "b", "c"], "rare": ["x", "y", "z"]}, classes="file")
 TAIL, EVEN = np.repeat([0.32, 0.04 / 3], 3), np.full(6, 1 / 6)

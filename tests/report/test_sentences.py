@@ -43,7 +43,7 @@ def test_three_mistakes_give_no_interval_and_no_pattern():
 def test_a_model_that_is_always_wrong_claims_no_exact_answer():
     text = said(with_mistakes(300))
     assert "It gets 0 of 300 examples right" in text
-    assert not re.search("exact|costliest|cuts", text)
+    assert not re.search("exact|costliest|falls", text)
 
 
 def test_flat_classes_have_no_groups_and_no_levels():
@@ -75,8 +75,8 @@ def test_the_gain_over_flat_classes_comes_with_its_cost():
     ]
     median = np.median([size for size in sizes if 1 < size < 6])
     assert (
-        f"cuts “no answer” from {flat['root']} to {tree['root']}, while exact answers fall from "
-        f"{flat['exact']} to {tree['exact']}; a group that it answers has a median of "
+        f"“no answer” falls from {flat['root']} to {tree['root']}, and exact answers fall from "
+        f"{flat['exact']} to {tree['exact']}. The groups in its answers have a median of "
         f"{median:g} classes and up to 4 (“animal”)."
     ) in said(results)
 
@@ -84,7 +84,7 @@ def test_the_gain_over_flat_classes_comes_with_its_cost():
 def test_a_gain_that_may_be_chance_is_not_quoted():
     results = evaluate(*sample(100))
     assert results.metrics["guarantee/root"] < results.metrics["guarantee/flat/root"]
-    assert "does not clearly cut “no answer” here" in said(results)
+    assert "“no answer” is not clearly rarer" in said(results)
     comparison = compare(results, evaluate(*sample(100, seed=1)))
     value, low, high = comparison.differences["top1_error"]
     assert low < 0 < high

@@ -61,9 +61,10 @@ def test_it_opens_in_plain_words_with_the_names_of_levels(printed, tmp_path):
 
     answers = ["owl"] * 5 + ["scops"] * 5 + ["jay"] * 3 + ["owl"] + ["crow"] + ["jay"] * 5
     for sentence in [
-        "It gets 80.0% (..) of 100 examples right, and a mistake is on average 1.25 (..) levels "
-        "from the truth, of at most 2.",
-        "75% are still right at the family level (2 groups), and 25% are as far off as can be.",
+        "It gets 80.0% (..) of 100 examples right, and its mistakes are on average 1.25 (..) of 2 "
+        "levels from the truth.",
+        "75% are still right at the family level (2 groups), and 25% are at the greatest "
+        "possible distance.",
         "“Corvidae”, with an error of 40.0% (..): it has 50.0% of the examples and 100.0% of the",
         "1 family (2) 95.00",
     ]:

@@ -14,7 +14,7 @@ from hierjax.config.variants import classification_losses
 from hierjax.data.batches import BatchRequest
 from hierjax.data.features import FeatureExtractor
 from hierjax.models.classifier import Classifier
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import ModelDef
 from hierjax.training import load_run, train
 from hierjax.training.tasks.classification import ClassificationTask

@@ -11,7 +11,7 @@ import hierjax as hj
 from hierjax.cli import main
 from hierjax.models.backbones import create_backbone
 from hierjax.models.classifier import pooled_features
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_run
 from tests.release import examples

@@ -12,7 +12,7 @@ from hierjax import InputError
 from hierjax.config.parsing import load_config
 from hierjax.config.resolution import resolved
 from hierjax.models.backbones import create_backbone
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import ModelDef, initial_weights
 from hierjax.training import load_run, train
 from hierjax.training.export import export_run

@@ -8,7 +8,7 @@ import pytest
 
 from hierjax import Hierarchy
 from hierjax.cli.main import main
-from hierjax.estimators.fitting import Fitter
+from hierjax.estimators.vmapped_training import Fitter
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.training import load_config, load_run, train
 from hierjax.training.review.folds import FOLDS, Folds, draw_folds

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hierjax.errors import InputError, listing, suggest
-from hierjax.evaluation.detection import evidence
-from hierjax.evaluation.detection.evidence import TopDetections
+from hierjax.evaluation.detection import reading_evidence
+from hierjax.evaluation.detection.reading_evidence import TopDetections
 from hierjax.evaluation.detection.results_reader import (
     CATEGORY_IDS,
     Reading,
@@ -35,7 +35,7 @@ def refuse_if_misread(reading: Reading, reader: ResultsReader, given: ResultsSpe
             (reading.spec, f"Read as the format says, {reader.preview(reading)}"),
         ]
         raise ambiguous(f"The ground truth fits {name} only if {' and '.join(causes)}", ways)
-    if evidence.are_fractions(reading.found, reader.truth) and not given.box_units:
+    if reading_evidence.are_fractions(reading.found, reader.truth) and not given.box_units:
         raise InputError(
             f"The boxes of {name} are fractions of images of unknown size. Write pixels."
         )
@@ -67,11 +67,11 @@ def _other_boxes(best: Reading, reader: ResultsReader, given: ResultsSpec) -> Im
         for size, is_round in top.likely_resizings(rival.found):
             simplicity.setdefault(replace(rival.spec, box_units=size), int(is_round))
 
-    is_implausible, hits = evidence.is_implausible(found, truth), len(top.hits(found)[0])
+    is_implausible, hits = reading_evidence.is_implausible(found, truth), len(top.hits(found)[0])
     fits = {}
     for rival in reader.valid_readings(simplicity):
         boxes, is_fitted = rival.found, rival.spec not in unresized
-        is_inside = is_implausible and not is_fitted and evidence.lies_inside(boxes, truth)
+        is_inside = is_implausible and not is_fitted and reading_evidence.lies_inside(boxes, truth)
         is_sensible = is_inside and len(top.hits(boxes)[0]) >= hits
         if is_sensible or top.refute_boxes(found, boxes, is_fitted=is_fitted):
             mean_iou = top.overlaps(boxes)[0].sum() / max(len(top.rows), 1)

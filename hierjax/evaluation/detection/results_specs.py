@@ -8,8 +8,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from hierjax.errors import InputError
-from hierjax.evaluation.detection.evidence import fits_better
 from hierjax.evaluation.detection.misreadings import refuse_if_misread
+from hierjax.evaluation.detection.reading_evidence import fits_better
 from hierjax.evaluation.detection.results_reader import (
     CATEGORY_IDS,
     IMAGE_IDS,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from hierjax.errors import InputError
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.data_tables.column_numbers import is_numeric
-from hierjax.io.data_tables.columns import WEIGHT, Cells
+from hierjax.io.data_tables.feature_columns import WEIGHT, Cells
 from hierjax.io.data_tables.label_lists import separators, split_labels
 from hierjax.io.data_tables.labels import NO_CLASS_LIST, DataSpec, LabelReader
 from hierjax.io.specs import split_names

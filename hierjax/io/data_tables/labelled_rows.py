@@ -10,7 +10,7 @@ import numpy as np
 from hierjax.errors import InputError, suggest
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.data_tables.column_numbers import DATE_ORDERS, DECIMALS
-from hierjax.io.data_tables.columns import WEIGHT, Cells, Spelling, open_grid
+from hierjax.io.data_tables.feature_columns import WEIGHT, Cells, Spelling, open_grid
 from hierjax.io.data_tables.label_lists import Knows, split_labels
 from hierjax.io.resolve import report_reading
 from hierjax.io.tabular.cells import MISSING, column_key

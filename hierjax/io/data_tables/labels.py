@@ -11,7 +11,7 @@ from hierjax.errors import InputError
 from hierjax.hierarchy.label_index import LabelIndex, as_paths
 from hierjax.hierarchy.matching import NO_LABEL, whole
 from hierjax.io.class_lists import read_names
-from hierjax.io.data_tables.columns import Cells
+from hierjax.io.data_tables.feature_columns import Cells
 from hierjax.io.data_tables.label_lists import Knows
 from hierjax.io.data_tables.labelled_rows import Labels, written_labels
 from hierjax.io.specs import Spec, option

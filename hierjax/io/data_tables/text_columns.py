@@ -9,7 +9,7 @@ from hierjax.errors import InputError, as_flag, listing, suggest
 from hierjax.hierarchy.matching import NO_LABEL
 from hierjax.io.data_tables.column_kinds import kind_of
 from hierjax.io.data_tables.column_numbers import is_numeric
-from hierjax.io.data_tables.columns import Cells
+from hierjax.io.data_tables.feature_columns import Cells
 from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout
 from hierjax.io.tabular.cells import column_key
 from hierjax.io.tabular.grid import TABLE_SUFFIXES, GivenHeader, Grid

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hierjax.errors import InputError
 from hierjax.io.data_tables.column_numbers import is_numeric
-from hierjax.io.data_tables.columns import Cells, Spelling, open_grid
+from hierjax.io.data_tables.feature_columns import Cells, Spelling, open_grid
 from hierjax.io.data_tables.first_row import inspect_first_row
 from hierjax.io.data_tables.label_columns import LabelColumns
 from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout, read_rows

@@ -2,18 +2,17 @@
 
 import dataclasses
 import functools
-import hashlib
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
 from hierjax.errors import InputError
+from hierjax.io.digests import digest, stamp
 from hierjax.io.images.image_files import load_image
 from hierjax.io.tfds import open_split
-from hierjax.paths import absolute, is_remote
+from hierjax.paths import absolute
 
 
 class ImageSource(Protocol):
@@ -156,23 +155,3 @@ class TfdsImages:
 
 def _rows_of(columns: Mapping[str, Sequence[object]], rows: np.ndarray) -> dict[str, list[object]]:
     return {name: [cells[row] for row in rows] for name, cells in columns.items()}
-
-
-def digest(parts: Iterable[object]) -> str:
-    """A hash of arrays by content and shape, and of anything else by its `repr`."""
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            state.update(np.ascontiguousarray(part).data)
-            part = (part.shape, part.dtype.str)
-        state.update(repr(part).encode())
-    return state.hexdigest()
-
-
-def stamp(path: str | os.PathLike[str]) -> str:
-    """Changes whenever the file does."""
-    if is_remote(path):
-        return f"{path} {absolute(path).stat()}"
-    # A copy can keep a file's size and modification time, but not its change time.
-    status = os.stat(path)
-    return f"{os.path.abspath(path)} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from hierjax.errors import InputError, check_choice, listing
 from hierjax.io import tfds
-from hierjax.io.images import candidates
+from hierjax.io.images import proposals
 from hierjax.io.images.image_folder import ImageFolder
 from hierjax.io.images.labelled_images import (
     ArrayImages,
@@ -79,10 +79,10 @@ def read_image_labels(
         name = next((x for role in _SCORED_FIRST for x in names_of_split(role, names)), names[0])
         return TfdsImages(builder, name), f"TFDS, {name}", []
     data = ImageFolder(given, taxonomy, needs_images=False)
-    splits = (candidates.locate(data, role, config, is_training=False) for role in _SCORED_FIRST)
+    splits = (proposals.locate(data, role, config, is_training=False) for role in _SCORED_FIRST)
     if not (layouts := next(filter(None, splits), [])):
         data.root = given.parent
-        layouts = candidates.layouts_at(given, data, is_training=False)
+        layouts = proposals.layouts_at(given, data, is_training=False)
     if not layouts:
         raise InputError(f"{path} holds no labelled images, which are:\n{_described(LAYOUTS)}")
     try:
@@ -150,8 +150,8 @@ class _FolderSplits:
 
     def locate(self, split: str, is_training: bool) -> list[ImageSpec]:
         if is_training and self._is_whole:
-            return candidates.layouts_at(self._place, self._data, is_training=True)
-        return candidates.locate(self._data, split, self._config, is_training=is_training)
+            return proposals.layouts_at(self._place, self._data, is_training=True)
+        return proposals.locate(self._data, split, self._config, is_training=is_training)
 
     def read(self, split: str, *, is_training: bool) -> dict[str, ImageSource]:
         """The images under "", or by their role if a column gives each one's split."""
@@ -197,8 +197,8 @@ class _FolderSplits:
                     f"{data.root} has {spec.split} but no train. Set config.data.train_split."
                 )
         self._is_whole = True
-        layouts = candidates.layouts_at(data.root, data, is_training=True)
-        return candidates.in_format(
+        layouts = proposals.layouts_at(data.root, data, is_training=True)
+        return proposals.in_format(
             layouts or [ImageSpec(format="folders", path=str(data.root))], format
         )
 
@@ -208,7 +208,7 @@ def _read_split(
 ) -> tuple[ImageSpec, Reading]:
     """Reads a split in each of its layouts, which must agree. A fault in any of them ends it."""
     if data.taxonomy:
-        layouts = [spec for spec in layouts if candidates.names_a_class(spec, data)] or layouts
+        layouts = [spec for spec in layouts if proposals.names_a_class(spec, data)] or layouts
     readings: dict[ImageSpec, Reading] = {}
     for layout in layouts:
         # A table among the class folders may be about anything, and about any of the images.
@@ -235,7 +235,7 @@ def _read_layout(
     layout: ImageSpec, config: ImageDataSettings, data: ImageFolder
 ) -> tuple[ImageSpec, Reading]:
     """Of several ways to read one layout, those with an unknown class are invalid."""
-    specs = candidates.completions(layout, config, data)
+    specs = proposals.completions(layout, config, data)
 
     def read(spec: ImageSpec) -> Reading:
         images, left_out = LAYOUTS[spec.format].read(spec, data)

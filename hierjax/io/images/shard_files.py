@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hierjax.errors import InputError
+from hierjax.io.digests import stamp
 from hierjax.io.images.image_files import is_hidden, is_image
-from hierjax.io.images.labelled_images import stamp
 from hierjax.paths import is_remote
 
 if TYPE_CHECKING:

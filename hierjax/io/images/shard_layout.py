@@ -12,8 +12,8 @@ from PIL import Image
 from hierjax.errors import InputError, check_choice, listing
 from hierjax.hierarchy.matching import NO_LABEL, respelt, whole
 from hierjax.io.class_lists import read_names
-from hierjax.io.images.candidates import LABEL_HEADINGS
 from hierjax.io.images.image_files import is_hidden, is_image
+from hierjax.io.images.proposals import LABEL_HEADINGS
 from hierjax.io.images.shard_files import FORMATS, Shard, find_shards, format_of
 from hierjax.io.resolve import ambiguous
 from hierjax.io.specs import Spec, option

@@ -16,11 +16,11 @@ from hierjax.io.predictions.columns import Columns, best_columns
 from hierjax.io.predictions.containers import open_columns
 from hierjax.io.predictions.headings import role_of
 from hierjax.io.predictions.ids import likely_ids, named_ids
-from hierjax.io.predictions.options import FlagSpec, Options
 from hierjax.io.predictions.pairing import Pairing, pair_rows
 from hierjax.io.predictions.proposals import Proposer
 from hierjax.io.predictions.readers import Reading
 from hierjax.io.predictions.sniffing import Sniffer
+from hierjax.io.predictions.spec import FlagSpec, Options
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import report_reading, resolve
 from hierjax.io.tabular.rows import SAMPLE_ROWS

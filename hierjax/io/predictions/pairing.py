@@ -11,8 +11,8 @@ from hierjax.errors import InputError
 from hierjax.io.predictions.columns import Columns
 from hierjax.io.predictions.headings import is_unnamed, role_of
 from hierjax.io.predictions.ids import Ids, file_stem, join, named_ids, path_tail
-from hierjax.io.predictions.options import FlagSpec
 from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.spec import FlagSpec
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.resolve import resolve
 from hierjax.io.tabular.cells import column_key, counts_up

@@ -9,12 +9,12 @@ import re
 from collections.abc import Collection, Sequence
 
 from hierjax.errors import InputError
-from hierjax.io.predictions.candidates import Candidate
+from hierjax.io.predictions.candidate_columns import Candidate
 from hierjax.io.predictions.cell_values import integer
 from hierjax.io.predictions.columns import Columns, as_texts, blocks
 from hierjax.io.predictions.headings import is_ranked, role_of, series
-from hierjax.io.predictions.options import FileSpec
 from hierjax.io.predictions.readers import MAX_RANKS, rank_columns, scores_beside
+from hierjax.io.predictions.spec import FileSpec
 from hierjax.io.predictions.speciesnet import is_taxon
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.tabular.cells import column_key, is_file_name

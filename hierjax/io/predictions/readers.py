@@ -12,7 +12,7 @@ from hierjax.io.predictions.cell_values import NO_LABELS, folder_of, integer, re
 from hierjax.io.predictions.columns import UNNAMED, Columns, as_texts, blocks, padded
 from hierjax.io.predictions.headings import role_of, series
 from hierjax.io.predictions.ids import Ids
-from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.spec import FileSpec
 from hierjax.io.predictions.speciesnet import read_taxa
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN, Vocabulary
 from hierjax.io.specs import argument

@@ -6,8 +6,8 @@ import numpy as np
 
 from hierjax.errors import InputError
 from hierjax.io.predictions.columns import blocks
-from hierjax.io.predictions.options import FlagSpec
 from hierjax.io.predictions.readers import Reading
+from hierjax.io.predictions.spec import FlagSpec
 from hierjax.io.resolve import Ambiguous, ambiguous
 
 KINDS = {

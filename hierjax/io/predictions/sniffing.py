@@ -9,7 +9,7 @@ from hierjax.hierarchy.affixes import only_counts
 from hierjax.io.data_tables.label_lists import separators, split_labels
 from hierjax.io.predictions.cell_values import integer, parse_cell
 from hierjax.io.predictions.headings import role_of
-from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.spec import FileSpec
 from hierjax.io.predictions.speciesnet import is_taxon
 from hierjax.io.predictions.vocabulary import Vocabulary
 from hierjax.io.tabular.cells import as_cell, as_number, column_key

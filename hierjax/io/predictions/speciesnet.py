@@ -4,7 +4,7 @@ import numpy as np
 
 from hierjax.errors import InputError, listing
 from hierjax.io.predictions.columns import Columns, as_texts
-from hierjax.io.predictions.options import FileSpec
+from hierjax.io.predictions.spec import FileSpec
 from hierjax.io.predictions.vocabulary import Vocabulary
 
 _NO_RESULT = "no cv result"

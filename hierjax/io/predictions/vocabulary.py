@@ -11,7 +11,7 @@ from hierjax.hierarchy.label_index import Label
 from hierjax.hierarchy.matching import loose
 from hierjax.hierarchy.selection import Selection
 from hierjax.io.predictions.cell_values import integer, number_kind
-from hierjax.io.predictions.options import Options
+from hierjax.io.predictions.spec import Options
 from hierjax.io.taxonomies.loading import TaxonomySource
 
 NONE, ROOT, UNKNOWN = -1, -2, -3

@@ -10,9 +10,9 @@ from hierjax.io.tabular.cells import unquoted
 from hierjax.io.tabular.grid import Header
 from hierjax.io.tabular.rows import SAMPLE_ROWS, Row
 from hierjax.io.taxonomies.edges import stray_line
+from hierjax.io.taxonomies.line_splitting import SEVERAL_CELLS, Lines
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Reading, TaxonomySpec, counted
-from hierjax.io.taxonomies.text_tables import SEVERAL_CELLS, Lines
 
 _MARKS = r"\-*+•◦▪‣·\u2013\u2014|`\\>\u2500-\u257f"
 # A dash that touches a name is a mark only if that is the style of the whole file.

@@ -11,6 +11,7 @@ from hierjax.io.taxonomies import signatures
 from hierjax.io.taxonomies.column_roles import SKIP, Body, Column, entries
 from hierjax.io.taxonomies.header_rows import header_rows
 from hierjax.io.taxonomies.headings import LINNAEAN_RANKS, is_code, number_of
+from hierjax.io.taxonomies.line_splitting import BREADCRUMB, list_children
 from hierjax.io.taxonomies.ranks import (
     are_one_to_one,
     determines,
@@ -20,7 +21,6 @@ from hierjax.io.taxonomies.ranks import (
 )
 from hierjax.io.taxonomies.source import Source
 from hierjax.io.taxonomies.spec import Proposal, TaxonomySpec
-from hierjax.io.taxonomies.text_tables import BREADCRUMB, list_children
 
 DIRECTIONS = ("parent-child", "child-parent")
 

@@ -16,8 +16,8 @@ from hierjax.io.tabular.rows import UNREAD_SUFFIXES
 from hierjax.io.tabular.workbooks import WORKBOOK_SUFFIXES
 from hierjax.io.taxonomies import json_tables
 from hierjax.io.taxonomies.column_roles import Body, Layout
+from hierjax.io.taxonomies.line_splitting import Lines, split_lines
 from hierjax.io.taxonomies.spec import TaxonomySpec
-from hierjax.io.taxonomies.text_tables import Lines, split_lines
 from hierjax.io.text_files import filled_lines, open_text
 from hierjax.paths import suffix_of
 

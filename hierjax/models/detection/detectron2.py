@@ -14,7 +14,7 @@ from hierjax.hierarchy.matching import loose
 from hierjax.io.taxonomies.loading import load_hierarchy
 from hierjax.io.torch_weights import renamed
 from hierjax.models.detection.retinanet import PRIOR_LOGIT
-from hierjax.models.pretrained import read_timm_file
+from hierjax.models.pretrained_weights import read_timm_file
 from hierjax.models.weights import Weights
 from hierjax.settings.models import IMAGENET_STATISTICS, PICKLES, DetectorSettings
 

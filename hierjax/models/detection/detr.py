@@ -19,7 +19,7 @@ from hierjax.models.backbones import create_backbone
 from hierjax.models.detection import targets
 from hierjax.models.detection.interface import Candidates, ClassLoss
 from hierjax.models.detection.set_loss import set_losses
-from hierjax.models.pretrained import timm_name
+from hierjax.models.pretrained_weights import timm_name
 from hierjax.models.transformer import attend, layer_norm
 from hierjax.models.weights import check_shapes, freeze, set_weights, weights_of
 from hierjax.settings.models import DetectorSettings

@@ -5,7 +5,7 @@ Matplotlib takes a second to load and the terminal does without it, so only draw
 
 from hierjax.report.plots.classifiers import plot_confusion, plot_mistakes, plot_operating_curve
 from hierjax.report.plots.hcoc_tree import plot_hcoc_tree
-from hierjax.report.plots.metrics import (
+from hierjax.report.plots.metric_plots import (
     plot_differences,
     plot_error_severity,
     plot_levels,

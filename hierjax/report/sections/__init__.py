@@ -8,13 +8,13 @@ from hierjax.report import sentences
 from hierjax.report.blocks import Row, Rows, Sentences, folded, nonempty_rows
 from hierjax.report.named import NamedResults
 from hierjax.report.sections import (
-    answers,
     classification,
     detection,
     differences,
     general,
     hcoc,
     taxonomy,
+    vague_answers,
 )
 
 
@@ -43,8 +43,8 @@ SECTIONS = (
     Section("Taxonomy", taxonomy.taxonomy, in_terminal=False),
     Section("Confusions", _for_each(classification.confusions), "classification"),
     Section("Accuracy and severity", classification.accuracy_and_severity, "classification"),
-    Section("Vaguer answers", answers.vaguer_answers, "classification"),
-    Section("Unseen classes", answers.unseen_classes, "classification"),
+    Section("Vaguer answers", vague_answers.vaguer_answers, "classification"),
+    Section("Unseen classes", vague_answers.unseen_classes, "classification"),
     Section("HCOC", hcoc.hcoc, "classification"),
     Section("Metrics", classification.multilabel_metrics, "multilabel"),
     Section("Metrics", classification.segmentation_metrics, "segmentation"),

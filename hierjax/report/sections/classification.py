@@ -19,7 +19,7 @@ from hierjax.report.formatting import level_name
 from hierjax.report.metric_tables import BANDS_CAPTION, headings, labels, level_table, metric_table
 from hierjax.report.named import NamedResults, thumbnails
 from hierjax.report.plots.classifiers import plot_precision_recall
-from hierjax.report.plots.metrics import MIN_POINTS
+from hierjax.report.plots.metric_plots import MIN_POINTS
 
 
 def confusions(results: Results) -> Rows:

@@ -10,7 +10,7 @@ from hierjax.report.blocks import Gallery, Plot, Rows
 from hierjax.report.formatting import capitalised
 from hierjax.report.metric_tables import labels, level_table
 from hierjax.report.named import NamedResults, thumbnails
-from hierjax.report.plots.metrics import MIN_POINTS, plot_levels
+from hierjax.report.plots.metric_plots import MIN_POINTS, plot_levels
 
 
 def worst_boxes(results: Results) -> Rows:

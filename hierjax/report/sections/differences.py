@@ -9,7 +9,7 @@ from hierjax.evaluation.registry import Metric
 from hierjax.report.blocks import Plot, Rows, TextTable
 from hierjax.report.formatting import ABSENT, format_interval, format_value, heading
 from hierjax.report.named import NamedResults
-from hierjax.report.plots.metrics import MIN_POINTS, level_metric, plot_differences
+from hierjax.report.plots.metric_plots import MIN_POINTS, level_metric, plot_differences
 from hierjax.settings.estimators import HCOC_RULES
 
 

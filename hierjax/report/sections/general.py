@@ -8,10 +8,10 @@ from hierjax.evaluation.results import Results
 from hierjax.paths import relative_path
 from hierjax.report import sentences
 from hierjax.report.blocks import Bars, Fold, Listing, Plot, Rows, Sentences, TextTable
-from hierjax.report.guarantee import CAPTION, is_clearly_less_silent
+from hierjax.report.guaranteed import CAPTION, is_clearly_less_silent
 from hierjax.report.metric_tables import headings, metric_table
 from hierjax.report.named import MAX_DESCRIBED, NamedResults
-from hierjax.report.plots.metrics import MIN_POINTS, log_title, plot_training
+from hierjax.report.plots.metric_plots import MIN_POINTS, log_title, plot_training
 
 _MAX_CURVES, _MAX_LOSS_CURVES = 6, 4
 _CURVE_METRICS = (*registry.HEADLINE_METRICS, registry.AP50.at(0), registry.AP.at(1))

@@ -7,10 +7,10 @@ import numpy as np
 
 from hierjax.data.balance import balance_coarse
 from hierjax.errors import InputError
-from hierjax.estimators import HierarchicalClassifier, network
-from hierjax.estimators.fitting import WeightedRows
+from hierjax.estimators import HierarchicalClassifier, mlp
 from hierjax.estimators.objectives import OneLabel
 from hierjax.estimators.tuning import train_folds
+from hierjax.estimators.vmapped_training import WeightedRows
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
 
@@ -51,7 +51,7 @@ class Folds:
 
     features: Any
     fold_of: np.ndarray
-    networks: list[network.Layers]
+    networks: list[mlp.Layers]
     is_judged: np.ndarray
 
     @classmethod
@@ -92,8 +92,8 @@ class Folds:
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """[rows, classes], each from the network of its own fold."""
-        logits = np.empty((len(rows), network.layer_sizes(self.networks[0])[-1]), np.float32)
+        logits = np.empty((len(rows), mlp.layer_sizes(self.networks[0])[-1]), np.float32)
         for fold in np.unique(self.fold_of[rows]):
             is_here = self.fold_of[rows] == fold
-            logits[is_here] = network.logits_of(self.networks[fold], self.features[rows[is_here]])
+            logits[is_here] = mlp.logits_of(self.networks[fold], self.features[rows[is_here]])
         return logits

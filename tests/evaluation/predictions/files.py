@@ -13,8 +13,8 @@ from scipy.special import softmax
 from hierjax.cli import predictions
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.loading import Loader
-from hierjax.io.predictions.options import Options
 from hierjax.io.predictions.scores import kind_of
+from hierjax.io.predictions.spec import Options
 from hierjax.io.predictions.vocabulary import NONE, ROOT, UNKNOWN
 from hierjax.io.resolve import Ambiguous
 from tests.evaluation.samples import CLASSES, plain_metrics, sample

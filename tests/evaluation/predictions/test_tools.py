@@ -11,7 +11,7 @@ from hierjax import InputError
 from hierjax.cli.answer_output import write_answers
 from hierjax.cli.main import main
 from hierjax.evaluation.predictions import evaluate_predictions
-from hierjax.io.predictions.options import Options
+from hierjax.io.predictions.spec import Options
 from hierjax.training.answers import Answer, Answers, Named
 from tests.evaluation.predictions.files import (
     BEST,

@@ -15,9 +15,9 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from hierjax import devices
 from hierjax.data.holdout.draw import hold_out
 from hierjax.errors import InputError
-from hierjax.estimators import network
+from hierjax.estimators import mlp
 from hierjax.estimators.column_reader import Matrix
-from hierjax.estimators.network import Layers, SparseRows
+from hierjax.estimators.mlp import Layers, SparseRows
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]  # Of padded logits and labels. Hashable.
 State = tuple[Layers, optax.OptState]
@@ -111,11 +111,11 @@ class Fitter:
         self._entries = 0  # The capacity of a sparse batch. It only grows, to avoid compiles.
         if isinstance(features, np.ndarray):
             count, columns = features.shape
-            inputs = network.padded_width(columns)
+            inputs = mlp.padded_width(columns)
             noise = rng.standard_normal((_NOISE_ROWS, columns), np.float32)
             data = Data(
-                network.pad(features, (network.padded_size(count, at_least=2048), inputs)),
-                network.pad(noise, (_NOISE_ROWS, inputs)),
+                mlp.pad(features, (mlp.padded_size(count, at_least=2048), inputs)),
+                mlp.pad(noise, (_NOISE_ROWS, inputs)),
             )
         if dropout_units:
             data = data._replace(dropout_draws=rng.random((_NOISE_ROWS, dropout_units), np.float32))
@@ -128,7 +128,7 @@ class Fitter:
         length = min(_SEGMENT_STEPS, math.ceil(optimization.steps / _MIN_SEGMENTS))
         rates = optimization.learning_rate * rise_and_fall
         copies = jax.local_device_count()
-        slots = copies * network.padded_size(math.ceil(len(jobs) / copies))
+        slots = copies * mlp.padded_size(math.ceil(len(jobs) / copies))
 
         def stack(*arrays: np.ndarray) -> np.ndarray:
             return np.stack([*arrays, *arrays[-1:] * (slots - len(arrays))])
@@ -136,10 +136,10 @@ class Fitter:
         def unstack(array: jax.Array) -> np.ndarray:
             return np.reshape(np.asarray(array), (-1, *array.shape[2:]))
 
-        sizes = [network.layer_sizes(job.layers) for job in jobs]
+        sizes = [mlp.layer_sizes(job.layers) for job in jobs]
         outputs = max(size[-1] for size in sizes)
         state = _initial_state(
-            jax.tree.map(stack, *(network.pad_layers(job.layers, outputs) for job in jobs)), slots
+            jax.tree.map(stack, *(mlp.pad_layers(job.layers, outputs) for job in jobs)), slots
         )
 
         is_watched = any(job.watch for job in jobs)
@@ -147,7 +147,7 @@ class Fitter:
         capacity = _SEGMENT_STEPS
         if self._sparse is not None:
             capacity = length = _SPARSE_SEGMENT_STEPS
-        for part in network.blocks(rates.astype(np.float32), length):
+        for part in mlp.blocks(rates.astype(np.float32), length):
             drawn = [self._draw(job, part, optimization, capacity) for job in jobs]
             segments = jax.tree.map(stack, *map(self._with_entries, drawn))
             count = devices.replicate(np.int32(len(part)))
@@ -159,7 +159,7 @@ class Fitter:
         layers = jax.tree.map(unstack, state[0])
         del state  # The moments make room for a copy.
         return [
-            network.crop_layers([(kernel[index], bias[index]) for kernel, bias in layers], size)
+            mlp.crop_layers([(kernel[index], bias[index]) for kernel, bias in layers], size)
             for index, size in enumerate(sizes)
         ]
 
@@ -181,10 +181,10 @@ class Fitter:
             divisor = len(job.rows)
             needed = int((self._sparse.indptr[rows + 1] - self._sparse.indptr[rows]).sum(1).max())
             if needed > self._entries:
-                self._entries = network.padded_size(needed + needed // 8)
+                self._entries = mlp.padded_size(needed + needed // 8)
         decay, *others = job.regularisation
         regularisation = Regularisation(*np.array([decay / divisor, *others], np.float32))
-        return Segment(rows, labels, noise_rows, network.pad(rates, (capacity,)), regularisation)
+        return Segment(rows, labels, noise_rows, mlp.pad(rates, (capacity,)), regularisation)
 
     def _with_entries(self, segment: Segment) -> Segment:
         if self._sparse is None:
@@ -223,7 +223,7 @@ def training_steps(
             inputs = jnp.asarray(data.features[segment.rows[step]] + noise * data.noise[draws])
         if data.dropout_draws is not None:
             kept = (data.dropout_draws[draws] >= dropout) / (1 - dropout)
-        return network.forward(layers, inputs, kept)
+        return mlp.forward(layers, inputs, kept)
 
     def objective(layers: Layers, step: jax.Array) -> jax.Array:
         return loss(logits(layers, step), segment.labels[step]).mean()

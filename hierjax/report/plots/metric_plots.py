@@ -12,10 +12,10 @@ from hierjax.errors import InputError, suggest
 from hierjax.evaluation import registry
 from hierjax.evaluation.registry import KINDS, Metric
 from hierjax.evaluation.results import Results
-from hierjax.evaluation.seeds import mean_and_error
 from hierjax.report.formatting import capitalised, level_name
 from hierjax.report.named import Log, NamedResults
 from hierjax.report.plots import style
+from hierjax.report.seeds import mean_and_error
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

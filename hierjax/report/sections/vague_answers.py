@@ -6,7 +6,7 @@ from hierjax.evaluation import registry
 from hierjax.evaluation.intervals import design_effect, wilson_interval
 from hierjax.evaluation.nodes import sum_below
 from hierjax.evaluation.results import Results
-from hierjax.report import guarantee
+from hierjax.report import guaranteed
 from hierjax.report.blocks import Rows, TextTable
 from hierjax.report.metric_tables import headings, labels, metric_table
 from hierjax.report.named import MAX_DESCRIBED, NamedResults
@@ -27,7 +27,7 @@ def _outcome_table(named: NamedResults) -> TextTable:
     rules = {"answers/": "as given"} if named.has_vague_answers else {}
     rules["confident_node/"], caption = "above 0.5", ""
     if accuracy := named.guaranteed_accuracy:
-        rules["guarantee/"], caption = f"right {accuracy}", guarantee.CAPTION
+        rules["guarantee/"], caption = f"right {accuracy}", guaranteed.CAPTION
         if named.num_levels > 1:
             rules["guarantee/flat/"] = f"right {accuracy}, flat"
             caption += " Flat is the best class or the root."
@@ -54,7 +54,7 @@ def _hierarchical_scores(named: NamedResults) -> TextTable:
 
 def branch_table(results: Results, title_suffix: str = "") -> TextTable | None:
     """The guaranteed answers in each group of the lowest level that has few, the worst first."""
-    hierarchy, outcomes = results.hierarchy, guarantee.outcomes(results)
+    hierarchy, outcomes = results.hierarchy, guaranteed.outcomes(results)
     if not outcomes.is_wrong.any():
         return None
     examples, exact, vague, wrong = (

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from hierjax import checks
 from hierjax.hierarchy import Hierarchy
 from hierjax.kernels import sets
-from hierjax.unknown.evidence import as_if_unseen, cosines
 from hierjax.unknown.model import AnyModel, GivenUnknown, checked_inputs, with_classes, with_unseen
+from hierjax.unknown.similarity import as_if_unseen, cosines
 
 
 class Examples(NamedTuple):
