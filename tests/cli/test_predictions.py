@@ -98,7 +98,7 @@ def test_one_file_calibrates_the_answers_for_another(tmp_path, capsys):
     nodes = hj.confident_node(softmax(new, axis=1), TREE, threshold)
     printed = capsys.readouterr()
     assert [row["node"] for row in json.loads(printed.out)] == [TREE.names[n] for n in nodes]
-    assert "by 60 held-out examples" in printed.err
+    assert "on 60 held-out examples" in printed.err
     assert main([*command, "--accuracy", "0.99", "--temperature", "fit"]) == 0
     printed = capsys.readouterr()
     assert "takes at least 99 labelled examples" in printed.err

@@ -86,7 +86,7 @@ def test_predict_names_new_objects_as_often_as_eval_says(files, tmp_path, capsys
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     flags = ["--calibrate-on", "known.npz", *calibration, "--output", "answers.json"]
     assert main(["predict", "new.npz", *flags]) == 0
-    threshold = float(re.findall(r"the threshold is ([\d.]+)", capsys.readouterr().err)[0])
+    threshold = float(re.findall(r"the threshold is (\d+\.\d+)", capsys.readouterr().err)[0])
     margin = 1e-5
     assert threshold == pytest.approx(metrics["guarantee/threshold"] + margin, abs=1e-6)
     answers, depths = json.loads((tmp_path / "answers.json").read_text()), []

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from hierjax.cli import predictions
+from hierjax.cli import answer_flags, predictions
 from hierjax.evaluation.predictions import evaluate_predictions
 from hierjax.io.predictions.loading import Loader
 from hierjax.io.predictions.scores import kind_of
@@ -33,7 +33,7 @@ LISTED = "--classes classes.txt"
 
 _PARSER = argparse.ArgumentParser()
 predictions.add_arguments(_PARSER)
-predictions.add_calibration(_PARSER, "")
+answer_flags.add_calibration(_PARSER, "")
 
 
 def lines(values):
