@@ -175,6 +175,15 @@ def test_an_accuracy_is_kept_on_new_rows_by_climbing(fitted, tmp_path, monkeypat
         linear(accuracy=0.999).fit(X, Y)
 
 
+@pytest.mark.slow
+def test_several_labels_choose_their_regularisation_on_held_out_rows(caplog):
+    model = HierarchicalClassifier(TAXONOMY, hidden_layer_sizes=(), steps=300, random_state=0)
+    with caplog.at_level("DEBUG", "hierjax"):
+        model.fit(*tagged())
+    assert caplog.text.count("held-out risk") > 1
+    assert model.score(*tagged(seed=1)) > 0.95
+
+
 def test_several_labels_are_coherent_and_scored_as_scikit_learn_does(tmp_path, monkeypatch):
     model = linear(learning_rate=0.1).fit(*tagged())
     features, lists = tagged(seed=1)

@@ -87,6 +87,20 @@ def test_answers_name_each_object_once_in_the_pixels_of_the_given_image(trained)
 
 
 @pytest.mark.slow
+def test_a_revised_taxonomy_changes_only_the_levels_above_the_classes(trained):
+    results, workdir = trained
+    regrouped = {"dark": ["red", "blue"], "light": ["yellow", "cyan"]}
+    revised = load_run(workdir).revised(regrouped).evaluate()
+    assert revised.metrics["level0/AP"] == pytest.approx(results.metrics["level0/AP"])
+    assert set(revised.hierarchy.levels[1].names) == {"dark", "light"}
+    # The three boxes that are labelled "warm" now lie under no group but the root.
+    assert len(revised.arrays["level1/objects"]) == 9
+    assert revised.metrics["level1/AP50"] > 0.95
+    with pytest.raises(hj.InputError, match="probabilities for boxes"):
+        load_run(workdir).probabilities(scene(2)[0])
+
+
+@pytest.mark.slow
 def test_an_accuracy_is_calibrated_on_the_objects_found_in_held_out_images(trained):
     image, objects = scene(2)
     with pytest.raises(hj.InputError, match="all trained on"):

@@ -119,7 +119,12 @@ def test_known_classes_keep_their_probabilities_and_the_others_become_background
 def test_detr_is_scored_and_answers_without_training(flags, boxes, tmp_path, capsys):
     workdir, photo = tmp_path / "run", str(boxes / "val/5.png")
     assert main(["eval", "--config", "detr", *flags, "--workdir", str(workdir)]) == 0
-    assert "level1/AP" in json.loads((workdir / "metrics.json").read_text())
+    assert main(["eval", "--config", "detr", *flags, "--output", str(tmp_path / "scores")]) == 0
+    kept, alone = (
+        json.loads((tmp_path / x / "metrics.json").read_text()) for x in ("run", "scores")
+    )
+    assert alone == kept
+    assert "level1/AP" in kept
     found = []
     for source in (["--workdir", str(workdir)], ["--config", "detr", *flags]):
         capsys.readouterr()
