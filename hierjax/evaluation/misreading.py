@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse, special
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+import scipy  # It loads each submodule on first use, which shortens a command's start.
+from scipy import sparse
 
 from hierjax.errors import InputError
 from hierjax.evaluation import per_example
@@ -41,7 +41,9 @@ def _hits_above_chance(predicted: np.ndarray, labels: np.ndarray) -> tuple[float
     """
     chances = np.bincount(labels, minlength=predicted.max(initial=0) + 1)[predicted] / len(labels)
     hits = int(np.sum(predicted == labels))
-    is_clear = hits > 0 and special.bdtrc(hits - 1, len(labels), chances.mean()) < _SIGNIFICANCE
+    is_clear = (
+        hits > 0 and scipy.special.bdtrc(hits - 1, len(labels), chances.mean()) < _SIGNIFICANCE
+    )
     return hits - chances.sum(), bool(is_clear)
 
 
@@ -207,7 +209,7 @@ def _best_order(confusions: sparse.csr_array) -> np.ndarray:
     graph = (confusions * 1e6 + sparse.eye_array(confusions.shape[0])).tocsr()
     graph.data = np.ceil(graph.data)
     graph.indices, graph.indptr = (x.astype(np.int32) for x in (graph.indices, graph.indptr))
-    return min_weight_full_bipartite_matching(graph, maximize=True)[1]
+    return sparse.csgraph.min_weight_full_bipartite_matching(graph, maximize=True)[1]
 
 
 def near_chance(predicted: np.ndarray, labels: np.ndarray) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 import jax
 import numpy as np
-from scipy import special
+import scipy  # It loads each submodule on first use, which shortens a command's start.
 
 from hierjax.answering import AnswerOptions, HeldOut, rows_to_keep
 from hierjax.errors import InputError, listing, warn
@@ -55,7 +55,7 @@ def probabilities_at(block: np.ndarray, kind: ScoreKind, temperature: float = 1)
     if form == "probs":
         return values
     is_sigmoid = kind.activation == "sigmoid"
-    return special.expit(values) if is_sigmoid else np.asarray(jax.nn.softmax(values))
+    return scipy.special.expit(values) if is_sigmoid else np.asarray(jax.nn.softmax(values))
 
 
 class FileScorer:

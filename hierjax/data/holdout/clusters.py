@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 _NEIGHBOURS = 16
 _BLOCK = 1024  # Up to this many vectors are compared with one another.
@@ -79,7 +78,9 @@ def cluster_links(
       isolation: That link is at most this share of the distance to any row outside.
     """
     count = len(space.vectors)
-    tree = csgraph.minimum_spanning_tree(_neighbour_graph(space, members, radius / isolation))
+    tree = sparse.csgraph.minimum_spanning_tree(
+        _neighbour_graph(space, members, radius / isolation)
+    )
     tree = tree.tocoo()
     order = np.argsort(tree.data, kind="stable")
     links, heights = np.stack([tree.row, tree.col], axis=1)[order], tree.data[order]

@@ -9,7 +9,8 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse, special
+import scipy  # It loads each submodule on first use, which shortens a command's start.
+from scipy import sparse
 
 from hierjax.data.holdout.clusters import Space, by_label, cluster_links, typical_distance
 
@@ -154,7 +155,7 @@ class _ChanceModel:
         total, columns = self._of_shared_terms(first, second), self._columns[:_COMPARED_COLUMNS]
         if len(columns):
             surprise = -sum(np.log(self._shares(column, first, second)) for column in columns)
-            total += np.log(special.gammaincc(len(columns), surprise).clip(1e-300))
+            total += np.log(scipy.special.gammaincc(len(columns), surprise).clip(1e-300))
         return total
 
     @functools.cached_property

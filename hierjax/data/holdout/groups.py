@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from hierjax.data.cache import cached
 from hierjax.data.holdout import pictures
@@ -105,7 +104,7 @@ def find_groups(split: Split) -> Groups:
     pairs.append(np.stack([np.arange(count), leaders[of_key]], axis=1)[split.keys != 0])
     ends = np.concatenate(pairs).T.astype(np.int32)
     graph = sparse.coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(count, count))
-    return Groups(csgraph.connected_components(graph, directed=False)[1], by_chance)
+    return Groups(sparse.csgraph.connected_components(graph, directed=False)[1], by_chance)
 
 
 def _near_pairs(
