@@ -165,7 +165,7 @@ def _fitted_on_half(held_out: HeldOut, hierarchy: Hierarchy) -> tuple[UnknownMod
             f"Half of the held-out examples, {len(fitted.labels):,}, are too few to learn from "
             "their embeddings what is new. Give more of each class, or drop --embeddings."
         )
-    _log.info("Half of the held-out examples show what the known classes look like.")
+    _log.info("Half of the held-out examples are used to fit the model of unseen classes.")
     return model, rest
 
 

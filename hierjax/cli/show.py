@@ -52,6 +52,6 @@ def run(args: argparse.Namespace) -> None:
     print("", *shape_lines(hierarchy), sep="\n")
     notes = [str(warning.message) for warning in caught]
     if not hierarchy._graph.is_ordered:
-        notes.append("It fixes no class order, so another model's scores need --classes.")
+        notes.append("It has no class order, so another model's scores need --classes.")
     if notes := [*notes, *oddities(hierarchy)]:
         print("\nWorth a look:", *(f"- {printable(note)}" for note in notes), sep="\n")

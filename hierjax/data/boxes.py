@@ -62,7 +62,7 @@ class BoxExamples:
         self._starts = np.cumsum(counts) - counts
         self._counts = np.minimum(counts, config.max_objects) if config.max_objects else counts
         if training and (excess := int((counts - self._counts).sum())):
-            _log.info("config.data.max_objects makes background of %d object(s).", excess)
+            _log.info("%d object(s) beyond config.data.max_objects count as background.", excess)
 
     def __len__(self) -> int:
         return len(self.annotations.image_ids)

@@ -130,7 +130,7 @@ def gather_evidence(
     is_seen = mass > 0
     means, name_weights = sums[is_seen] / mass[is_seen, None], np.full(count, _NAME_WEIGHT)
     if not _are_informative(names[is_seen], means):
-        _log.info("The classes' names say little about their texts, so the examples decide.")
+        _log.info("The class names fit their texts poorly, so only classes without texts use them.")
         name_weights[is_seen] = 0
     # Names are worded unlike texts, so they are shifted by their mean offset from the examples.
     names = names + (means - names[is_seen]).sum(axis=0) / (len(means) + _SHRINKAGE)

@@ -62,11 +62,11 @@ class SourcePair:
         }
         is_same = found.keys() == self._named.keys()
         if not (is_same and all(x.matches_scan(found[name]) for name, x in self._named.items())):
-            _log.info("config.data is not as it was, so all its examples are read again.")
+            _log.info("config.data has changed, so all its examples are read again.")
             return None
         for name, source in self._named.items():
             source.restore(found[name])
-        _log.info("A sample of config.data is as it was. The rest is checked as it is read.")
+        _log.info("A sample of config.data is unchanged. The rest is checked as it is read.")
         return Groups(arrays["ids"], arrays["by_chance"])
 
 

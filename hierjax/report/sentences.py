@@ -132,8 +132,8 @@ def _against_flat(results: Results) -> Iterator[str]:
     sizes, widest = np.sort(sizes[is_group]), answers[is_group][sizes[is_group].argmax()]
     width = f"{sizes[-1]:,} classes"
     if sizes[0] < sizes[-1]:
-        name = hierarchy.display_names[widest]
-        width = f"a median of {sizes[len(sizes) // 2]:,} classes and up to {sizes[-1]:,} (“{name}”)"
+        name, median = hierarchy.display_names[widest], sizes[len(sizes) // 2]
+        width = f"up to {width} (“{name}”), with a median of {median:,}"
     yield f"Compared with a flat model, {text}. The groups in its answers have {width}."
 
 

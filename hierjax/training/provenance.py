@@ -45,9 +45,9 @@ def add_partition(results: Results, partition: Partition, unknown: AnyModel | No
         results.metrics |= {"unseen_share": partition.unseen_share, "accuracy_with_unseen": overall}
         how = "Answers allow for those" if is_modelled else "The guarantee counts those as wrong"
         results.notes.append(
-            f"{partition.unseen_share:.1%} of the examples are alone in their class, so about as "
-            f"many new inputs will be of unseen classes. {how}. With them, expect an accuracy of "
-            f"{overall:.1%}; the other metrics are for known classes."
+            f"{partition.unseen_share:.1%} of the examples are the only one of their class, so "
+            f"about as many new inputs will be of unseen classes. {how}. With them, expect an "
+            f"accuracy of {overall:.1%}; the other metrics are for known classes."
         )
 
 

@@ -95,7 +95,7 @@ def _resume(
     refuse_unless_accepted(name, other_data, accept_changes)
     accepted = [f"from step {step:,} on, {change}" for change in changes + other_data]
     if accepted:
-        _log.info("Going on as asked: %s.", "; ".join(accepted))
+        _log.info("Continuing with the accepted changes: %s.", "; ".join(accepted))
     return task, dataclasses.replace(
         stored,
         sources=before.sources | sources,
@@ -128,7 +128,7 @@ def _other_data(
     trained = partition.training_changes
     if trained.in_words and not (is_stopped and trained.is_repair):
         return trained.in_words
-    warn(f"The data have changed: {changes}. The run goes on with what is there.")
+    warn(f"The data have changed: {changes}. The run continues on the current data.")
     return []
 
 

@@ -230,7 +230,7 @@ class Run:
             except InputError as error:
                 if unseen or is_from_custom_code(error):
                     raise
-                warn(f"These weights cannot tell unseen classes without the run's data. {error}")
+                warn(f"These weights cannot detect unseen classes without the run's data. {error}")
         return self._if_applicable(model)
 
     def _if_applicable(self, model: AnyModel | None) -> AnyModel | None:

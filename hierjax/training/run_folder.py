@@ -150,7 +150,7 @@ class RunFolder:
             with contextlib.suppress(InputError), quietly():
                 open_taxonomy(settings).select(labels)
                 return config
-        _log.info("%s is no longer read unaided, so the run keeps its own hierarchy.", source)
+        _log.info("%s now needs a stated format, so the run uses its stored hierarchy.", source)
         config = copy.copy(config)
         config.hierarchy = dataclasses.replace(
             settings,

@@ -153,7 +153,7 @@ class StoredRun:
             if config.task in ("hcoc", "table") and item.owner is config.hierarchy:
                 rule = "fixed"
             if rule == "kept":
-                _log.info("%s goes on with config.%s = %r, as it began.", name, item.name, old)
+                _log.info("%s keeps its original setting config.%s = %r.", name, item.name, old)
                 item.set(from_json(old, item.value))
             elif rule == "fixed" or (rule != "free" and not may_change(item.name)):
                 refused.append(_difference(item, old))

@@ -107,6 +107,16 @@ def test_the_page_shows_everything_and_loads_nothing(report):
     )
 
 
+def test_mistakes_of_one_severity_get_no_plot(tmp_path):
+    labels = np.arange(60) % 6
+    sibling = np.argsort(np.asarray(TREE.distance(0, np.arange(6))))[1]
+    results = evaluate(5.0 * np.eye(6)[np.where(labels == 0, sibling, labels)], labels)
+    write_report(tmp_path / "report.html", {"siblings": results})
+    titles = texts_in_plots((tmp_path / "report.html").read_text("utf-8"))
+    assert "Accuracy at each level" in titles
+    assert "Mistakes by severity" not in titles
+
+
 def test_names_stay_text_in_plots_and_latex(report):
     page = report.read_text("utf-8")
     plots = texts_in_plots(page)

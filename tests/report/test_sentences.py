@@ -76,8 +76,8 @@ def test_the_gain_over_flat_classes_comes_with_its_cost():
     median = np.median([size for size in sizes if 1 < size < 6])
     assert (
         f"“no answer” falls from {flat['root']} to {tree['root']}, and exact answers fall from "
-        f"{flat['exact']} to {tree['exact']}. The groups in its answers have a median of "
-        f"{median:g} classes and up to 4 (“animal”)."
+        f"{flat['exact']} to {tree['exact']}. The groups in its answers have up to 4 classes "
+        f"(“animal”), with a median of {median:g}."
     ) in said(results)
 
 

@@ -81,7 +81,7 @@ class Groups(NamedTuple):
         found = f"{len(self.ids):,} examples form {count:,} group{'' if count == 1 else 's'}"
         if not joined:
             return f"{found}: no two are related."
-        return f"{found}: {joined:,} share one with a related example, and are kept on its side."
+        return f"{found}: {joined:,} are related to another. No group is split."
 
     def holding(self, examples: np.ndarray) -> np.ndarray:
         """Whether each example is in a group with one of these."""

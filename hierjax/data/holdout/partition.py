@@ -281,7 +281,6 @@ def _notes(left_out: int, copies: int, is_training_set: bool) -> tuple[str, ...]
         )
     if copies:
         notes.append(
-            f"The split is scored as it is, with {copies:,} example(s) that are the "
-            "same as a training example or nearly so."
+            f"The split is scored with {copies:,} (near) duplicate(s) of training examples."
         )
     return tuple(notes)

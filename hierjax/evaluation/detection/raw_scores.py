@@ -150,7 +150,9 @@ def kind_of_scores(name: str, images: Iterable[np.ndarray], stated: str | None) 
         ]
         raise ambiguous(f"The probs of {name} do not show how they add up", ways)
     kind = "sigmoid" if is_above else "softmax"
-    _log.info("%s: taken for %s scores, as a box's sum to at most %.3g.", name, kind, highest)
+    _log.info(
+        "%s: read as %s scores, since a box's scores sum to at most %.3g.", name, kind, highest
+    )
     return kind
 
 

@@ -221,7 +221,7 @@ def _as_lineages(table: _Table, *, is_top_first: bool) -> list[Proposal]:
     if (table.chosen or is_top_first) and is_upside_down(orders[0]):
         advice = TaxonomySpec(columns=entries(orders[0][::-1], **roles)).arguments()
         warn(
-            f"{table.body.path} is read top rank first, as told. If the classes come first, use "
+            f"{table.body.path} is read top rank first, as stated. If the classes come first, use "
             f"{advice}."
         )
     if len(orders) == 1 and not table.chosen:

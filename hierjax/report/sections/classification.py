@@ -98,8 +98,10 @@ def _curves(named: NamedResults) -> Iterator[Plot]:
     if named.num_levels >= MIN_POINTS:
         caption = "Level 0 is the classes, and higher levels group them."
         yield Plot("Accuracy at each level", partial(plots.plot_levels, named), caption)
-        caption = "The bars add up to the error rate."
-        yield Plot("Mistakes by severity", partial(plots.plot_mistakes, named), caption)
+        distances = np.concatenate([results.arrays["distance@1"] for results in named.values()])
+        if len(np.unique(distances[distances > 0])) > 1:  # One bar would only repeat the error.
+            caption = "The bars add up to the error rate."
+            yield Plot("Mistakes by severity", partial(plots.plot_mistakes, named), caption)
     if named.has_array("curve/thresholds"):
         caption = (
             "The confident node as its threshold rises; the marker is at 0.5. Information is "
