@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hierjax.config.classification import ClassificationConfig
 from hierjax.config.parsing import apply_file, bundled_folder
@@ -23,7 +23,7 @@ def choose_variant(variant: str, variants: Mapping[str, T]) -> T:
     return variants[variant] if variant in variants else choose_variants(variant, variants)[0]
 
 
-def choose_variants(variant: str, *groups: Mapping[str, T]) -> list[T]:
+def choose_variants(variant: str, *groups: Mapping[str, Any]) -> list[Any]:
     """An entry of each group: the one named in `variant`, as in "dinov2,flat", or its first."""
     names, known = [name.strip() for name in variant.split(",")], [*map(list, groups)]
     for name in filter(None, names):
