@@ -480,3 +480,30 @@ def test_ranks_that_seem_upside_down_are_read_as_told_with_a_hint(write):
     path = write("Species,bin~crow,a~owl,a~cod,b")
     with pytest.warns(hj.InputWarning, match=r"columns=\['bin', 'Species'\]"):
         assert drawn(hj.load_hierarchy(path, columns="Species,bin")).startswith("crow(a")
+
+
+@pytest.mark.parametrize(
+    ("content", "tree"),
+    [
+        (life("{2} > {1} > {0}"), LIFE),
+        (life("{2} » {1} » {0}"), LIFE),
+        (pets("{1} > {0}"), PETS),
+        (links("{1} > {0}"), LIFE),
+    ],
+)
+def test_breadcrumbs_that_seem_upside_down_are_settled_by_the_classes(write, content, tree):
+    path = write(content)
+    with pytest.raises(hj.InputError, match="2 ways that differ"):
+        hj.load_hierarchy(path)
+    classes = [name for *_, name in PATHS if name in tree]
+    assert drawn(hj.load_hierarchy(path, classes=classes)) == tree
+
+
+@pytest.mark.parametrize(
+    "content",
+    [life("{2}/{1}/{0}"), life("{2}::{1}::{0}"), "id,path~" + life("{3},{2} > {1} > {0}")],
+)
+def test_paths_that_seem_upside_down_are_read_only_if_stated(write, content):
+    with pytest.raises(hj.InputError, match="may be upside down"):
+        hj.load_hierarchy(write(content))
+    assert drawn(hj.load_hierarchy(write(content), format="paths")).startswith("crow(bird")

@@ -15,7 +15,7 @@ SEVERAL_CELLS = re.compile(r"\t|[,;|]\S")
 """Shows that a line has several cells. A comma before a space may be part of a name."""
 
 BREADCRUMB = r"\s[>»\u203a]\s"
-"""The one mark that always has the parent on its left."""
+"""The one mark that by convention has the parent on its left."""
 
 _ARROW = r"-+>|=>|→|<-+|←|\s<\s"
 _IS_A = r"\s(?:is[ _-]an?|_hypernym)\s"

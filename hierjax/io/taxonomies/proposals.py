@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from hierjax.errors import InputError, suggest, warn
 from hierjax.io.tabular.cells import column_key, counts_up
@@ -130,7 +130,7 @@ def _propose(source: Source, table: _Table, format: str) -> list[Proposal]:
         return [Proposal(format, entries(table.ranks if has_extras and table.ranks[0].key else ()))]
     if format == "lineage":
         paths = signatures.as_paths(columns, is_stated=True) if len(columns) == 1 else []
-        return paths or _as_lineages(table.without_higher_taxa(), is_top_first=True)
+        return paths or _as_lineages(table.without_higher_taxa(), is_stated=True)
     if format in _WITH_ROLES:
         if proposals := _WITH_ROLES[format](columns, is_stated=True):
             return proposals
@@ -150,7 +150,7 @@ def _by_signature(source: Source, table: _Table, format: str) -> list[Proposal]:
     if found := signatures.as_parent_table(columns):
         if not _has_higher_ranks(table):
             return found
-        lineages = _as_lineages(table, is_top_first=False)
+        lineages = _as_lineages(table)
         return lineages if all(rank.kind for rank in table.ranks) else found + lineages
     if not (table.has_headings or table.chosen) and signatures.is_darknet(table.body.rows):
         return [Proposal("darknet")]
@@ -158,7 +158,7 @@ def _by_signature(source: Source, table: _Table, format: str) -> list[Proposal]:
         ends = table.ranks if table.has_headings else columns
         if len(ends) != 2:
             raise InputError(f"{source.path} has {len(ends)} columns, and an edge has two names.")
-        return _as_edges(ends, is_top_first=False)
+        return _as_edges(ends)
     if not table.has_rank_headings:
         found = signatures.as_paths(columns) or signatures.as_codes(columns)
     if found and not any(proposal.is_weak for proposal in found):
@@ -202,10 +202,11 @@ def _as_plain_names(source: Source, table: _Table) -> list[Proposal]:
     if len(ranks) == 2 and not table.has_rank_headings:
         is_chained = _is_chained(*ranks)
         is_unnamed = not table.has_headings and (is_chained or not table.chosen)
+        edges = _as_edges(ranks, is_stated=bool(table.chosen), is_top_first=is_top_first)
         if (is_chained or not roles) and _can_only_be_edges(ranks, is_unnamed=is_unnamed):
-            return proposals + _as_edges(ranks, is_top_first=is_top_first)
+            return proposals + edges
         if is_chained:
-            proposals += _as_edges(ranks, is_top_first=is_top_first)
+            proposals += edges
     if (ranks[2:] or roles) and not is_top_first and sum(c.kind == "rank" for c in columns) < 2:
         proposals += signatures.as_unheaded_parents(columns)
     lineages = _as_lineages(table, is_top_first=is_top_first)
@@ -214,16 +215,24 @@ def _as_plain_names(source: Source, table: _Table) -> list[Proposal]:
     return proposals + lineages
 
 
-def _as_lineages(table: _Table, *, is_top_first: bool) -> list[Proposal]:
+def _as_lineages(
+    table: _Table, *, is_stated: bool = False, is_top_first: bool = False
+) -> list[Proposal]:
+    """The user's word puts the top rank first. So does the notation, if the names agree."""
     ranks, roles = table.ranks_and_roles
-    is_top_first |= "display_name" in roles and not table.has_headings  # As in SpeciesNet's labels.
+    is_stated |= bool(table.chosen)
+    is_speciesnet = "display_name" in roles and not table.has_headings
+    is_top_first |= is_stated or is_speciesnet
     orders, doubt = ([ranks], "") if table.chosen else rank_orders(ranks, is_top_first=is_top_first)
-    if (table.chosen or is_top_first) and is_upside_down(orders[0]):
-        advice = TaxonomySpec(columns=entries(orders[0][::-1], **roles)).arguments()
-        warn(
-            f"{table.body.path} is read top rank first, as stated. If the classes come first, use "
-            f"{advice}."
-        )
+    if is_top_first and is_upside_down(orders[0]):
+        if is_stated:
+            advice = TaxonomySpec(columns=entries(orders[0][::-1], **roles)).arguments()
+            warn(
+                f"{table.body.path} is read top rank first, as stated. If the classes come first, "
+                f"use {advice}."
+            )
+        else:
+            orders.append(orders[0][::-1])
     if len(orders) == 1 and not table.chosen:
         doubt = _lineage_doubt(table, orders[0])
     proposals = []
@@ -275,9 +284,15 @@ def _is_chained(one: Column, other: Column) -> bool:
     return not {a for a, _ in pairs}.isdisjoint(b for _, b in pairs)
 
 
-def _as_edges(ends: Sequence[Column], *, is_top_first: bool) -> list[Proposal]:
-    pairs = zip(ends[0].cells, ends[1].cells, strict=True)
-    doubts = {"parent-child": ""} if is_top_first else edge_directions(pairs)
+def _as_edges(
+    ends: list[Column], *, is_stated: bool = False, is_top_first: bool = False
+) -> list[Proposal]:
+    if not is_top_first:
+        doubts = edge_directions(zip(ends[0].cells, ends[1].cells, strict=True))
+    elif is_stated or not is_upside_down(ends):
+        doubts = {"parent-child": ""}
+    else:
+        doubts = dict.fromkeys(DIRECTIONS, "")
     return [Proposal(format, entries(ends), doubt=doubt) for format, doubt in doubts.items()]
 
 

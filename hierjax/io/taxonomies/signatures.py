@@ -103,7 +103,8 @@ def as_paths(columns: list[Column], *, is_stated: bool = False) -> list[Proposal
     """One column of joined names."""
     separators = {column: find_separator(column.cells) for column in columns}
     have_common_tops = any(separators.values())
-    if not have_common_tops and (is_stated or len(columns) == 1):
+    has_only_paths = len(columns) == 1 or {column.kind for column in columns} == {"id", "path"}
+    if not have_common_tops and (is_stated or has_only_paths):
         separators = {column: any_separator(column.cells) for column in columns}
     found = [c for c in columns if separators[c] and not any(map(is_file_name, c.values))]
     found = [column for column in found if column.kind == "path"] or found
@@ -138,7 +139,10 @@ def as_paths(columns: list[Column], *, is_stated: bool = False) -> list[Proposal
     has_other_ranks = any(c.kind in ("", "rank") and c.key and c not in labels for c in others)
     may_be_rank = not are_all_paths or (has_other_ranks and separator != ">")
     is_weak = bool(others) and may_be_rank and not is_certain
-    return [Proposal("paths", entries(path=column, **roles), is_weak=is_weak)]
+    distinct = {tuple(path) for path in paths if path}
+    is_upside_down = not have_common_tops and len({x[-1] for x in distinct}) < len(distinct)
+    doubt = "it may be upside down. If so, start each path at the top" if is_upside_down else ""
+    return [Proposal("paths", entries(path=column, **roles), doubt=doubt, is_weak=is_weak)]
 
 
 def as_codes(columns: list[Column], *, is_stated: bool = False) -> list[Proposal]:
