@@ -144,6 +144,11 @@ def test_no_unlabelled_text_is_taken_for_a_header(tmp_path):
     for settings in ({"data__header": "none"}, {}):
         config = tiny(tmp_path, path, data__label="none", data__text="column2", **settings)
         assert create_task(config).data.sources.train.texts == TEXTS
+    path.write_text("".join(f"{x} and two more,0\n" for x in TEXTS))
+    source = create_task(tiny(tmp_path, path, data__label="none", data__text="column1")).data
+    assert len(source.sources.train.texts) == len(TEXTS)
+    with pytest.raises(InputError, match="header or a text"):
+        create_task(tiny(tmp_path, path, data__label="none"))
     path.write_text("\n".join(["0", *TEXTS]))  # As pandas writes a Series.
     assert create_task(tiny(tmp_path, path)).data.sources.train.texts == TEXTS
 

@@ -13,7 +13,7 @@ from hierjax.io.data_tables.label_columns import (
     is_label_heading,
 )
 from hierjax.io.data_tables.labels import DataSpec
-from hierjax.io.tabular.cells import MISSING, as_number
+from hierjax.io.tabular.cells import MISSING, as_number, is_numbered_header
 from hierjax.io.tabular.grid import Header
 from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.headings import kind_of
@@ -49,8 +49,7 @@ def inspect_first_row(candidate: LabelColumns) -> FirstRow:
     """Compares the header, or without one the first example, with the rows below it."""
     cells, table, start = candidate.cells, candidate.cells.table, int(candidate.header is None)
     first, below = table.header or table.sample[0].cells, table.sample[start:]
-    if all(cell == str(number) for number, cell in enumerate(first if first[0] else first[1:])):
-        # pandas numbers the columns that have no names. Only a row of whole numbers resembles that.
+    if is_numbered_header(first):  # Only a row of whole numbers resembles that.
         is_like_rest = bool(first[0]) and all(x.isdecimal() for row in below for x in row.cells)
         return FirstRow(True, is_like_rest, False)
     above_numbers = [

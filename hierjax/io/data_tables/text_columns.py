@@ -11,7 +11,7 @@ from hierjax.io.data_tables.column_kinds import kind_of
 from hierjax.io.data_tables.column_numbers import is_numeric
 from hierjax.io.data_tables.feature_columns import Cells
 from hierjax.io.data_tables.labelled_rows import LabelledRows, Layout
-from hierjax.io.tabular.cells import column_key
+from hierjax.io.tabular.cells import column_key, is_numbered_header
 from hierjax.io.tabular.grid import TABLE_SUFFIXES, GivenHeader, Grid
 from hierjax.io.tabular.rows import Row
 from hierjax.io.text_files import filled_lines, open_lines
@@ -43,7 +43,7 @@ def read_unlabelled(
         grid, keys = _open(path, columns), set(map(column_key, columns or [_USUAL_HEADING]))
         headers = grid.headers(header, lambda cells: keys <= set(map(column_key, cells)))
         table = grid.table(headers[0])
-        if headers[1:] and not _may_be_header(table.headings):
+        if headers[1:] and not _may_be_header(table.header):
             table = grid.table(None)
             if table.width > 1 and not keys <= set(map(column_key, table.headings)):
                 raise InputError(
@@ -64,8 +64,9 @@ def read_unlabelled(
 
 
 def _may_be_header(cells: Sequence[str]) -> bool:
-    """Headings are a word or two. The only number among them is pandas's name for a Series."""
-    return cells[-1] == "0" or all(len(x.split()) <= 2 and not is_numeric(x) for x in cells)
+    """Headings are a word or two, or else pandas's numbers."""
+    are_words = all(len(x.split()) <= 2 and not is_numeric(x) for x in cells)
+    return are_words or is_numbered_header(cells)
 
 
 def _open(path: PathLike, columns: Sequence[str]) -> Grid:

@@ -74,6 +74,11 @@ def counts_up(cells: Iterable[object]) -> bool:
     return values[0] <= 1 and values == list(range(values[0], values[0] + len(values)))
 
 
+def is_numbered_header(cells: Sequence[str]) -> bool:
+    """Whether a row is 0, 1, 2, ... after any empty cell for the index, as pandas heads columns."""
+    return all(cell == str(number) for number, cell in enumerate(cells if cells[0] else cells[1:]))
+
+
 def parse_numbers(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
     """Cells as float64, with decimal points or decimal commas. `where(i)` locates cell i."""
     if "_" not in "".join(cells):

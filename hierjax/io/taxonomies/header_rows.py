@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from hierjax.io.tabular.cells import as_number
+from hierjax.io.tabular.cells import as_number, is_numbered_header
 from hierjax.io.tabular.grid import MAX_TITLE_ROWS, Grid, Header, is_comment
 from hierjax.io.tabular.rows import Row
 from hierjax.io.taxonomies.headings import is_code, is_everyday_word, is_flag, kind_of
@@ -47,7 +47,7 @@ def _must_be_header(rows: Sequence[Row], index: int) -> bool:
     if known == filled:
         is_edge_list = sorted(map(kind_of, filled)) == ["child", "parent"]
         return is_edge_list or (is_technical and len(cells) > 2) or not _repeated(rows, index)
-    if cells[not cells[0] :] == [str(number) for number in range(len(filled))]:  # As pandas writes.
+    if is_numbered_header(cells):
         return not cells[0] or not _repeated(rows, index)
     columns = _columns_below(rows, index)
     if sum(not is_flag(top) and any(x) and all(map(is_flag, x)) for top, x in columns) > 1:
