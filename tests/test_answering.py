@@ -103,7 +103,8 @@ def test_the_promise_holds_with_the_examples_of_unseen_classes(options):
         new = sample(200, np.eye(24)[k], 2 + k, 0.5)
         others = new.probs.astype(float) + 1e-30
         others[:, k] = 0
-        without = model._replace(counts=np.where(np.arange(24) == k, 0, model.counts))
+        counts = np.where(np.arange(24) == k, 0, model.centres.counts)
+        without = model._replace(centres=model.centres._replace(counts=counts))
         unseen = new._replace(probs=others / others.sum(1, keepdims=True))
         nodes = dataclasses.replace(rule, unknown=without)(unseen.probs, new.embeddings).nodes
         is_placed = np.isin(nodes, TREE.ancestors(k)).any(-1)

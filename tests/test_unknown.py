@@ -66,7 +66,8 @@ def test_hiding_a_class_gives_what_a_model_without_it_would(dag):
     plain.assert_close(examples.weights, np.repeat([0.75, 0.25], 24))
     for label in range(24):
         others = np.where(np.arange(24) == label, 0, PROBS)
-        lacking = model._replace(counts=np.where(np.arange(24) == label, 0, model.counts))
+        counts = np.where(np.arange(24) == label, 0, model.centres.counts)
+        lacking = model._replace(centres=model.centres._replace(counts=counts))
         others = others / others.sum(1, keepdims=True)
         expected = unknown_probabilities(lacking, others, NEW, hierarchy, 0.25)[0][label]
         plain.assert_close(examples.probs[24 + label], expected, 1e-4)
@@ -129,7 +130,8 @@ def test_it_exports_with_a_symbolic_batch_and_works_with_x64():
 def test_the_model_does_not_grow_with_the_examples():
     def size(count):
         labels = np.arange(24 * count) % 24
-        return sum(x.nbytes for x in fit_unknown(draw_examples(labels), labels, WHOLE))
+        model = fit_unknown(draw_examples(labels), labels, WHOLE)
+        return sum(x.nbytes for x in jax.tree.leaves(model))
 
     assert size(200) == size(1000) < 24 * 40 * WIDTH * 4
 

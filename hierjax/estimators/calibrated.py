@@ -261,13 +261,14 @@ class CalibratedModel(TableModel):
             self.unknown_ = fit_on_rows(examples, self.hierarchy_)
         held = divided.held
         if self.unknown_ is not None:  # It stands for the classes whose every row was held out.
-            is_unseen = np.isin(divided.ids[held], np.flatnonzero(self.unknown_.counts == 0))
+            lacking = np.flatnonzero(self.unknown_.centres.counts == 0)
+            is_unseen = np.isin(divided.ids[held], lacking)
             held = held if is_unseen.all() else held[~is_unseen]
         self._calibrate_on(divided._replace(held=held))
 
     def _calibrate_on(self, divided: DividedTable) -> None:
         table, ids, groups, held = divided
-        width = len(self.classes_) + (0 if self.unknown_ is None else len(self.unknown_.mean))
+        width = len(self.classes_) + (len(self.unknown_.centres.mean) if self.unknown_ else 0)
         if len(held := held[rows_to_keep(len(held), width)]):
             probs, embeddings = self._outputs(self._encoding(table[held]))
             inference = [getattr(self, name) for name in self._INFERENCE]

@@ -91,7 +91,7 @@ def fit_unknown(
     )
     limit = max(np.quantile(foreign, 1 - _FALSE_ALARMS, method="higher"), _LOWEST_LIMIT)
     return UnknownModel(
-        *fit_centres(embeddings, labels, count),
+        centres=fit_centres(embeddings, labels, count),
         unit=unit,
         typical=typical[0],
         sharpness=_sharpness((near[present] - own) / unit),

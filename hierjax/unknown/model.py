@@ -13,7 +13,6 @@ from hierjax.errors import InputError
 from hierjax.hierarchy import Hierarchy
 from hierjax.unknown.similarity import Centres, cosines, kinds_of_nodes, node_features
 
-_PREFIX = "unknown_"
 FITTED_SHARE = 0.25  # Of the trials that the weights are fitted on, those of no known class.
 # How much the odds of the root's unknown class, and of the others, are raised. At the same rate
 # of errors, that trades some exact answers for more that place a new class or reject an input.
@@ -21,10 +20,10 @@ _ROOT_CAUTION, _NODE_CAUTION = 28.0, 8.0
 
 
 class UnknownModel(NamedTuple):
-    """What `fit_unknown` keeps of the training data. It is a flat tuple of arrays.
+    """What `fit_unknown` keeps of the training data.
 
     Attributes:
-      mean, scale, axes, points, offsets, counts, reach: The classes' `Centres`.
+      centres: Where each class's embeddings lie.
       unit: [], what cosines are divided by to give similarities.
       typical: [K], how much more similar than usual each class's own examples are to it.
       sharpness: [], the factor that makes the similarities logits of the classes.
@@ -36,13 +35,7 @@ class UnknownModel(NamedTuple):
       unseen: [], the share of new inputs that are expected to be of unseen classes.
     """
 
-    mean: np.ndarray
-    scale: np.float32
-    axes: np.ndarray
-    points: np.ndarray
-    offsets: np.ndarray
-    counts: np.ndarray
-    reach: np.float32
+    centres: Centres
     unit: np.float32
     typical: np.ndarray
     sharpness: np.float32
@@ -52,16 +45,12 @@ class UnknownModel(NamedTuple):
     floor: np.float32
     unseen: float | np.float32
 
-    @property
-    def centres(self) -> Centres:
-        return Centres._make(self[: len(Centres._fields)])
-
     def counted_as_wrong(self, labels: np.ndarray) -> tuple[float, int]:
         """The share of inputs that calibration counts as wrong, and how many classes it hides.
 
         The hidden classes are a sample of classes. The next may be harder than all of them.
         """
-        hidden = len(np.intersect1d(labels, np.flatnonzero(self.counts)))
+        hidden = len(np.intersect1d(labels, np.flatnonzero(self.centres.counts)))
         return float(self.unseen) / (hidden + 1), hidden
 
 
@@ -81,17 +70,22 @@ class GivenUnknown(NamedTuple):
 
 AnyModel = UnknownModel | GivenUnknown
 
+_KEYS = [f"unknown_{name}" for name in (*Centres._fields, *UnknownModel._fields[1:])]
+
 
 def as_arrays(model: AnyModel | None) -> dict[str, np.ndarray]:
     """A fitted model as arrays that can be stored among others."""
-    fields = model._asdict() if isinstance(model, UnknownModel) else {}
-    return {_PREFIX + name: np.asarray(array) for name, array in fields.items()}
+    if not isinstance(model, UnknownModel):
+        return {}
+    return dict(zip(_KEYS, map(np.asarray, (*model.centres, *model[1:])), strict=True))
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> UnknownModel | None:
     """The inverse of `as_arrays`."""
-    keys = [_PREFIX + name for name in UnknownModel._fields]
-    return UnknownModel._make(arrays[key] for key in keys) if keys[0] in arrays else None
+    if _KEYS[0] not in arrays:
+        return None
+    values, size = [arrays[key] for key in _KEYS], len(Centres._fields)
+    return UnknownModel._make([Centres._make(values[:size]), *values[size:]])
 
 
 def unknown_probabilities(
@@ -142,7 +136,7 @@ def checked_inputs(
     probs = checks.check_probabilities(probs, hierarchy)
     embeddings = checks.as_array(embeddings, "embeddings")
     if isinstance(model, UnknownModel):
-        count, width = model.points.shape[1:]
+        count, width = model.centres.points.shape[1:]
     else:
         count, width = probs.shape[-1], hierarchy.num_nodes
     if count != hierarchy.num_classes:
@@ -160,7 +154,7 @@ def _unknown_probabilities(
     model: UnknownModel, probs: jax.Array, embeddings: jax.Array, hierarchy: Hierarchy
 ) -> tuple[jax.Array, jax.Array]:
     near, is_far = cosines(model.centres, embeddings.astype(jnp.float32))
-    present = jnp.asarray(model.counts[:, None] > 0)
+    present = jnp.asarray(model.centres.counts[:, None] > 0)
     return with_classes(model, probs, near, is_far, present, hierarchy)
 
 
@@ -196,7 +190,7 @@ def with_classes(
     unknown = jnp.where(is_foreign, is_root, unknown / total)
 
     # Nothing is known of how the inputs of a class without examples look, so it keeps its share.
-    probs, is_untrained = checks.widen(probs).T, model.counts[:, None] == 0
+    probs, is_untrained = checks.widen(probs).T, model.centres.counts[:, None] == 0
     rest = jnp.where(is_untrained, 0, probs).sum(0, keepdims=True)
     of_known = _class_shares(model, probs, similar, present) * known * rest
     return jnp.concatenate([jnp.where(is_untrained, probs, of_known), unknown * rest]).T, novelty

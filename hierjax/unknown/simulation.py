@@ -67,7 +67,7 @@ def _calibration_examples(
         parts, hidden = [embeddings] * 2, jnp.full_like(labels, hierarchy.root)
     else:
         near, is_far = cosines(model.centres, embeddings.astype(jnp.float32))
-        present = jnp.asarray(model.counts[:, None] > 0)
+        present = jnp.asarray(model.centres.counts[:, None] > 0)
         is_own = present & (jnp.arange(hierarchy.num_classes)[:, None] == labels[None])
         left = present & ~is_own
         parts = [
