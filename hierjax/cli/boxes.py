@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hierjax.cli import taxonomy_flags
+from hierjax.cli import given_flags, taxonomy_flags
 from hierjax.errors import InputError
 from hierjax.evaluation.detection.results_reader import CATEGORY_IDS, IMAGE_IDS
 from hierjax.evaluation.guarantee import add_guarantee
@@ -68,7 +68,7 @@ def options_of(args: argparse.Namespace) -> "BoxOptions":
 
     for name in _FOR_CLASSIFIERS:
         if getattr(args, name, None):
-            raise InputError(f"--{name.replace('_', '-')} does not apply to boxes. Drop it.")
+            raise InputError(f"{given_flags.spelling(name)} does not apply to boxes. Drop it.")
     if args.temperature != 1:
         raise InputError("--temperature does not apply to boxes. Drop it.")
     if len(args.classes) > 1:

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from hierjax.data.batches import Batch, BatchRequest
-from hierjax.data.cache import cached
 from hierjax.data.holdout import identities, pictures
 from hierjax.data.holdout.groups import Split, configured_groups
 from hierjax.data.holdout.partition import Partition, Past, Rules, partition
@@ -130,8 +129,8 @@ def _split_of(boxes: Annotations, config: BoxDataConfig, compares: bool) -> Spli
         return load_image(source, at_least=pictures.DRAFT_SIDE, white_level=config.white_level)
 
     def sketches() -> np.ndarray:
-        key = digest([pictures.VERSION, config.white_level, found[:, identities.CONTENT]])
-        plain = cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(found))})["x"]
+        contents = found[:, identities.CONTENT]
+        plain = pictures.cached_sketches(read, len(found), config.white_level, contents)
         positions = centres(boxes.xywh) / boxes.sizes[boxes.images]
         return pictures.with_objects(plain, boxes.images, positions)
 

@@ -165,10 +165,14 @@ def _last_extractor(
     return FeatureExtractor(backbone, weights, statistics)
 
 
+def rows_to_scale_by(count: int) -> np.ndarray:
+    """The indices of a bounded, evenly spaced sample."""
+    return np.linspace(0, count - 1, min(count, _ROWS_TO_SCALE_BY)).round().astype(int)
+
+
 def feature_scale(rows: np.ndarray | ShardedRows) -> Weights:
     """The mean and standard deviation by which a head scales these features, from a sample."""
-    sample = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_TO_SCALE_BY))
-    features = rows[sample.round().astype(int)]
+    features = rows[rows_to_scale_by(len(rows))]
     # The floor keeps a feature that hardly ever fires from being scaled up hugely.
     spread = np.maximum(features.std(axis=0), 0.01 * features.std() + 1e-12)
     return {

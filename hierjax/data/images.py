@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from hierjax.data.batches import Batch, BatchRequest, relabel
-from hierjax.data.cache import cached
 from hierjax.data.holdout import identities, pictures
 from hierjax.data.holdout.duplicate_rows import Rows
 from hierjax.data.holdout.groups import Split, configured_groups
@@ -17,7 +16,6 @@ from hierjax.data.input_specs import InputSpec, spec_of
 from hierjax.data.rand_augment import rand_augment
 from hierjax.data.sharded import ShardedImages, read_sharded
 from hierjax.errors import InputError
-from hierjax.io.digests import digest
 from hierjax.io.images.labelled_images import ArrayImages, ImageSource
 from hierjax.io.images.layouts import read_image_splits
 from hierjax.io.images.shard_layout import is_sharded
@@ -174,8 +172,7 @@ def _split_of(source: ImageSource, config: ImageDataSettings) -> Split:
     def sketches() -> np.ndarray:
         if isinstance(source, ShardedImages):
             return source.sketches
-        key = digest([pictures.VERSION, config.white_level, source.fingerprint()])
-        return cached("sketches", key, lambda: {"x": pictures.sketch_each(read, len(source))})["x"]
+        return pictures.cached_sketches(read, len(source), config.white_level, source.fingerprint())
 
     files = getattr(source, "paths", ()) if config.group else ()
     names = identities.relative_names(files, config.path)

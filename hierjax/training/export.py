@@ -111,11 +111,8 @@ def _of_classifier(task: ClassificationTask, weights: Weights) -> _Export:
 
 
 def _of_detector(predictor: DetectorPredictor) -> _Export:
-    data, model, tensors = (
-        predictor.task.config.data,
-        predictor.task.config.model,
-        predictor.weights,
-    )
+    config = predictor.task.config
+    data, model, tensors = config.data, config.model, predictor.weights
     preprocessing: Json = {
         "resize": "keep the shape",
         "short_side": data.eval_short_side,

@@ -10,7 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
+from hierjax.data.cache import cached
 from hierjax.data.holdout.clusters import Space, by_label, cluster_links, typical_distance
+from hierjax.io.digests import digest
 from hierjax.io.progress import in_threads
 
 VERSION = 1  # Raise it when the same pictures come to give other sketches or groups.
@@ -44,6 +46,14 @@ def sketch_each(read: Callable[[int], Image.Image], count: int) -> np.ndarray:
         return sketches(np.stack([thumbnail(read(index)) for index in indices]))
 
     return in_threads(of_some, count, "Comparing the images")
+
+
+def cached_sketches(
+    read: Callable[[int], Image.Image], count: int, *depends_on: object
+) -> np.ndarray:
+    """`sketch_each`, kept in the cache. `depends_on` is all that decides what `read` gives."""
+    key = digest([VERSION, *depends_on])
+    return cached("sketches", key, lambda: {"x": sketch_each(read, count)})["x"]
 
 
 def sketches(thumbnails: np.ndarray) -> np.ndarray:

@@ -12,7 +12,12 @@ import numpy as np
 from hierjax.config.classification import ClassificationConfig, ClassifierConfig, ImageDataConfig
 from hierjax.data.batches import BatchRequest
 from hierjax.data.classification import ClassificationData
-from hierjax.data.features import FeatureExtractor, feature_scale, shared_extractor
+from hierjax.data.features import (
+    FeatureExtractor,
+    feature_scale,
+    rows_to_scale_by,
+    shared_extractor,
+)
 from hierjax.data.holdout.partition import NEW_RUN, Past
 from hierjax.data.images import ImageExamples
 from hierjax.data.new_inputs import NewInputs, in_batches
@@ -38,8 +43,6 @@ from hierjax.training.tasks.classifier_parts import ClassifierParts, head_of
 from hierjax.training.tasks.rehearsal import rehearse
 from hierjax.training.tasks.task import Apply, Donor, NamedOutputs, Predictions
 from hierjax.unknown import AnyModel, GivenUnknown, fit_unknown
-
-_ROWS_TO_SCALE_BY = 50_000
 
 _log = logging.getLogger("hierjax")
 
@@ -166,8 +169,7 @@ class ClassificationTask(ClassifierParts):
         if not (isinstance(model, ClassifierConfig) and model.backbone == "none"):
             return {}
         examples = self.data.unweighted
-        rows = np.linspace(0, len(examples) - 1, min(len(examples), _ROWS_TO_SCALE_BY))
-        return feature_scale(examples.load(BatchRequest(rows.round().astype(int)))["inputs"])
+        return feature_scale(examples.load(BatchRequest(rows_to_scale_by(len(examples))))["inputs"])
 
     def _is_class_layer(self, name: str, shape: tuple[int, ...]) -> bool:
         if not (is_custom(self.config.model) or self.config.assemble):

@@ -16,18 +16,14 @@ if TYPE_CHECKING:
 
 
 def create_task(
-    config: GradientConfig,
-    hierarchy: Hierarchy | None = None,
-    past: Past = NEW_RUN,
-    signature: Signature | None = None,
+    config: GradientConfig, hierarchy: Hierarchy | None = None, past: Past = NEW_RUN
 ) -> Task:
     """The task that `config` describes. `past` tells how the run has split its data before.
 
-    Without a `hierarchy`, the configured one is fitted to the labels. A restored run passes its
-    stored hierarchy and signature, and then no data are read until examples are asked for.
+    Without a `hierarchy`, the configured one is fitted to the labels.
     """
     if isinstance(config, ClassificationConfig):
-        return create_classification_task(config, hierarchy, past, signature)
+        return create_classification_task(config, hierarchy, past)
     from hierjax.training.tasks.detection import DetectionTask
 
     assert isinstance(config, DetectionConfig)
@@ -40,7 +36,11 @@ def create_classification_task(
     past: Past = NEW_RUN,
     signature: Signature | None = None,
 ) -> "ClassificationTask":
-    """`create_task` for a classifier."""
+    """`create_task` for a classifier.
+
+    A restored run passes its stored hierarchy and signature, and then no data are read until
+    examples are asked for.
+    """
     if isinstance(config, TextConfig):
         from hierjax.training.tasks.text import TextTask
 

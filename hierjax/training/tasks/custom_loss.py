@@ -23,7 +23,7 @@ def example_axes(outputs: object, doubled: object, count: int) -> object:
     def axis_of(path: jax.tree_util.KeyPath, small: jax.Array, large: jax.Array) -> int:
         axes = [axis for axis, size in enumerate(small.shape) if large.shape[axis] != size]
         is_per_example = len(axes) == 1 and small.shape[axes[0]] == count
-        if axes and not is_per_example and jax.device_count() > 1:
+        if axes and not is_per_example:
             raise InputError(
                 f"config.model gives outputs{jax.tree_util.keystr(path)} of shape {small.shape} "
                 f"for {count} examples, so those of several devices cannot be joined. Give one row "
