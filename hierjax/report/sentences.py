@@ -134,7 +134,7 @@ def _against_flat(results: Results) -> Iterator[str]:
     if sizes[0] < sizes[-1]:
         name, median = hierarchy.display_names[widest], sizes[len(sizes) // 2]
         width = f"up to {width} (“{name}”), with a median of {median:,}"
-    yield f"Compared with a flat model, {text}. The groups in its answers have {width}."
+    yield f"Compared with a flat model, {text}; the groups in its answers have {width}."
 
 
 def _unseen_classes(results: Results, promise: str) -> Iterator[str]:

@@ -76,7 +76,7 @@ def test_the_gain_over_flat_classes_comes_with_its_cost():
     median = np.median([size for size in sizes if 1 < size < 6])
     assert (
         f"“no answer” falls from {flat['root']} to {tree['root']}, and exact answers fall from "
-        f"{flat['exact']} to {tree['exact']}. The groups in its answers have up to 4 classes "
+        f"{flat['exact']} to {tree['exact']}; the groups in its answers have up to 4 classes "
         f"(“animal”), with a median of {median:g}."
     ) in said(results)
 
